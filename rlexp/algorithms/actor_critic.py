@@ -1,0 +1,126 @@
+"""What the on-policy algorithms share: a stochastic actor beside a state-value critic."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from rlexp.algorithms.config import OnPolicy, scheduled
+from rlexp.algorithms.learner import Context, Learner
+from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.core.fragment import Fragment, side_by_side
+from rlexp.core.spaces import Spaces
+from rlexp.nn import distributions
+from rlexp.nn.networks import MLP
+from rlexp.nn.normalizers import Moments, RewardNormalizer
+from rlexp.nn.parameters import Params
+from rlexp.nn.step import Batch, Rows
+
+
+class ActorCritic:
+    """Separate networks. The actor is categorical, or Gaussian with a spread that does not depend on the state."""
+
+    def __init__(self, config: OnPolicy, spaces: Spaces) -> None:
+        self.config, self.spaces = config, spaces
+        self.actor = MLP("actor", spaces.observation_size, config.hidden, spaces.action_size, config.activation)
+        self.critic = MLP("critic", spaces.observation_size, config.hidden, 1, config.activation)
+
+    def initial_actor(self, generator: torch.Generator) -> dict[str, Tensor]:
+        params = self.actor.orthogonal(generator, output_gain=0.01)
+        if not self.spaces.discrete:
+            params["actor.log_std"] = torch.full([self.spaces.action_size], self.config.initial_log_std)
+        return params
+
+    def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
+        return self.initial_actor(generator) | self.critic.orthogonal(generator, output_gain=1.0)
+
+    def log_prob_and_entropy(self, params: Params, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        output = self.actor(params, observation)
+        if self.spaces.discrete:
+            return distributions.categorical(output, action)
+        return distributions.gaussian(output, params["actor.log_std"], action)
+
+    def value(self, params: Params, observation: Tensor) -> Tensor:
+        """[..., D] -> [...]"""
+        return self.critic(params, observation.flatten(0, -2)).view(observation.shape[:-1])
+
+    def add_values(self, params: Params, steps: TensorDict) -> None:
+        """Set `value` and `next_value` [T, N]. Within an episode the second is the first, one step on."""
+        value = self.value(params, steps["observation"])
+        fresh = steps["done"] | ~steps["valid"].roll(-1, 0)
+        fresh[-1] = True
+        next_value = value.roll(-1, 0)
+        next_value[fresh] = self.value(params, steps["next_observation"][fresh])
+        steps.update({"value": value, "next_value": next_value})
+
+    def total_loss(self, batch: Batch, params: Params, policy_loss: Tensor, entropy: Tensor) -> Rows:
+        """Add the critic's error against `batch["target"]` and the entropy bonus to a policy loss."""
+        value_loss = (self.value(params, batch["observation"]) - batch["target"]).square()
+        loss = policy_loss + self.config.value_weight * value_loss
+        if self.config.entropy_weight:
+            loss = loss - self.config.entropy_weight * entropy
+        return loss, {"loss/policy": policy_loss, "loss/value": value_loss, "entropy": entropy}
+
+
+class ActorPolicy(Policy):
+    def __init__(self, config: OnPolicy, spaces: Spaces, device: torch.device, with_critic: bool = False) -> None:
+        self.model = ActorCritic(config, spaces)
+        initial = self.model.initial if with_critic else self.model.initial_actor
+        super().__init__(config, spaces, device, initial(torch.Generator()))
+
+    def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, np.ndarray | float]:
+        params = self.parameters.named
+        output = self.model.actor(params, self.inputs(observation)).cpu().numpy()
+        if exploration is None:
+            return (output.argmax(-1) if self.spaces.discrete else output), 0.0
+        if self.spaces.discrete:
+            return distributions.sample_categorical(output, exploration.rng)
+        # The sample is recorded unclipped, as its log-probability requires; only the env sees it clipped.
+        return distributions.sample_gaussian(output, params["actor.log_std"].cpu().numpy(), exploration.rng)
+
+
+class ActorCriticLearner(Learner):
+    """Normalises a batch and computes its values; a subclass learns from it."""
+
+    adam_epsilon = 1e-5
+
+    def __init__(self, config: OnPolicy, context: Context) -> None:
+        super().__init__(config, context)
+        self.model = ActorCritic(config, self.spaces)
+        self.parameters = self.add_network("online", self.model.initial(self.generator))
+        self.step = self.add_step("online", self.loss, self.parameters)
+        self.rewards = RewardNormalizer(config.gamma) if config.normalize_rewards else None
+        if self.rewards:
+            self.normalizers["reward"] = self.rewards
+
+    @abstractmethod
+    def loss(self, batch: Batch, params: Params) -> Rows: ...
+
+    @abstractmethod
+    def learn(self, steps: TensorDict, lr: float, progress: float) -> dict[str, float]:
+        """Take optimiser steps on normalised transitions [T, N] that have `value` and `next_value`."""
+
+    def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
+        raw = side_by_side(fragments)
+        steps = raw.to(self.device).copy()
+        for key in ("observation", "next_observation"):
+            steps[key] = self.normalizer(steps[key])
+        if self.rewards:
+            self.rewards.observe(fragments, self.ranks)
+            steps["reward"] = self.rewards(steps["reward"])
+        self.model.add_values(self.parameters.named, steps)
+        lr = scheduled(self.model.config.lr, self.model.config.lr_schedule, progress)
+        metrics = self.learn(steps, lr, progress)
+        # Only now: under new statistics the networks would not be the policy that the batch came from.
+        self.normalizer.update(raw["observation"][raw["valid"]], self.ranks)
+        return {**metrics, "lr": lr}
+
+    def advantage_statistics(self, advantage: Tensor, target: Tensor, value: Tensor) -> tuple[Moments, float]:
+        """The moments of `advantage` [B] over all ranks, and how much of the targets' variance the critic explains."""
+        moments = Moments(3)
+        moments.update(torch.stack([advantage, target - value, target], 1).cpu(), self.ranks)
+        _, unexplained, variance = moments.variance.tolist()
+        return moments, 1 - unexplained / variance if variance else 0.0

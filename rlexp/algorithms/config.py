@@ -1,0 +1,113 @@
+"""What the algorithms' configs share. A config is the algorithm: it makes the policy and the learner."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from rlexp.core.errors import ConfigError
+from rlexp.core.settings import option_name, setting
+
+if TYPE_CHECKING:
+    import torch
+
+    from rlexp.algorithms.learner import Context, Learner
+    from rlexp.algorithms.policy import Policy
+    from rlexp.core.spaces import Spaces
+
+SCHEDULES = ("constant", "linear", "cosine")
+
+
+def scheduled(value: float, schedule: str, progress: float) -> float:
+    """`value` on its way to zero, as `progress` goes from 0 to 1."""
+    return value * {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[schedule]
+
+
+def like(cls: type, key: str, default: object) -> Any:
+    """The setting `key` of `cls`, with another default."""
+    return setting(default, **cls.__dataclass_fields__[key].metadata)  # type: ignore[attr-defined]
+
+
+@dataclass
+class Algorithm:
+    name: str = option_name("")
+    lr: float = setting(3e-4, "Adam's learning rate.", above=0)
+    lr_schedule: str = setting("constant", "How `lr` falls to zero over `schedule_frames`.", choices=SCHEDULES)
+    gamma: float = setting(0.99, "Discount factor.", least=0, most=1)
+    hidden: list[int] = setting([64, 64], "Widths of each network's hidden layers.", least=1, fixed=True)
+    activation: str = setting("tanh", "Between hidden layers.", choices=("tanh", "relu", "elu", "silu"), fixed=True)
+    rollout_length: int = setting(128, "Steps of each env in one fragment.", least=1)
+    max_grad_norm: float | None = setting(0.5, "Longer gradients are scaled down to this; null never clips.", above=0)
+    normalize_observations: bool = setting(True, "Standardise observations by running statistics.", fixed=True)
+
+    def make_policy(self, spaces: "Spaces", device: "torch.device") -> "Policy":
+        raise NotImplementedError
+
+    def make_learner(self, context: "Context") -> "Learner":
+        raise NotImplementedError
+
+    def check(self, spaces: "Spaces", batch_frames: int) -> None:
+        """Refuse an env or a batch that the algorithm cannot work with."""
+
+    def planned_steps(self, frames: int) -> float:
+        """About how many optimiser steps `frames` lead to; 0 if too few for it to matter."""
+        return 0
+
+    def is_scheduled(self) -> bool:
+        """Whether anything changes over `schedule_frames`."""
+        return self.lr_schedule != "constant"
+
+
+@dataclass
+class OnPolicy(Algorithm):
+    value_weight: float = setting(0.5, "Weight of the critic's squared error in the loss.", least=0)
+    entropy_weight: float = setting(0.0, "Weight of the entropy bonus.", least=0)
+    initial_log_std: float = setting(0.0, "Log of the first standard deviation, where the bounds are -1 and 1.")
+    normalize_rewards: bool = setting(True, "Divide rewards by the spread of discounted returns.", fixed=True)
+
+    def make_policy(self, spaces: "Spaces", device: "torch.device") -> "Policy":
+        from rlexp.algorithms.actor_critic import ActorPolicy
+
+        return ActorPolicy(self, spaces, device)
+
+
+@dataclass
+class OffPolicy(Algorithm):
+    hidden: list[int] = like(Algorithm, "hidden", [256, 256])
+    activation: str = like(Algorithm, "activation", "relu")
+    rollout_length: int = like(Algorithm, "rollout_length", 8)
+    max_grad_norm: float | None = like(Algorithm, "max_grad_norm", None)
+    normalize_observations: bool = like(Algorithm, "normalize_observations", False)
+    batch_size: int = setting(256, "Transitions in one update, over all learners.", least=1)
+    replay_capacity: int = setting(1_000_000, "Transitions that replay holds, over all learners.", least=1)
+    warmup_frames: int = setting(5000, "Frames of uniformly random actions before the first update.", least=0)
+    updates_per_frame: float = setting(1.0, "Optimiser steps for each frame after the warm-up.", above=0)
+    n_step: int = setting(1, "Rewards summed before bootstrapping; fewer at a fragment's end.", least=1, fixed=True)
+    # Replay holds discounted sums, so the discount cannot change under it.
+    gamma: float = setting(0.99, "Discount factor.", least=0, most=1, fixed=True)
+
+    def check(self, spaces: "Spaces", batch_frames: int) -> None:
+        if self.replay_capacity < self.batch_size:
+            raise ConfigError(
+                f"algorithm.replay_capacity={self.replay_capacity} cannot hold one batch. "
+                f"Raise it to at least algorithm.batch_size={self.batch_size}."
+            )
+        if self.n_step > self.rollout_length:
+            raise ConfigError(
+                f"algorithm.n_step={self.n_step} does not fit in a fragment of {self.rollout_length} steps. "
+                "Raise algorithm.rollout_length."
+            )
+
+    def planned_steps(self, frames: int) -> float:
+        return (frames - self.warmup_frames) * self.updates_per_frame
+
+
+def require_bounded_box(algorithm: Algorithm, spaces: "Spaces") -> None:
+    if spaces.discrete:
+        raise ConfigError(
+            f"algorithm={algorithm.name} needs continuous actions, but the env's are {spaces.action}. Use algorithm=ppo."
+        )
+    if not spaces.bounded:
+        raise ConfigError(
+            f"algorithm={algorithm.name} squashes actions into bounds, but {spaces.action} is unbounded. "
+            "Give the env's actions bounds, or use algorithm=ppo."
+        )

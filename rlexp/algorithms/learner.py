@@ -1,0 +1,133 @@
+"""The learner: networks, optimisers and statistics, and how they are stored."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlexp.algorithms.config import Algorithm
+from rlexp.algorithms.policy import Weights
+from rlexp.core.fragment import Fragment
+from rlexp.core.ranks import Ranks
+from rlexp.core.seeds import derive_seed
+from rlexp.core.spaces import Spaces
+from rlexp.nn.compiler import Compiler, eager
+from rlexp.nn.normalizers import Moments, ObservationNormalizer
+from rlexp.nn.parameters import FlatParameters
+from rlexp.nn.step import Rows, Step
+
+
+@dataclass
+class Context:
+    """What a learner is given besides its config."""
+
+    spaces: Spaces
+    seed: int = 0
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    ranks: Ranks = field(default_factory=Ranks)
+    compiler: Compiler = eager
+
+
+class Learner(ABC):
+    """A subclass makes its parameters with `add_network` and its optimisers with `add_step`; both are checkpointed.
+
+    The first network added must start with the policy's parameters.
+    """
+
+    adam_epsilon = 1e-8
+
+    def __init__(self, config: Algorithm, context: Context) -> None:
+        self.spaces, self.device, self.ranks = context.spaces, context.device, context.ranks
+        self._compiler, self._max_grad_norm = context.compiler, config.max_grad_norm
+        # Every rank starts from the same weights, but draws its own minibatches and noise.
+        self.generator = torch.Generator().manual_seed(derive_seed(context.seed, "weights"))
+        self.rng = np.random.default_rng(derive_seed(context.seed, "learner", self.ranks.rank))
+        self.normalizer = ObservationNormalizer(self.spaces.observation_size, config.normalize_observations, self.device)
+        self.networks: dict[str, FlatParameters] = {}
+        self.steps: dict[str, Step] = {}
+        self.normalizers: dict[str, Moments] = {"observation": self.normalizer}
+        self.updates = 0
+        self._policy_size = len(config.make_policy(self.spaces, torch.device("cpu")).parameters.flat)
+
+    @abstractmethod
+    def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
+        """Learn from this rank's part of a batch; `progress` runs from 0 to 1 for schedules. Returns metrics."""
+
+    @property
+    def warming_up(self) -> bool:
+        """Whether collectors should act at random."""
+        return False
+
+    def add_network(self, name: str, initial: Mapping[str, Tensor]) -> FlatParameters:
+        self.networks[name] = FlatParameters(initial, self.device)
+        return self.networks[name]
+
+    def add_step(self, name: str, loss: Callable[..., Rows], trained: FlatParameters, *fixed: FlatParameters) -> Step:
+        self.steps[name] = Step(
+            loss,
+            trained,
+            fixed,
+            ranks=self.ranks,
+            compiler=self._compiler,
+            max_grad_norm=self._max_grad_norm,
+            epsilon=self.adam_epsilon,
+        )
+        return self.steps[name]
+
+    def tensor(self, value: float | np.ndarray) -> Tensor:
+        return torch.as_tensor(value, dtype=torch.float32, device=self.device)
+
+    def noise(self, *shape: int) -> Tensor:
+        return self.tensor(self.rng.standard_normal(shape, np.float32))
+
+    def weights(self) -> Weights:
+        """A snapshot on the CPU. A view would be torn by the optimiser while a collector reads it."""
+        flat = next(iter(self.networks.values())).flat
+        moments = self.normalizer.state_dict()
+        return {
+            "parameters": flat[: self._policy_size].to("cpu", copy=True),
+            **{f"normalizer.{key}": torch.as_tensor(value, dtype=torch.float64) for key, value in moments.items()},
+        }
+
+    def is_finite(self) -> bool:
+        return all(network.flat.isfinite().all() for network in self.networks.values())
+
+    def state_dict(self) -> dict[str, Any]:
+        """What every rank has in common, as nested dicts of tensors and JSON values."""
+        return {
+            "networks": {name: network.state_dict() for name, network in self.networks.items()},
+            "normalizers": {name: moments.state_dict() for name, moments in self.normalizers.items()},
+            "optimizers": {name: step.state_dict() for name, step in self.steps.items()},
+            "updates": self.updates,
+            "rng": self.rng.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, network in self.networks.items():
+            network.load_state_dict(state["networks"][name])
+        for name, moments in self.normalizers.items():
+            moments.load_state_dict(state["normalizers"][name])
+        for name, step in self.steps.items():
+            step.load_state_dict(state["optimizers"][name])
+        self.updates = state["updates"]
+        bits = np.random.PCG64()
+        bits.state = state["rng"]  # rank 0's; the others branch off it
+        self.rng = np.random.Generator(bits.jumped(self.ranks.rank))
+
+    def start_from(self, parameters: Mapping[str, Tensor], normalizers: Mapping[str, Mapping[str, Any]]) -> None:
+        """Take over the parameters and statistics that have a namesake here, in target networks too."""
+        for network in self.networks.values():
+            network.load_state_dict({**network.named, **parameters})
+        for name in self.normalizers.keys() & normalizers.keys():
+            self.normalizers[name].load_state_dict(normalizers[name])
+
+    def replay_rows(self) -> dict[str, Tensor]:
+        """This rank's replay for a checkpoint: tensors with a row for each transition, and `oldest`, a row's index."""
+        return {}
+
+    def restore_replay(self, rows: Mapping[str, Tensor]) -> None:  # noqa: B027 (on-policy learners have none)
+        """Add rows that `replay_rows` gave on any rank, oldest first."""

@@ -1,0 +1,108 @@
+"""What the off-policy algorithms share: replay, the warm-up, and a set number of updates for each frame."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlexp.algorithms.config import OffPolicy, scheduled
+from rlexp.algorithms.learner import Context, Learner
+from rlexp.algorithms.replay import Replay
+from rlexp.algorithms.returns import n_step_transitions
+from rlexp.core.fragment import Fragment
+from rlexp.core.spaces import Spaces
+from rlexp.nn.networks import MLP
+from rlexp.nn.parameters import Params
+
+
+class OffPolicyLearner(Learner):
+    def __init__(self, config: OffPolicy, context: Context) -> None:
+        super().__init__(config, context)
+        self._common = config
+        self.replay = Replay(math.ceil(config.replay_capacity / self.ranks.size), self.spaces)
+        self.batch_size = max(1, len(self.ranks.share(config.batch_size)))
+        self._frames = 0  # over all ranks
+        self._owed = 0.0  # the fraction of an update that is carried over
+        self._pretrained = False
+        self._row_weight = self.tensor(0.0)
+
+    @abstractmethod
+    def learn(self, lr: float, progress: float) -> None:
+        """Take one optimiser step on a sample of replay."""
+
+    @property
+    def warming_up(self) -> bool:
+        return self._frames < self._common.warmup_frames and not self._pretrained
+
+    def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
+        config = self._common
+        observations = torch.cat([self.store(fragment)["observation"] for fragment in fragments])
+        self.normalizer.update(observations, self.ranks)
+        added, held = map(int, self.ranks.total(len(observations), self.replay.size))
+        self._frames += added
+        self._owed += min(added, max(0, self._frames - config.warmup_frames)) * config.updates_per_frame
+        # A rank's rows count by its share of all replay, so the ranks together sample all of it uniformly.
+        self._row_weight = self.tensor(np.full(self.batch_size, self.replay.size / held / self.batch_size))
+        lr = scheduled(config.lr, config.lr_schedule, progress)
+        while self._owed > 1 - 1e-9:
+            self.learn(lr, progress)
+            self._owed -= 1
+            self.updates += 1
+        reports = {key: value for step in self.steps.values() for key, value in step.report().items()}
+        return {**reports, "lr": lr, "replay_size": held}
+
+    def store(self, fragment: Fragment) -> dict[str, Tensor]:
+        rows = n_step_transitions(fragment.transitions(), self._common.gamma, self._common.n_step) | fragment.extras
+        self.replay.add(rows)
+        return rows
+
+    def sample(self, index: np.ndarray | None = None) -> dict[str, Tensor]:
+        """The rows at `index`, by default uniformly drawn ones, as a batch for a loss."""
+        rows = self.replay[self.replay.draw(self.batch_size, self.rng) if index is None else index]
+        batch = {key: value.to(self.device) for key, value in rows.items()}
+        for key in ("observation", "next_observation"):
+            batch[key] = self.normalizer(batch[key])
+        return batch | {"weight": self._row_weight}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"frames": self._frames, "owed": self._owed, "pretrained": self._pretrained}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._frames, self._owed, self._pretrained = state["frames"], state["owed"], state["pretrained"]
+
+    def start_from(self, parameters: Mapping[str, Tensor], normalizers: Mapping[str, Mapping[str, Any]]) -> None:
+        super().start_from(parameters, normalizers)
+        self._pretrained = True
+
+    def replay_rows(self) -> dict[str, Tensor]:
+        return self.replay.rows()
+
+    def restore_replay(self, rows: Mapping[str, Tensor]) -> None:
+        self.replay.add(rows)
+
+
+class TwinCritics:
+    """Two action-value networks. Bootstrapping from the smaller estimate counters overestimation."""
+
+    def __init__(self, config: OffPolicy, spaces: Spaces) -> None:
+        inputs = spaces.observation_size + spaces.action_size
+        self._critics = [MLP(f"critic{i}", inputs, config.hidden, 1, config.activation) for i in (1, 2)]
+
+    def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
+        return self._critics[0].uniform(generator) | self._critics[1].uniform(generator)
+
+    def __call__(self, params: Params, observation: Tensor, action: Tensor, count: int = 2) -> list[Tensor]:
+        """The estimates [B] of the first `count` critics."""
+        inputs = torch.cat([observation, action], 1)
+        return [critic(params, inputs)[:, 0] for critic in self._critics[:count]]
+
+
+def uniform_actions(spaces: Spaces, count: int, rng: np.random.Generator) -> np.ndarray:
+    if spaces.discrete:
+        return rng.integers(spaces.action_size, size=count)
+    return rng.uniform(-1, 1, (count, spaces.action_size)).astype(np.float32)

@@ -1,0 +1,55 @@
+"""The policy: all of an algorithm that a collector holds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlexp.algorithms.config import Algorithm
+from rlexp.core.fragment import Fragment, section
+from rlexp.core.spaces import Spaces
+from rlexp.nn.normalizers import ObservationNormalizer
+from rlexp.nn.parameters import FlatParameters, Params
+
+Weights = Mapping[str, Tensor]
+"""What a learner publishes: the policy's flat `parameters`, and `normalizer.*`."""
+
+
+@dataclass
+class Exploration:
+    """Where in the run a collector is. The defaults describe a finished run."""
+
+    rng: np.random.Generator
+    warming_up: bool = False
+    progress: float = 1.0
+    collector: int = 0
+    collectors: int = 1
+
+
+class Policy(ABC):
+    def __init__(self, config: Algorithm, spaces: Spaces, device: torch.device, layout: Params) -> None:
+        """`layout` gives the parameters' names and shapes, in the order in which the learner's start."""
+        self.spaces, self.device = spaces, device
+        self.parameters = FlatParameters(layout, device)
+        self.normalizer = ObservationNormalizer(spaces.observation_size, config.normalize_observations, device)
+
+    @abstractmethod
+    def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, np.ndarray | float]:
+        """Raw observations [N, D] -> actions and their log-probabilities; deterministic without `exploration`.
+
+        An algorithm that never reads the log-probabilities gives 0.
+        """
+
+    def prepare(self, fragment: Fragment) -> None:  # noqa: B027 (most policies add nothing)
+        """Add to a finished fragment's `extras` what is better computed on the collector."""
+
+    def load(self, weights: Weights) -> None:
+        self.parameters.flat.copy_(weights["parameters"])
+        self.normalizer.load_state_dict(section(weights, "normalizer."))
+
+    def inputs(self, observation: np.ndarray) -> Tensor:
+        """Raw observations as the networks take them."""
+        return self.normalizer(torch.from_numpy(observation).to(self.device))

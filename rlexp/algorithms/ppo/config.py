@@ -1,0 +1,42 @@
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rlexp.algorithms.config import SCHEDULES, OnPolicy
+from rlexp.core.errors import ConfigError
+from rlexp.core.settings import option_name, setting
+
+if TYPE_CHECKING:
+    from rlexp.algorithms.learner import Context, Learner
+    from rlexp.core.spaces import Spaces
+
+
+@dataclass
+class PPO(OnPolicy):
+    """Proximal policy optimisation: discrete or continuous actions."""
+
+    name: str = option_name("ppo")
+    epochs: int = setting(10, "Passes over each batch.", least=1)
+    minibatch_size: int = setting(256, "Frames in one optimiser step, over all learners.", least=1)
+    gae_lambda: float = setting(0.95, "Trades the advantages' bias (0) for variance (1).", least=0, most=1)
+    clip: float = setting(0.2, "How far the probability ratio may leave 1 and still be rewarded.", above=0)
+    clip_schedule: str = setting("constant", "How `clip` falls to zero over `schedule_frames`.", choices=SCHEDULES)
+    target_kl: float | None = setting(None, "No further epoch follows one whose mean KL is above this.", above=0)
+    normalize_advantages: bool = setting(True, "Standardise the advantages of each batch.")
+
+    def make_learner(self, context: "Context") -> "Learner":
+        from rlexp.algorithms.ppo.ppo import PPOLearner
+
+        return PPOLearner(self, context)
+
+    def check(self, spaces: "Spaces", batch_frames: int) -> None:
+        if self.minibatch_size > batch_frames:
+            raise ConfigError(
+                f"algorithm.minibatch_size={self.minibatch_size} is more than a batch of {batch_frames} frames "
+                "(topology.collectors x env.num_envs x algorithm.rollout_length). Lower it, or raise one of those."
+            )
+
+    def planned_steps(self, frames: int) -> float:
+        return frames * self.epochs / self.minibatch_size
+
+    def is_scheduled(self) -> bool:
+        return super().is_scheduled() or self.clip_schedule != "constant"

@@ -1,0 +1,51 @@
+"""Returns and advantages over time-major [T, N] transitions.
+
+In all of them termination bootstraps nothing, a time limit bootstraps from the true final observation, and neither
+lets one episode's rewards into another's. The recursions run in NumPy, whose small operations are cheaper.
+"""
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+
+def accumulate_backwards(terms: Tensor, carry: Tensor) -> Tensor:
+    """x[t] = terms[t] + carry[t] * x[t + 1], with x[T] = 0."""
+    total, factor = terms.cpu().numpy().copy(), carry.cpu().numpy()
+    for t in range(len(total) - 2, -1, -1):
+        total[t] += factor[t] * total[t + 1]
+    return torch.from_numpy(total).to(terms.device)
+
+
+def td_errors(steps: TensorDict, gamma: float) -> Tensor:
+    """One-step errors from `reward`, `value` and `next_value`; 0 for padding."""
+    return (steps["reward"] + gamma * ~steps["terminated"] * steps["next_value"] - steps["value"]) * steps["valid"]
+
+
+def gae(steps: TensorDict, gamma: float, gae_lambda: float) -> Tensor:
+    """Generalised advantage estimates (Schulman et al., 2016)."""
+    return accumulate_backwards(td_errors(steps, gamma), gamma * gae_lambda * ~steps["done"])
+
+
+def n_step_transitions(steps: TensorDict, gamma: float, n: int) -> dict[str, Tensor]:
+    """One row for each valid step, whose target is `reward + discount * value(next_observation)`.
+
+    `reward` sums up to `n` steps; fewer where the episode or the fragment ends first.
+    """
+    reward, done, terminated, valid = (steps[key].numpy() for key in ("reward", "done", "terminated", "valid"))
+    start, column = np.nonzero(valid)
+    last, total, discount = start.copy(), reward[start, column], np.full(len(start), gamma, np.float32)
+    for _ in range(n - 1):
+        ahead = np.minimum(last + 1, len(reward) - 1)
+        goes_on = (ahead > last) & ~done[last, column] & valid[ahead, column]
+        last += goes_on
+        total += goes_on * discount * reward[last, column]
+        discount[goes_on] *= gamma
+    return {
+        "observation": steps["observation"][start, column],
+        "action": steps["action"][start, column],
+        "reward": torch.from_numpy(total),
+        "discount": torch.from_numpy(discount * ~terminated[last, column]),
+        "next_observation": steps["next_observation"][last, column],
+    }

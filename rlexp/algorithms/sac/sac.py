@@ -1,0 +1,87 @@
+"""SAC: a squashed Gaussian actor, twin critics and a learned temperature, all in one optimiser step."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlexp.algorithms.learner import Context
+from rlexp.algorithms.off_policy import OffPolicyLearner, TwinCritics, uniform_actions
+from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.algorithms.sac.config import SAC
+from rlexp.core.spaces import Spaces
+from rlexp.nn.distributions import squashed_gaussian
+from rlexp.nn.networks import MLP
+from rlexp.nn.parameters import Params, detached
+from rlexp.nn.step import Batch, Rows
+
+LOG_STD_RANGE = (-20.0, 2.0)
+
+
+class Actor(MLP):
+    def __init__(self, config: SAC, spaces: Spaces) -> None:
+        super().__init__("actor", spaces.observation_size, config.hidden, 2 * spaces.action_size, config.activation)
+
+    def sample(self, params: Params, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions [B, A] and their log-probabilities [B]."""
+        mean, log_std = self(params, observation).chunk(2, 1)
+        return squashed_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), noise)
+
+
+class SACPolicy(Policy):
+    def __init__(self, config: SAC, spaces: Spaces, device: torch.device) -> None:
+        self.actor = Actor(config, spaces)
+        super().__init__(config, spaces, device, self.actor.uniform(torch.Generator()))
+
+    def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, np.ndarray | float]:
+        if exploration and exploration.warming_up:
+            return uniform_actions(self.spaces, len(observation), exploration.rng), 0.0
+        shape = (len(observation), self.spaces.action_size)
+        noise = exploration.rng.standard_normal(shape, np.float32) if exploration else np.zeros(shape, np.float32)
+        inputs = self.inputs(observation), torch.from_numpy(noise).to(self.device)
+        action, log_prob = self.actor.sample(self.parameters.named, *inputs)
+        return action.cpu().numpy(), log_prob.cpu().numpy()
+
+
+class SACLearner(OffPolicyLearner):
+    def __init__(self, config: SAC, context: Context) -> None:
+        super().__init__(config, context)
+        self.config = config
+        self.actor, self.critics = Actor(config, self.spaces), TwinCritics(config, self.spaces)
+        self.target_entropy = -self.spaces.action_size if config.target_entropy is None else config.target_entropy
+        actor, critics = self.actor.uniform(self.generator), self.critics.initial(self.generator)
+        temperature = {"log_temperature": torch.tensor(math.log(config.initial_temperature))}
+        self.parameters = self.add_network("online", actor | temperature | critics)
+        self.target = self.add_network("target", critics)
+        self.step = self.add_step("online", self.loss, self.parameters, self.target)
+
+    def loss(self, batch: Batch, params: Params, target_params: Params) -> Rows:
+        """Three losses, each of which reaches only its own parameters."""
+        observation, following = batch["observation"], batch["next_observation"]
+        constants = detached(params)
+        temperature = constants["log_temperature"].exp()
+
+        next_action, next_log_prob = self.actor.sample(constants, following, batch["next_noise"])
+        next_value = torch.minimum(*self.critics(target_params, following, next_action)) - temperature * next_log_prob
+        target = batch["reward"] + batch["discount"] * next_value
+        q1, q2 = self.critics(params, observation, batch["action"])
+        critic_loss = 0.5 * ((q1 - target).square() + (q2 - target).square())
+
+        action, log_prob = self.actor.sample(params, observation, batch["noise"])
+        actor_loss = temperature * log_prob - torch.minimum(*self.critics(constants, observation, action))
+
+        temperature_loss = -params["log_temperature"] * (log_prob.detach() + self.target_entropy)
+        return critic_loss + actor_loss + temperature_loss, {
+            "loss/critic": critic_loss,
+            "loss/actor": actor_loss,
+            "loss/temperature": temperature_loss,
+            "temperature": temperature.expand_as(q1),
+            "entropy": -log_prob,
+            "mean_q": q1,
+        }
+
+    def learn(self, lr: float, progress: float) -> None:
+        noise, next_noise = self.noise(2, self.batch_size, self.spaces.action_size)
+        self.step(self.sample() | {"noise": noise, "next_noise": next_noise}, lr)
+        self.target.flat.lerp_(self.parameters.flat[-len(self.target.flat) :], self.config.tau)

@@ -1,0 +1,182 @@
+"""The config of a run, apart from the algorithm's own keys. Defaults live here and nowhere else."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rlexp.core.settings import option_name, setting
+
+
+@dataclass
+class EnvConfig:
+    """Any Gymnasium env."""
+
+    name: str = option_name("gym")
+    id: str = setting("Pendulum-v1", "A Gymnasium id; `module:Id-v0` imports the module first.", fixed=True)
+    kwargs: dict[str, Any] = setting({}, "Arguments of the env, such as `env.kwargs.g=9`.", fixed=True)
+    wrappers: list[Any] = setting(
+        [], "Wrappers, innermost first: each an import path, or `{id: PATH, kwargs: {...}}`.", fixed=True
+    )
+    num_envs: int = setting(8, "Envs that each collector steps together.", least=1)
+    max_episode_steps: int | None = setting(None, "Time limit of an episode; null keeps the env's own.", least=1)
+
+
+@dataclass
+class PendulumConfig(EnvConfig):
+    """Pendulum-v1, batched in NumPy."""
+
+    name: str = option_name("pendulum")
+
+
+@dataclass
+class CartPoleConfig(EnvConfig):
+    """CartPole-v1, batched in NumPy."""
+
+    name: str = option_name("cartpole")
+    id: str = setting("CartPole-v1", "The Gymnasium env that this one reproduces.", fixed=True)
+
+
+@dataclass
+class TopologyConfig:
+    """Collector jobs; every batch comes from the current weights."""
+
+    name: str = option_name("sync")
+    collectors: int = setting(2, "Collectors, over all learners. A batch is one fragment for each.", least=1)
+    learners: int = setting(1, "Learner ranks, which average their gradients.", least=1)
+    min_collectors: int = setting(1, "Training pauses while fewer collectors than this are alive.", least=1)
+    max_lag: int | None = setting(
+        None, "`async`: weight versions that a fragment may be behind; null allows two rounds of collection.", least=0
+    )
+    lease_s: float = setting(3.0, "Silence after which the learner stops waiting for a collector.", least=2)
+    stall_s: float = setting(60.0, "Time without an env step after which a collector is replaced.", above=0)
+    patience_s: float = setting(1800.0, "How long learners and collectors wait for each other.", above=0)
+
+    @property
+    def remote(self) -> bool:
+        """Whether the collectors are jobs of their own."""
+        return self.name in ("sync", "async")
+
+
+@dataclass
+class AsyncConfig(TopologyConfig):
+    """Collector jobs that keep working while the learner updates."""
+
+    name: str = option_name("async")
+
+
+@dataclass
+class InlineConfig(TopologyConfig):
+    """Collectors take turns inside the learner's process. A single local run starts no job."""
+
+    name: str = option_name("inline")
+
+
+@dataclass
+class TransportConfig:
+    """torch RPC."""
+
+    name: str = option_name("rpc")
+    interface: str | None = setting(
+        None, "Network interface that the learner listens on; null is loopback for a local run with no `port`."
+    )
+    port: int | None = setting(None, "Port at which collectors join; null takes a free one.", least=1, most=65535)
+    timeout_s: float = setting(15.0, "Deadline of one call, after which the collector dials again.", least=2)
+
+
+@dataclass
+class Resources:
+    cpus_per_task: int = setting(1, "CPUs of each process, and so its number of torch threads.", least=1)
+
+
+@dataclass
+class LauncherConfig:
+    """Jobs are processes on this machine."""
+
+    name: str = option_name("local")
+    learner: Resources = setting(Resources(), "What each learner rank gets.")
+    collector: Resources = setting(Resources(), "What each collector gets.")
+    max_parallel: int | None = setting(None, "Runs of a sweep at a time; null is what the CPUs hold.", least=1)
+    max_restarts: int = setting(3, "Times in a row that a job which dies is started again.", least=0)
+
+
+@dataclass
+class LoggerConfig:
+    """Mirror the run to Weights & Biases."""
+
+    name: str = option_name("wandb")
+    mode: str = setting("auto", "`auto` is online when logged in, else offline.", choices=("auto", "online", "offline"))
+    project: str = setting("rlexp", "The wandb project.")
+    entity: str | None = setting(None, "The wandb team or user; null is your default.")
+    group: str | None = setting(None, "The wandb group; null groups the runs of a sweep under its folder's name.")
+    tags: list[str] = setting([], "Tags of the wandb run.")
+
+
+@dataclass
+class NoLoggerConfig(LoggerConfig):
+    """The run directory alone."""
+
+    name: str = option_name("none")
+
+
+@dataclass
+class StopConfig:
+    frames: int | None = setting(1_000_000, "Stop after this many frames, rounded up to a whole batch.", least=1)
+    episodes: int | None = setting(None, "Stop after this many training episodes.", least=1)
+    seconds: float | None = setting(None, "Stop after the learner has run this long, over all its starts.", above=0)
+    eval_return: float | None = setting(None, "Stop when an evaluation reaches this mean return.")
+
+
+@dataclass
+class EvalConfig:
+    every_frames: int | None = setting(20_000, "Frames between evaluations; null evaluates only at the end.", least=1)
+    episodes: int = setting(10, "Episodes of each evaluation, with deterministic actions.", least=1)
+    max_steps: int = setting(100_000, "An evaluation episode that has not ended by now is cut.", least=1)
+
+
+@dataclass
+class CheckpointConfig:
+    every_frames: int | None = setting(None, "Frames between checkpoints.", least=1)
+    every_seconds: float | None = setting(300.0, "Seconds between checkpoints.", above=0)
+    keep: int = setting(2, "How many of the newest checkpoints are kept.", least=1)
+
+
+@dataclass
+class Config:
+    algorithm: Any = setting(None, "The algorithm and its hyperparameters.")
+    env: EnvConfig = setting(EnvConfig(), "The task.")
+    topology: TopologyConfig = setting(TopologyConfig(), "Who collects, and when.")
+    transport: TransportConfig = setting(TransportConfig(), "How collectors reach the learner.")
+    launcher: LauncherConfig = setting(LauncherConfig(), "Where the jobs run.")
+    logger: LoggerConfig = setting(LoggerConfig(), "Where the run is mirrored.")
+    stop: StopConfig = setting(StopConfig(), "The first condition that is met ends the run.")
+    eval: EvalConfig = setting(EvalConfig(), "Evaluation, on envs of its own.")
+    checkpoint: CheckpointConfig = setting(CheckpointConfig(), "A run also checkpoints when it ends or is signalled.")
+    seed: int = setting(0, "Every random stream of the run derives from it.", least=0, fixed=True)
+    name: str | None = setting(None, "The run's name; null is the experiment's, or the algorithm's and the env's.")
+    run_dir: str | None = setting(None, "The run's folder; null makes a new one under `outputs/`.")
+    device: str = setting("auto", "The learner's device: `auto`, `cpu`, `cuda` or `cuda:1`.")
+    collector_device: str = setting("cpu", "The device on which collectors act, spelt like `device`.")
+    compile: bool | str = setting(
+        "auto", "Compile the optimiser step; `auto` does when the run is long enough.", choices=("auto", True, False)
+    )
+    init_from: str | None = setting(None, "A run, checkpoint or policy file whose weights a new run starts from.")
+    imports: list[str] = setting([], "Your modules, imported in every job: to register an env, say.")
+    schedule_frames: int | None = setting(
+        None, "Frames over which schedules run; null is `stop.frames` at the first start.", least=1
+    )
+
+    def progress(self, frames: int) -> float:
+        """How far the schedules have run, from 0 to 1."""
+        return min(1.0, frames / self.schedule_frames) if self.schedule_frames else 0.0
+
+
+def options(*classes: Any) -> dict[str, type]:
+    return {cls.name: cls for cls in classes}
+
+
+GROUPS = {
+    "env": options(EnvConfig, PendulumConfig, CartPoleConfig),
+    "topology": options(TopologyConfig, AsyncConfig, InlineConfig),
+    "transport": options(TransportConfig),
+    "launcher": options(LauncherConfig),
+    "logger": options(LoggerConfig, NoLoggerConfig),
+}

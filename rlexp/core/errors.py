@@ -1,0 +1,21 @@
+"""Errors whose message is meant for the user, and is shown without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ConfigError(ValueError):
+    """A request that is refused before anything starts. The message names the cause and the fix."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on, for a reason that the message explains in full."""
+
+
+def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
+    """A sentence that offers the nearest of `known`, or lists them all when none is near."""
+    names = sorted(known)
+    by_lower = {name.lower(): name for name in names}
+    if near := difflib.get_close_matches(word.lower(), by_lower, n=1):
+        return f"Did you mean {prefix}{by_lower[near[0]]}?"
+    return f"Choose from: {', '.join(names)}."

@@ -1,0 +1,93 @@
+"""The one record of experience, from the collector to the learner."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from rlexp.core.spaces import Spaces
+
+_SINGLES = ("last_observation", "final_observation", "stream", "episode_return", "episode_length")
+
+
+@dataclass
+class Fragment:
+    """T steps of N envs, raw: nothing in it is normalised or clipped.
+
+    `steps` [T, N] holds `observation`, `action`, `reward`, `terminated`, `truncated`, the behaviour `log_prob`, the
+    `version` of the weights that acted, and `valid`, which is false for padding at the end of a column. The step
+    after an episode's end belongs to the next episode: a reset takes no step.
+    """
+
+    steps: TensorDict
+    last_observation: Tensor  # [N, D], what follows the last step
+    final_observation: Tensor  # [E, D], the true last observation of each episode that ended, in row-major order
+    stream: Tensor  # [N], which env each column continues
+    episode_return: Tensor  # [E]
+    episode_length: Tensor  # [E]
+    extras: dict[str, Tensor] = field(default_factory=dict)  # whatever Policy.prepare adds
+    collector: int = 0
+    sequence: int = 0
+
+    @property
+    def frames(self) -> int:
+        return int(self.steps["valid"].sum())
+
+    @property
+    def version(self) -> int:
+        """The oldest weights that acted."""
+        return int(self.steps["version"].min())
+
+    def transitions(self) -> TensorDict:
+        """`steps` with each step's true `next_observation`, and `done` for either kind of ending."""
+        done = self.steps["terminated"] | self.steps["truncated"]
+        following = torch.cat([self.steps["observation"][1:], self.last_observation[None]])
+        following[done] = self.final_observation
+        return self.steps.copy().update({"next_observation": following, "done": done})
+
+    def to_tensors(self) -> dict[str, Tensor]:
+        return {
+            **{f"steps/{key}": value for key, value in self.steps.items()},
+            **{f"extras/{key}": value for key, value in self.extras.items()},
+            **{key: getattr(self, key) for key in _SINGLES},
+        }
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor], collector: int, sequence: int) -> "Fragment":
+        steps = TensorDict(section(tensors, "steps/"), batch_size=tensors["steps/reward"].shape)
+        singles = {key: tensors[key] for key in _SINGLES}
+        return cls(steps, **singles, extras=section(tensors, "extras/"), collector=collector, sequence=sequence)
+
+    @classmethod
+    def blank(cls, spaces: Spaces) -> "Fragment":
+        """One step of padding, with which a rank that has no data takes part in an update."""
+        steps = {key: torch.from_numpy(value) for key, value in allocate_steps(spaces, 1, 1).items()}
+        observation, nothing = torch.zeros(1, spaces.observation_size), torch.zeros(0)
+        return cls(TensorDict(steps, [1, 1]), observation, observation[:0], torch.tensor([-1]), nothing, nothing)
+
+
+def allocate_steps(spaces: Spaces, length: int, width: int) -> dict[str, np.ndarray]:
+    """Zeroed arrays for `Fragment.steps`."""
+    shape = (length, width)
+    action = np.zeros(shape, np.int64) if spaces.discrete else np.zeros((*shape, spaces.action_size), np.float32)
+    return {
+        "observation": np.zeros((*shape, spaces.observation_size), np.float32),
+        "action": action,
+        "version": np.zeros(shape, np.int32),
+        **{key: np.zeros(shape, np.float32) for key in ("reward", "log_prob")},
+        **{key: np.zeros(shape, bool) for key in ("terminated", "truncated", "valid")},
+    }
+
+
+def side_by_side(fragments: Sequence[Fragment]) -> TensorDict:
+    """The transitions of equally long fragments as one [T, sum of N]."""
+    parts = [fragment.transitions() for fragment in fragments]
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+
+def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The tensors whose names start with `prefix`, without it."""
+    return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}

@@ -1,0 +1,38 @@
+"""What a learner knows of the other learners."""
+
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+class Ranks:
+    """A group of one. Every rank of a larger group must make the same calls in the same order."""
+
+    rank = 0
+    size = 1
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """The sum over all ranks, which may be written into `tensor`."""
+        return tensor
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's `value`, which is JSON data, in rank order."""
+        return [value]
+
+    def broadcast(self, data: bytes) -> bytes:
+        """Rank 0's `data`."""
+        return data
+
+    def close(self) -> None:
+        """Leave the group."""
+
+    def total(self, *numbers: float) -> list[float]:
+        """The sum of each number over all ranks."""
+        return self.sum(torch.tensor(numbers, dtype=torch.float64)).tolist()
+
+    def share(self, count: int) -> range:
+        """This rank's part of `count` things dealt out in turn."""
+        return range(self.rank, count, self.size)

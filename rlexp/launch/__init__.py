@@ -1,0 +1,1 @@
+"""Checks before a run starts, then its jobs: submitted, watched and replaced."""

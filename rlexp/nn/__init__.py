@@ -1,0 +1,1 @@
+"""Networks as pure functions of flat parameters, and the one optimiser step."""

@@ -1,0 +1,95 @@
+"""Running statistics of observations and returns. Only learners update them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlexp.core.fragment import Fragment
+from rlexp.core.ranks import Ranks
+
+CLIP = 10.0
+
+
+class Moments:
+    """Mean and variance of every row seen on any rank."""
+
+    def __init__(self, *shape: int) -> None:
+        self.count = 0.0
+        self.mean = torch.zeros(shape, dtype=torch.float64)
+        self.variance = torch.ones(shape, dtype=torch.float64)
+
+    def update(self, rows: Tensor, ranks: Ranks) -> None:
+        shifted = rows.double() - self.mean  # sums about the old mean lose no digits to a large offset
+        sums = torch.stack([shifted.sum(0), shifted.square().sum(0), torch.full_like(self.mean, len(rows))])
+        first, second, counts = ranks.sum(sums)
+        if not (total := self.count + float(counts.flatten()[0])):
+            return
+        self.mean = self.mean + first / total
+        self.variance = ((self.variance * self.count + second) / total - (first / total).square()).clamp(min=0)
+        self.count = total
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"count": self.count, "mean": self.mean, "variance": self.variance}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
+
+
+class ObservationNormalizer(Moments):
+    """Observations -> clipped z-scores, or unchanged if not `enabled`. It travels with the policy's weights."""
+
+    def __init__(self, size: int, enabled: bool, device: torch.device) -> None:
+        super().__init__(size)
+        self.enabled, self._device = enabled, device
+        self._refresh()
+
+    def __call__(self, observation: Tensor) -> Tensor:
+        if not self.enabled:
+            return observation
+        return (observation - self._shift).mul_(self._scale).clamp_(-CLIP, CLIP)
+
+    def update(self, rows: Tensor, ranks: Ranks) -> None:
+        if self.enabled:
+            super().update(rows, ranks)
+            self._refresh()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        self._shift = self.mean.float().to(self._device)
+        self._scale = (self.variance + 1e-8).rsqrt().float().to(self._device)
+
+
+class RewardNormalizer(Moments):
+    """Divides rewards by the standard deviation of the discounted return so far, which keeps values near 1."""
+
+    def __init__(self, gamma: float) -> None:
+        super().__init__()
+        self._gamma = gamma
+        # Not checkpointed: a resumed run starts new episodes.
+        self._running: dict[int, float] = {}
+
+    def __call__(self, reward: Tensor) -> Tensor:
+        # Returns that have never varied say nothing about scale.
+        scale = float(self.variance.rsqrt()) if self.variance > 1e-16 else 1.0
+        return (reward * scale).clamp(-CLIP, CLIP)
+
+    def observe(self, fragments: Sequence[Fragment], ranks: Ranks) -> None:
+        self.update(torch.cat([self._returns(fragment) for fragment in fragments]), ranks)
+
+    def _returns(self, fragment: Fragment) -> Tensor:
+        steps, streams = fragment.steps, fragment.stream.tolist()
+        reward, valid = steps["reward"].numpy(), steps["valid"].numpy()
+        carry = self._gamma * ~(steps["terminated"] | steps["truncated"]).numpy()
+        running = np.array([self._running.get(stream, 0.0) for stream in streams])
+        returns = np.empty(reward.shape)
+        for t in range(len(reward)):
+            returns[t] = running + reward[t]
+            running = np.where(valid[t], returns[t] * carry[t], running)
+        self._running.update(zip(streams, running.tolist(), strict=True))
+        return torch.from_numpy(returns[valid])

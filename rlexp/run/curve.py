@@ -1,0 +1,38 @@
+"""The learning curve."""
+
+import io
+import warnings
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from rlexp.run.directory import RunDirectory
+from rlexp.run.files import write_atomic
+from rlexp.run.metrics import read_metrics
+
+_SERIES = {
+    "train/return": {"label": "training (exploring)", "color": "#8fb3d9", "marker": ".", "markersize": 3},
+    "eval/return": {"label": "evaluation", "color": "#14467a", "marker": "o", "markersize": 4},
+    "eval/final_return": {"label": "final policy", "color": "#d1622b", "marker": "*", "markersize": 12, "ls": ""},
+}
+
+
+def draw_curve(run: RunDirectory, title: str) -> None:
+    rows = read_metrics(run.metrics)
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    for key, style in _SERIES.items():
+        if points := [(row["frames"], row[key]) for row in rows if key in row]:
+            axes.plot(*zip(*points, strict=True), **style)  # type: ignore[arg-type]
+    axes.set_title(title, parse_math=False)
+    axes.set(xlabel="frames", ylabel="episode return")
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    if axes.lines:
+        axes.legend(frameon=False)
+    picture = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # a name may hold letters that the font lacks
+        figure.savefig(picture, format="png", dpi=110)
+    write_atomic(run.curve, picture.getvalue(), durable=False)

@@ -1,0 +1,86 @@
+"""Where each thing lies in a run's folder."""
+
+import os
+import secrets
+import socket
+import stat
+import time
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rlexp.core.errors import ConfigError
+from rlexp.run.files import hold_lock, is_locked, read_json, write_atomic, write_json
+
+
+class RunDirectory:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.config = self.path / "config.yaml"
+        self.provenance = self.path / "provenance.json"
+        self.metrics = self.path / "metrics.jsonl"
+        self.result = self.path / "result.json"
+        self.progress = self.path / "progress.json"
+        self.checkpoints = self.path / "checkpoints"
+        self.policy = self.path / "policy.safetensors"
+        self.best = self.path / "best.safetensors"
+        self.curve = self.path / "curve.png"
+        self.processes = self.path / "processes"
+        self.logs = self.path / "logs"
+        self.events = self.logs / "events.log"
+        self.wandb = self.path / "wandb"
+        self.submitit = self.path / ".submitit"
+        self._token = self.path / "token"
+
+    def create(self) -> None:
+        """Make whatever is missing. Jobs load pickles from here, so only the owner may write."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.path.chmod(stat.S_IMODE(self.path.stat().st_mode) & ~0o022)
+        self.submitit.mkdir(0o700, exist_ok=True)
+        for folder in (self.processes, self.logs):
+            folder.mkdir(0o755, exist_ok=True)
+        if not self._token.exists():
+            with open(self._token, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(secrets.token_hex(32))
+
+    def token(self) -> str:
+        return os.environ.get("RLEXP_TOKEN") or self._token.read_text().strip()
+
+    def read_config(self) -> dict[str, Any]:
+        try:
+            values = yaml.safe_load(self.config.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            raise ConfigError(f"{self.path} is not a run: it has no config.yaml. Name a run's folder.") from None
+        except yaml.YAMLError as error:
+            raise ConfigError(f"{self.config} is not valid YAML: {error}") from None
+        if not isinstance(values, dict) or not isinstance(values.get("algorithm"), dict):
+            raise ConfigError(f"{self.config} is not the config of an rlexp run. Name a run's folder.")
+        return values
+
+    def write_config(self, values: dict[str, Any]) -> None:
+        write_atomic(self.config, yaml.safe_dump(values, sort_keys=False, allow_unicode=True, encoding="utf-8"))
+
+    def log(self, role: str, index: int) -> Path:
+        return self.logs / f"{role}-{index}.log"
+
+    def process(self, role: str, index: int) -> dict[str, Any]:
+        return read_json(self.processes / f"{role}-{index}.json")
+
+    def register(self, role: str, index: int, **details: Any) -> None:
+        """Record this process as the one that now plays `role`."""
+        job_id = os.environ.get("RLEXP_JOB_ID")
+        record = {"pid": os.getpid(), "host": socket.gethostname(), "job_id": job_id, "time": time.time(), **details}
+        write_json(self.processes / f"{role}-{index}.json", record, durable=False)
+
+    def lock(self, holder: str) -> AbstractContextManager[None]:
+        """Be the run's only `learner` or `launcher`."""
+        return hold_lock(self.processes / f".{holder}.lock", self.busy_message())
+
+    def is_held(self) -> bool:
+        """Whether a learner or a launcher is at work here."""
+        return any(is_locked(self.processes / f".{holder}.lock") for holder in ("learner", "launcher"))
+
+    def busy_message(self) -> str:
+        return f"The run in {self.path} is still going. Stop it first, or choose another run_dir."

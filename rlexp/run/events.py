@@ -1,0 +1,57 @@
+"""Lines for the user, from any process of a run. They go to `logs/events.log`, which the launcher shows."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from rlexp.run.directory import RunDirectory
+
+
+def tell(run: RunDirectory, message: str) -> None:
+    with suppress(OSError), run.events.open("a", encoding="utf-8", errors="backslashreplace") as file:
+        file.write(message + "\n")
+
+
+@contextmanager
+def logging_to(run: RunDirectory, role: str, index: int) -> Iterator[None]:
+    """Send rlexp's log and Python's warnings to this process's file, and rlexp's own warnings to the user too."""
+    log_file = logging.FileHandler(run.log(role, index), encoding="utf-8", errors="backslashreplace")
+    log_file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    events = logging.FileHandler(run.events, encoding="utf-8", errors="backslashreplace")
+    events.setLevel(logging.WARNING)
+    ours, warnings = logging.getLogger("rlexp"), logging.getLogger("py.warnings")
+    routes = [(ours, log_file), (ours, events), (warnings, log_file)]
+    before = ours.level, ours.propagate
+    ours.setLevel(logging.INFO)
+    ours.propagate = False
+    logging.captureWarnings(True)
+    for logger, handler in routes:
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.captureWarnings(False)
+        ours.setLevel(before[0])
+        ours.propagate = before[1]
+        for logger, handler in routes:
+            logger.removeHandler(handler)
+            with suppress(OSError):
+                handler.close()
+
+
+class EventReader:
+    """The lines that were added since the reader was made."""
+
+    def __init__(self, run: RunDirectory) -> None:
+        self._path = run.events
+        self._offset = self._path.stat().st_size if self._path.exists() else 0
+
+    def new_lines(self) -> list[str]:
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                whole, newline, _ = file.read().rpartition(b"\n")
+        except OSError:
+            return []
+        self._offset += len(whole) + len(newline)
+        return whole.decode(errors="replace").splitlines()

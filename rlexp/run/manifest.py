@@ -1,0 +1,60 @@
+"""Finding and verifying checkpoints, which needs no torch."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from rlexp.core.errors import ConfigError
+
+FORMAT = 1
+"""The version of checkpoints and policy files. A change of layout raises it and adds a migration."""
+
+MANIFEST, POLICY = "manifest.json", "policy.safetensors"
+
+
+class DamagedError(ConfigError):
+    """A stored file is missing, or is not what was written."""
+
+
+def check_format(found: int, path: Path) -> None:
+    if found > FORMAT:
+        raise ConfigError(f"{path} has format {found}, and this rlexp reads up to format {FORMAT}. Upgrade rlexp.")
+
+
+def list_checkpoints(root: Path) -> list[Path]:
+    """Newest first."""
+    folders = [folder for folder in root.glob("*") if folder.name.isdecimal()]
+    return sorted(folders, key=lambda folder: int(folder.name), reverse=True)
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        version = int(manifest["format"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedError(f"The checkpoint {folder} is damaged: its {MANIFEST} cannot be read.") from error
+    check_format(version, folder)
+    return manifest
+
+
+def verified(folder: Path, name: str) -> Path:
+    """The path of a checkpoint's file, once it has matched its checksum."""
+    expected = read_manifest(folder).get("sha256", {}).get(name)
+    try:
+        with (folder / name).open("rb") as stream:
+            if hashlib.file_digest(stream, "sha256").hexdigest() == expected:
+                return folder / name
+    except OSError:
+        pass
+    raise DamagedError(f"The checkpoint {folder} is damaged: {name} is missing or does not match its checksum.")
+
+
+def find_policy(path: str | Path) -> Path:
+    """The policy file that `path` means: itself, a checkpoint's, or a run's final or else newest one."""
+    path = Path(path).expanduser()
+    candidates = [path, path / POLICY, *(folder / POLICY for folder in list_checkpoints(path / "checkpoints"))]
+    for candidate in candidates:
+        if candidate.is_file():
+            return candidate
+    raise ConfigError(f"There is no policy at {path}. Name a run's folder, a checkpoint or a .safetensors file.")

@@ -1,0 +1,40 @@
+"""`metrics.jsonl`, the record of a run: one flat object a line, in which `frames` never goes back."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from rlexp.run.files import write_atomic
+
+Row = dict[str, float]
+
+
+def read_metrics(path: Path) -> list[Row]:
+    return [row for _, row in _lines(path) if row is not None]
+
+
+def append_row(path: Path, row: Mapping[str, float]) -> None:
+    """Numbers that are not finite are left out, since JSON has none."""
+    with path.open("a") as file:
+        file.write(json.dumps({key: value for key, value in row.items() if math.isfinite(value)}) + "\n")
+
+
+def rewind(path: Path, frames: int) -> None:
+    """Move the rows past a checkpoint, and any line that a crash cut short, to `metrics.discarded.jsonl`."""
+    kept: list[bytes] = []
+    discarded: list[bytes] = []
+    for line, row in _lines(path):
+        (kept if row is not None and row["frames"] <= frames else discarded).append(line + b"\n")
+    if discarded:
+        with path.with_suffix(".discarded.jsonl").open("ab") as file:
+            file.writelines(discarded)
+    write_atomic(path, b"".join(kept))
+
+
+def _lines(path: Path) -> Iterable[tuple[bytes, Row | None]]:
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        try:
+            yield line, json.loads(line)
+        except ValueError:
+            yield line, None

@@ -1,0 +1,49 @@
+"""How a run ended."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlexp.run.directory import RunDirectory
+from rlexp.run.files import read_json, write_json
+
+
+@dataclass
+class Result:
+    """The fields of `result.json`, and where it is."""
+
+    run_dir: Path
+    status: str
+    """`finished`, `failed` or `interrupted`."""
+    frames: int = 0
+    episodes: int = 0
+    updates: int = 0
+    """Optimiser steps."""
+    eval_return: float | None = None
+    """The final policy's mean return, on episodes that neither stopped the run nor chose the best policy."""
+    seconds: float = 0.0
+    fps: float | None = None
+    """Frames a second, leaving out start-up, compiling and evaluation."""
+    restarts: int = 0
+    """Later starts of the learner, plus collectors that were replaced while it ran."""
+    error: str | None = None
+
+
+def write_result(result: Result) -> None:
+    fields = dataclasses.asdict(result)
+    run = RunDirectory(fields.pop("run_dir"))
+    if result.error is None:
+        del fields["error"]
+    write_json(run.result, fields)
+
+
+def read_result(run: RunDirectory) -> Result | None:
+    fields = read_json(run.result)
+    return Result(run.path, **fields) if fields else None
+
+
+def unfinished_result(run: RunDirectory, status: str, error: str | None = None) -> Result:
+    """The result of a run whose learner could not give its own: it is as far as it last reported."""
+    progress = read_json(run.progress)
+    counts = {key: progress[key] for key in ("frames", "episodes", "updates", "seconds", "restarts") if key in progress}
+    return Result(run.path, status, error=error, **counts)

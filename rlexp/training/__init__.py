@@ -1,0 +1,1 @@
+"""The training loop, its sources of experience, and the collector."""

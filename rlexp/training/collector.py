@@ -1,0 +1,110 @@
+"""The collector: envs and a policy that make fragments, in whichever process it lives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+
+from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.core.config import Config
+from rlexp.core.errors import RunError
+from rlexp.core.fragment import Fragment, allocate_steps
+from rlexp.core.seeds import derive_seed
+from rlexp.envs import make_envs
+from rlexp.envs.batched import BatchedEnv
+from rlexp.training.devices import resolve_device
+
+
+@dataclass
+class Order:
+    """What a learner publishes beside its weights."""
+
+    version: int
+    length: int
+    warming_up: bool = False
+    progress: float = 0.0
+
+
+class Collector:
+    def __init__(self, envs: BatchedEnv, policy: Policy, name: str, index: int, collectors: int, seed: int) -> None:
+        """`name` is the env's, for messages."""
+        self.envs, self.policy, self.index = envs, policy, index
+        self.steps = 0  # so far, which tells slow from frozen
+        self._name, self._collectors = name, collectors
+        self._rng = np.random.default_rng(derive_seed(seed, "actions"))
+        self._returns, self._lengths = np.zeros(envs.count), np.zeros(envs.count, np.int64)
+        self._sequence = 0
+        envs.reset(derive_seed(seed, "envs"))
+
+    @classmethod
+    def from_config(cls, config: Config, index: int, seed: int) -> "Collector":
+        envs = make_envs(config.env, config.env.num_envs)
+        policy = config.algorithm.make_policy(envs.spaces, resolve_device("collector_device", config.collector_device))
+        return cls(envs, policy, config.env.id, index, config.topology.collectors, seed)
+
+    def collect(self, order: Order, enough: Callable[[int], bool]) -> Fragment:
+        """A fragment of `order.length` steps; fewer if `enough(steps so far)`, which is asked after each step."""
+        envs, act, decode = self.envs, self.policy.act, self.envs.spaces.decode
+        exploration = Exploration(self._rng, order.warming_up, order.progress, self.index, self._collectors)
+        arrays = allocate_steps(envs.spaces, order.length, envs.count)
+        observation, action, log_prob = arrays["observation"], arrays["action"], arrays["log_prob"]
+        reward, terminated, truncated = arrays["reward"], arrays["terminated"], arrays["truncated"]
+        finals = [envs.final_observation[:0]]
+        for t in range(order.length):
+            observation[t] = envs.observation
+            action[t], log_prob[t] = act(observation[t], exploration)
+            envs.step(decode(action[t]))
+            reward[t], terminated[t], truncated[t] = envs.reward, envs.terminated, envs.truncated
+            if (done := envs.terminated | envs.truncated).any():
+                finals.append(envs.final_observation[done])
+            self.steps += 1
+            if enough(t + 1):
+                break
+        arrays["version"][:], arrays["valid"][:] = order.version, True
+        return self._finish({key: value[: t + 1] for key, value in arrays.items()}, np.concatenate(finals))
+
+    def _finish(self, arrays: dict[str, np.ndarray], finals: np.ndarray) -> Fragment:
+        envs = self.envs
+        self._require_finite("an observation", arrays["observation"], finals, envs.observation)
+        self._require_finite("a reward", arrays["reward"])
+        returns, lengths = self._tally_episodes(arrays["reward"], arrays["terminated"] | arrays["truncated"])
+        self._sequence += 1
+        fragment = Fragment(
+            TensorDict({key: torch.from_numpy(value) for key, value in arrays.items()}, arrays["reward"].shape),
+            last_observation=torch.from_numpy(envs.observation.copy()),
+            final_observation=torch.from_numpy(finals),
+            stream=torch.arange(envs.count) + self.index * envs.count,
+            episode_return=torch.tensor(returns, dtype=torch.float64),
+            episode_length=torch.tensor(lengths, dtype=torch.int64),
+            collector=self.index,
+            sequence=self._sequence,
+        )
+        self.policy.prepare(fragment)
+        return fragment
+
+    def _require_finite(self, what: str, *arrays: np.ndarray) -> None:
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise RunError(f"The env {self._name} gave {what} of NaN or infinity, in collector {self.index}.")
+
+    def _tally_episodes(self, reward: np.ndarray, done: np.ndarray) -> tuple[list[float], list[int]]:
+        """The return and length of each episode that ended in this fragment."""
+        sums = self._returns + reward.cumsum(0, np.float64)
+        ages = self._lengths + np.arange(1, len(reward) + 1)[:, None]
+        spent, lived = np.zeros_like(self._returns), np.zeros_like(self._lengths)
+        returns, lengths = [], []
+        for t, n in zip(*np.nonzero(done), strict=True):
+            returns.append(sums[t, n] - spent[n])
+            lengths.append(ages[t, n] - lived[n])
+            spent[n], lived[n] = sums[t, n], ages[t, n]
+        self._returns, self._lengths = sums[-1] - spent, ages[-1] - lived
+        return returns, lengths
+
+    def close(self) -> None:
+        self.envs.close()
+
+
+def collector_seed(seed: int, index: int, start: int, replacements: int) -> int:
+    """Differs after each restart, so that no collector plays the same episodes again."""
+    return derive_seed(seed, "collector", index, start, replacements)

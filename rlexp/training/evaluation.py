@@ -1,0 +1,54 @@
+"""Evaluation: deterministic actions, on envs that training never touches."""
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+
+from rlexp.algorithms.policy import Policy
+from rlexp.core.config import Config
+from rlexp.core.errors import RunError
+from rlexp.envs import make_envs
+
+log = logging.getLogger(__name__)
+
+MOST_GYM_ENVS = 10
+
+
+class Evaluator:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        episodes = config.eval.episodes
+        self._envs = make_envs(config.env, min(episodes, MOST_GYM_ENVS) if config.env.name == "gym" else episodes)
+
+    def returns(self, policy: Policy, seed: int, abandon: Callable[[], bool] = bool) -> np.ndarray | None:
+        """The return of each of `eval.episodes` episodes; None if `abandon()` came true first."""
+        wanted, count = self._config.eval.episodes, self._envs.count
+        rounds = []
+        # One episode from each env at a time. Taking the first to finish instead would favour short episodes.
+        for first in range(0, wanted, count):
+            self._envs.reset(seed + first)
+            if (returns := self._play(policy, abandon)) is None:
+                return None
+            rounds.append(returns)
+        return np.concatenate(rounds)[:wanted]
+
+    def _play(self, policy: Policy, abandon: Callable[[], bool]) -> np.ndarray | None:
+        envs, limit = self._envs, self._config.eval.max_steps
+        returns, playing = np.zeros(envs.count), np.ones(envs.count, bool)
+        for _ in range(limit):
+            if abandon():
+                return None
+            envs.step(envs.spaces.decode(policy.act(envs.observation, None)[0]))
+            returns[playing] += envs.reward[playing]
+            playing &= ~(envs.terminated | envs.truncated)
+            if not playing.any():
+                break
+        else:
+            log.warning("An evaluation episode was cut at eval.max_steps=%d. Set env.max_episode_steps.", limit)
+        if not np.isfinite(returns).all():
+            raise RunError(f"The env {self._config.env.id} gave a reward of NaN or infinity during evaluation.")
+        return returns
+
+    def close(self) -> None:
+        self._envs.close()

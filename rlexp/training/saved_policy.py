@@ -1,0 +1,79 @@
+"""A policy in one safetensors file, complete with its normaliser, its spaces and the shape of its networks."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from rlexp.algorithms.config import Algorithm
+from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.core.fragment import section
+from rlexp.core.spaces import Spaces
+from rlexp.run.manifest import FORMAT, DamagedError, check_format, find_policy
+from rlexp.training.setup import build_option
+
+
+def pack_policy(policy: Policy, algorithm: Algorithm, **notes: Any) -> bytes:
+    tensors = {f"parameters/{name}": value for name, value in policy.parameters.named.items()}
+    for key, value in policy.normalizer.state_dict().items():
+        tensors[f"normalizer/{key}"] = torch.as_tensor(value, dtype=torch.float64)
+    about = {"format": FORMAT, "algorithm": dataclasses.asdict(algorithm), "spaces": policy.spaces.to_json(), **notes}
+    copies = {name: value.to("cpu", copy=True) for name, value in tensors.items()}
+    return safetensors.torch.save(copies, metadata={"rlexp": json.dumps(about)})
+
+
+@dataclasses.dataclass
+class PolicyFile:
+    about: dict[str, Any]
+    parameters: dict[str, Tensor]
+    normalizer: dict[str, Any]
+
+
+def read_policy(path: Path) -> PolicyFile:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            about = json.loads(file.metadata()["rlexp"])
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise DamagedError(f"{path} is damaged, or is not a policy that rlexp saved.") from error
+    check_format(about["format"], path)
+    normalizer: dict[str, Any] = section(tensors, "normalizer/")
+    return PolicyFile(about, section(tensors, "parameters/"), {**normalizer, "count": float(normalizer["count"])})
+
+
+class SavedPolicy:
+    """A trained policy, as `load_policy` gives it. It has the env's `observation_space` and `action_space`."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._exploration = Exploration(np.random.default_rng())
+        self.observation_space, self.action_space = policy.spaces.observation, policy.spaces.action
+
+    def act(self, observation: Any, deterministic: bool = True) -> Any:
+        """One observation as the env gives it -> one action as the env takes it."""
+        spaces = self._policy.spaces
+        try:
+            inputs = spaces.encode(observation)[None].copy()
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            raise ValueError(f"act takes one observation of {spaces.observation}, not {observation!r}") from error
+        if not np.isfinite(inputs).all():
+            raise ValueError(f"act takes finite numbers, not {observation!r}")
+        action = spaces.decode(self._policy.act(inputs, None if deterministic else self._exploration)[0])[0]
+        return int(action) if spaces.discrete else action
+
+
+def load_policy(path: str | os.PathLike[str]) -> SavedPolicy:
+    """Open a run's final policy, a checkpoint's, or a file such as `best.safetensors`, on the CPU."""
+    file = read_policy(find_policy(Path(path)))
+    algorithm = build_option("algorithm", file.about["algorithm"])
+    policy = algorithm.make_policy(Spaces.from_json(file.about["spaces"]), torch.device("cpu"))
+    policy.parameters.load_state_dict(file.parameters)
+    policy.normalizer.load_state_dict(file.normalizer)
+    return SavedPolicy(policy)

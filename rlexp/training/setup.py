@@ -1,0 +1,61 @@
+"""From stored values to a config, and from a config to a process that is ready to train."""
+
+import ctypes
+import dataclasses
+import importlib
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from rlexp.algorithms import ALGORITHMS
+from rlexp.core.config import GROUPS, Config
+from rlexp.core.errors import ConfigError, suggest
+from rlexp.core.settings import build
+
+OPTIONS = {"algorithm": ALGORITHMS, **GROUPS}
+
+
+def build_option(group: str, values: Mapping[str, Any]) -> Any:
+    if (name := values.get("name")) not in OPTIONS[group]:
+        raise ConfigError(f"There is no {group} called {name}. {suggest(str(name), OPTIONS[group])}")
+    return build(OPTIONS[group][name], values, f"{group}.")
+
+
+def build_config(values: Mapping[str, Any]) -> Config:
+    return build(Config, {**values, **{group: build_option(group, values[group]) for group in OPTIONS}})
+
+
+def config_values(config: Config) -> dict[str, Any]:
+    return dataclasses.asdict(config)
+
+
+def import_user_code(modules: list[str], folder: str | None) -> None:
+    """Import `modules`, looking also in the `folder` where the run's command was typed."""
+    if folder and folder not in sys.path:
+        sys.path.append(folder)
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            raise ConfigError(f"imports names {module}, which failed: {type(error).__name__}: {error}") from error
+
+
+@contextmanager
+def tuned_torch(threads: int) -> Iterator[None]:
+    """An explicit thread count, which also fixes the order of sums, and two cures for slow small networks."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are many times slower
+    with suppress(AttributeError):  # glibc would map and unmap each activation buffer, a sixth of a SAC update
+        mallopt = ctypes.CDLL(None).mallopt
+        mmap_threshold, trim_threshold = -3, -1
+        mallopt(mmap_threshold, 32 << 20)
+        mallopt(trim_threshold, 128 << 20)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(before)

@@ -1,0 +1,56 @@
+"""A learner at its starting point: fresh, from another run's weights, or from its own checkpoint."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from rlexp.algorithms.learner import Context, Learner
+from rlexp.core.config import Config
+from rlexp.core.errors import ConfigError
+from rlexp.core.ranks import Ranks
+from rlexp.envs import probe_spaces
+from rlexp.run.checkpoints import deal_replay, load_newest, pack_state, read_state, unpack_state
+from rlexp.run.directory import RunDirectory
+from rlexp.run.manifest import MANIFEST, find_policy, list_checkpoints
+from rlexp.training.devices import choose_compiler, resolve_device
+from rlexp.training.saved_policy import read_policy
+from rlexp.training.tracker import Counters
+
+log = logging.getLogger(__name__)
+
+
+def start_learner(run: RunDirectory, config: Config, ranks: Ranks) -> tuple[Learner, Counters]:
+    device = resolve_device("device", config.device)
+    context = Context(probe_spaces(config.env), config.seed, device, ranks, choose_compiler(config, device))
+    learner: Learner = config.algorithm.make_learner(context)
+    if checkpoint := load_newest(run.checkpoints, ranks):
+        learner.load_state_dict(checkpoint.state["learner"])
+        for rows in deal_replay(checkpoint, ranks):
+            learner.restore_replay(rows)
+        counters = Counters(**checkpoint.state["counters"])
+        log.warning("Resuming at %s frames.", f"{counters.frames:,}")
+        return learner, counters
+    if config.init_from:
+        files = pack_state(_read_weights(Path(config.init_from)) if ranks.rank == 0 else {})
+        weights = unpack_state(*map(ranks.broadcast, files.values()))
+        try:
+            learner.start_from(weights["parameters"], weights["normalizers"])
+        except ValueError as error:
+            raise ConfigError(f"init_from={config.init_from} does not fit this run's networks: {error}.") from error
+    return learner, Counters()
+
+
+def _read_weights(path: Path) -> dict[str, Any]:
+    """A run or a checkpoint gives every network. A policy file has only the policy's, so critics start afresh."""
+    folder = next(iter(list_checkpoints(path / "checkpoints")), path)
+    if not (folder / MANIFEST).is_file():
+        file = read_policy(find_policy(path))
+        return {"parameters": file.parameters, "normalizers": {"observation": file.normalizer}}
+    state = read_state(folder)["learner"]
+    parameters: dict[str, Tensor] = {}
+    for name, network in state["networks"].items():
+        if not name.startswith("target"):
+            parameters |= network
+    return {"parameters": parameters, "normalizers": state["normalizers"]}

@@ -1,0 +1,83 @@
+"""A run's counters and clocks, which are checkpointed, and the metrics that follow from them."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Counters:
+    frames: int = 0
+    episodes: int = 0
+    version: int = 0
+    seconds: float = 0.0
+    replaced: int = 0
+    dropped_frames: int = 0
+    steady_frames: int = 0
+    steady_seconds: float = 0.0
+    spent: dict[str, float] = field(default_factory=dict)  # seconds by activity
+    train_return: float | None = None
+    eval_return: float | None = None
+
+    @property
+    def fps(self) -> float | None:
+        return self.steady_frames / self.steady_seconds if self.steady_seconds else None
+
+
+class Tracker:
+    def __init__(self, counters: Counters) -> None:
+        self.counters = counters
+        self._zero = time.monotonic() - counters.seconds
+        self._steady_since: float | None = None
+        self._window: Counter[str] = Counter()
+        self._lag = 0
+        self._row_frames, self._row_seconds = counters.frames, counters.seconds
+
+    def now(self) -> float:
+        """Seconds that the learner has run, over all its starts."""
+        return time.monotonic() - self._zero
+
+    @contextmanager
+    def spending(self, activity: str) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        elapsed = time.monotonic() - began
+        self.counters.spent[activity] = self.counters.spent.get(activity, 0.0) + elapsed
+        if activity == "evaluating" and self._steady_since is not None:
+            self._steady_since += elapsed
+
+    def count_batch(self, totals: Counter[str], lag: int, learned: bool) -> None:
+        """Add a batch's `frames`, `episodes`, `return` and `length`, each summed over all ranks."""
+        counters, now = self.counters, time.monotonic()
+        counters.frames += int(totals["frames"])
+        counters.episodes += int(totals["episodes"])
+        counters.version += 1
+        self._window.update(totals)
+        self._lag = max(self._lag, lag)
+        # The steady state begins after this start's first optimiser step, which pays for imports and compiling.
+        if self._steady_since is not None:
+            counters.steady_frames += int(totals["frames"])
+            counters.steady_seconds += now - self._steady_since
+        if learned or self._steady_since is not None:
+            self._steady_since = now
+
+    def since_row(self) -> tuple[int, float]:
+        """Frames and seconds since the last row of metrics."""
+        return self.counters.frames - self._row_frames, self.now() - self._row_seconds
+
+    def take_row(self) -> dict[str, float]:
+        """The metrics of the stretch since the last row."""
+        counters, window = self.counters, self._window
+        frames, now = counters.frames - self._row_frames, self.now()
+        row = {"frames": counters.frames, "seconds": round(now, 3), "episodes": counters.episodes}
+        if window["episodes"]:
+            counters.train_return = row["train/return"] = window["return"] / window["episodes"]
+            row["train/length"] = window["length"] / window["episodes"]
+        if frames:
+            row |= {"perf/fps": frames / (now - self._row_seconds), "policy_lag": self._lag}
+        row |= {f"time/{activity}": round(spent, 3) for activity, spent in counters.spent.items()}
+        self._window, self._lag = Counter(), 0
+        self._row_frames, self._row_seconds = counters.frames, now
+        return row

@@ -1,0 +1,1 @@
+"""Signed request and reply between a collector and its learner."""

@@ -1,0 +1,57 @@
+"""Choosing the network interface to listen on."""
+
+import ipaddress
+import socket
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+
+from rlexp.core.errors import ConfigError, suggest
+
+
+class Interface(NamedTuple):
+    name: str
+    ip: str
+
+
+def interfaces() -> list[Interface]:
+    """Those that are up and have an IPv4 address."""
+    up = {name for name, stats in psutil.net_if_stats().items() if stats.isup}
+    found = {
+        name: address.address
+        for name, addresses in psutil.net_if_addrs().items()
+        for address in reversed(addresses)
+        if name in up and address.family == socket.AF_INET
+    }
+    return [Interface(*pair) for pair in found.items()]
+
+
+def loopback() -> Interface:
+    return next(interface for interface in interfaces() if ipaddress.ip_address(interface.ip).is_loopback)
+
+
+def choose_interface(name: str | None, public: bool) -> Interface:
+    """The interface called `name`; else loopback, or if `public` the one by which other machines reach this one."""
+    if name is not None:
+        by_name = {interface.name: interface for interface in interfaces()}
+        if name not in by_name:
+            raise ConfigError(
+                f"transport.interface={name} is not up with an IPv4 address on {socket.gethostname()}. "
+                + suggest(name, by_name)
+            )
+        return by_name[name]
+    outward = [interface for interface in interfaces() if not ipaddress.ip_address(interface.ip).is_loopback]
+    if not public or not outward:
+        return loopback()
+    # The host's name is the site's own answer, but Debian points it at 127.0.1.1, and it may not resolve at all.
+    named = None
+    with suppress(OSError):
+        named = socket.gethostbyname(socket.gethostname())
+    return max(outward, key=lambda interface: (interface.ip == named, interface.name == _default_route()))
+
+
+def _default_route() -> str | None:
+    with suppress(OSError), open("/proc/net/route") as table:
+        return next((row[0] for row in map(str.split, table) if row[1] == "00000000"), None)
+    return None
