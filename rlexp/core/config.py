@@ -83,8 +83,29 @@ class TransportConfig:
 
 
 @dataclass
+class GlooConfig(TransportConfig):
+    """torch.distributed, which carries nothing but signed data."""
+
+    name: str = option_name("gloo")
+
+
+@dataclass
 class Resources:
     cpus_per_task: int = setting(1, "CPUs of each process, and so its number of torch threads.", least=1)
+    partition: str | None = setting(None, "SLURM: the partition; null, here and below, is the site's default.")
+    gpus_per_node: int | None = setting(None, "SLURM: GPUs on each node of the job.", least=0)
+    mem_gb: float | None = setting(None, "SLURM: memory on each node of the job.", above=0)
+    timeout_min: int | None = setting(None, "SLURM: the time limit, at which the job is requeued.", least=1)
+    account: str | None = setting(None, "SLURM: the account to charge.")
+    qos: str | None = setting(None, "SLURM: the quality of service.")
+    constraint: str | None = setting(None, "SLURM: features that the nodes must have.")
+    setup: list[str] = setting([], "SLURM: shell commands that run before the job's own, such as `module load cuda`.")
+    additional_parameters: dict[str, Any] = setting({}, "SLURM: any other option of sbatch, by its long name.")
+
+
+@dataclass
+class LearnerResources(Resources):
+    tasks_per_node: int = setting(1, "SLURM: learner ranks on each node.", least=1)
 
 
 @dataclass
@@ -92,10 +113,19 @@ class LauncherConfig:
     """Jobs are processes on this machine."""
 
     name: str = option_name("local")
-    learner: Resources = setting(Resources(), "What each learner rank gets.")
+    learner: LearnerResources = setting(LearnerResources(), "What each learner rank gets.")
     collector: Resources = setting(Resources(), "What each collector gets.")
-    max_parallel: int | None = setting(None, "Runs of a sweep at a time; null is what the CPUs hold.", least=1)
+    max_parallel: int | None = setting(None, "Runs of a sweep at a time; null is what there is room for.", least=1)
     max_restarts: int = setting(3, "Times in a row that a job which dies is started again.", least=0)
+    wait: bool = setting(True, "SLURM: stay and show progress; false submits and returns.")
+    dry_run: bool = setting(False, "SLURM: print the sbatch scripts, and submit nothing.")
+
+
+@dataclass
+class SlurmConfig(LauncherConfig):
+    """Jobs are SLURM's: for each run, a learner job and an array of collector jobs."""
+
+    name: str = option_name("slurm")
 
 
 @dataclass
@@ -176,7 +206,7 @@ def options(*classes: Any) -> dict[str, type]:
 GROUPS = {
     "env": options(EnvConfig, PendulumConfig, CartPoleConfig),
     "topology": options(TopologyConfig, AsyncConfig, InlineConfig),
-    "transport": options(TransportConfig),
-    "launcher": options(LauncherConfig),
+    "transport": options(TransportConfig, GlooConfig),
+    "launcher": options(LauncherConfig, SlurmConfig),
     "logger": options(LoggerConfig, NoLoggerConfig),
 }

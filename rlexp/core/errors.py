@@ -1,6 +1,7 @@
 """Errors whose message is meant for the user, and is shown without a traceback."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 
@@ -10,6 +11,21 @@ class ConfigError(ValueError):
 
 class RunError(RuntimeError):
     """A run cannot go on, for a reason that the message explains in full."""
+
+
+class BadDataError(RunError):
+    """An env gave something that must not be learned from. It ends the run, since another collector would too."""
+
+
+class RankLostError(RunError):
+    """Another learner is gone. The run has not failed: its group can start again from the checkpoint."""
+
+
+def describe(error: BaseException) -> str:
+    """Our own errors explain themselves. For any other, the user needs the traceback."""
+    if isinstance(error, ConfigError | RunError):
+        return str(error)
+    return "".join(traceback.format_exception(error)).rstrip()
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:

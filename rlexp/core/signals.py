@@ -8,16 +8,30 @@ from types import FrameType
 
 
 class Interrupt:
-    """The signals received so far. True once there is one."""
+    """The reasons to stop that have come from outside. True once there is one."""
 
     def __init__(self) -> None:
         self.received: list[signal.Signals] = []
+        self.halted = False
+        self.fault: str | None = None
+        self._insistent: signal.Signals | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.received)
+        return bool(self.received) or self.halted
+
+    def halt(self, fault: str | None) -> None:
+        """Stop for good, as cancelled or, with a `fault`, as failed."""
+        self.fault = self.fault or fault
+        self.halted = True
+
+    def insist_on(self, number: signal.Signals) -> None:
+        """From now on, a repeat of this signal raises KeyboardInterrupt wherever the process is."""
+        self._insistent = number
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         self.received.append(signal.Signals(number))
+        if number == self._insistent and self.received.count(self._insistent) > 1:
+            raise KeyboardInterrupt
 
 
 @contextmanager

@@ -23,11 +23,14 @@ class RunDirectory:
         self.metrics = self.path / "metrics.jsonl"
         self.result = self.path / "result.json"
         self.progress = self.path / "progress.json"
+        self.jobs = self.path / "jobs.json"
         self.checkpoints = self.path / "checkpoints"
         self.policy = self.path / "policy.safetensors"
         self.best = self.path / "best.safetensors"
         self.curve = self.path / "curve.png"
         self.processes = self.path / "processes"
+        self.halt = self.processes / ".halt"
+        self.deaths = self.processes / ".deaths"
         self.logs = self.path / "logs"
         self.events = self.logs / "events.log"
         self.wandb = self.path / "wandb"
@@ -74,6 +77,17 @@ class RunDirectory:
         record = {"pid": os.getpid(), "host": socket.gethostname(), "job_id": job_id, "time": time.time(), **details}
         write_json(self.processes / f"{role}-{index}.json", record, durable=False)
 
+    def amend(self, role: str, index: int, **details: Any) -> None:
+        write_json(self.processes / f"{role}-{index}.json", self.process(role, index) | details, durable=False)
+
+    def set_phase(self, phase: str) -> None:
+        """For the times when there is no learner to report progress."""
+        write_json(self.progress, read_json(self.progress) | {"phase": phase, "frozen": []}, durable=False)
+
+    def ask_to_halt(self, error: str | None = None) -> None:
+        """Have the learner checkpoint and end, from any machine: as interrupted or, with an `error`, as failed."""
+        write_json(self.halt, {"error": error}, durable=False)
+
     def lock(self, holder: str) -> AbstractContextManager[None]:
         """Be the run's only `learner` or `launcher`."""
         return hold_lock(self.processes / f".{holder}.lock", self.busy_message())
@@ -83,4 +97,13 @@ class RunDirectory:
         return any(is_locked(self.processes / f".{holder}.lock") for holder in ("learner", "launcher"))
 
     def busy_message(self) -> str:
-        return f"The run in {self.path} is still going. Stop it first, or choose another run_dir."
+        return f"The run in {self.path} is still going. Stop it with `rlexp cancel`, or choose another run_dir."
+
+
+def find_runs(path: str | os.PathLike[str]) -> list[RunDirectory]:
+    """The run at `path`, or else the runs of the sweep there, in order."""
+    top = RunDirectory(path)
+    if top.config.is_file():
+        return [top]
+    points = [config.parent for config in top.path.glob("*/config.yaml") if config.parent.name.isdecimal()]
+    return [RunDirectory(point) for point in sorted(points, key=lambda point: int(point.name))]

@@ -14,7 +14,7 @@ class Result:
 
     run_dir: Path
     status: str
-    """`finished`, `failed` or `interrupted`."""
+    """`finished`, `failed` or `interrupted`; `submitted` or `planned` for a run that was not waited for or not started."""
     frames: int = 0
     episodes: int = 0
     updates: int = 0

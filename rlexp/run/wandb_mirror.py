@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from rlexp.core.config import LoggerConfig
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import write_atomic
+from rlexp.run.result import Result
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ def is_logged_in() -> bool:
 class WandbMirror:
     def __init__(self, run: RunDirectory, config: LoggerConfig, name: str, values: Mapping[str, Any]) -> None:
         self._run, self._config, self._name, self._values = run, config, name, values
+        self._exit_code = 1
         self._tasks: queue.Queue[Callable[[Any], None] | None] = queue.Queue()
         self._thread = threading.Thread(target=self._work, name="wandb", daemon=True)
         if config.name == "wandb":
@@ -57,9 +59,13 @@ class WandbMirror:
     def log_checkpoint(self, folder: Path) -> None:
         self._submit(lambda session: _log_checkpoint(session, folder))
 
-    def finish(self, summary: Mapping[str, Any], failed: bool) -> None:
-        self._submit(lambda session: session.summary.update(dict(summary)))
-        self._submit(lambda session: session.finish(exit_code=int(failed)))
+    def summarize(self, result: Result) -> None:
+        summary = {f"result/{key}": value for key, value in vars(result).items() if key != "run_dir"}
+        self._submit(lambda session: session.summary.update(summary))
+        self._exit_code = int(result.status == "failed")
+
+    def close(self) -> None:
+        self._submit(lambda session: session.finish(exit_code=self._exit_code))
         self._submit(None)
         if self._thread.is_alive():
             self._thread.join(FINISH_S)

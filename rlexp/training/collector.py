@@ -9,7 +9,7 @@ from tensordict import TensorDict
 
 from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.core.config import Config
-from rlexp.core.errors import RunError
+from rlexp.core.errors import BadDataError
 from rlexp.core.fragment import Fragment, allocate_steps
 from rlexp.core.seeds import derive_seed
 from rlexp.envs import make_envs
@@ -86,7 +86,7 @@ class Collector:
 
     def _require_finite(self, what: str, *arrays: np.ndarray) -> None:
         if not all(np.isfinite(array).all() for array in arrays):
-            raise RunError(f"The env {self._name} gave {what} of NaN or infinity, in collector {self.index}.")
+            raise BadDataError(f"The env {self._name} gave {what} of NaN or infinity, in collector {self.index}.")
 
     def _tally_episodes(self, reward: np.ndarray, done: np.ndarray) -> tuple[list[float], list[int]]:
         """The return and length of each episode that ended in this fragment."""

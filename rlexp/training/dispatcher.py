@@ -6,7 +6,7 @@ A collector makes four kinds of call, each with its process's random `session`:
     exchange  -> collect, with the weights if they changed; or wait, which means "ask again".
                  It carries the collector's last fragment, and `sequence`, the number of fragments that it has made.
     beat      -> ok. Sent each second while collecting, with the count of env steps.
-    leave     -> ok
+    leave     -> ok. With a `fault`, it fails the run.
 
 Any of them may get `stop`, or `rejoin` from a learner that does not know the session. A call that timed out can still
 arrive, so every call is safe to repeat.
@@ -56,11 +56,13 @@ class Dispatcher(Source):
         ranks: Ranks,
         welcome: dict[str, Any],
         seed_for: Callable[[int, int], int],
+        on_fault: Callable[[str], None],
         one_at_a_time: bool = False,
     ) -> None:
         """`seed_for(index, replacements)` seeds a collector. `one_at_a_time` makes each fragment a batch of its own."""
         self._topology, self._ranks, self._welcome, self._seed_for = topology, ranks, welcome, seed_for
         self._sync, self._one_at_a_time = topology.name == "sync", one_at_a_time
+        self._on_fault = on_fault
         self._planned = ranks.share(topology.collectors)
         lock = threading.Lock()
         # Two conditions, so that a fragment's arrival does not wake every collector.
@@ -181,6 +183,8 @@ class Dispatcher(Source):
             if kind == "leave":
                 log.info("Collector %d has left", peer.index)
                 self._retire(session)
+                if header["fault"]:
+                    self._on_fault(header["fault"])
                 return Message({"kind": "ok"})
             self._renew(peer, progressed=kind == "exchange" or header["steps"] != peer.steps)
             peer.steps = header["steps"]

@@ -47,6 +47,7 @@ class Loop:
 
     def run(self) -> Result:
         self._publish()
+        self.recorder.report_progress(self._health, "waiting for collectors", force=True)
         batch: list[Fragment] = []
         while not self._is_done():
             if not batch:
@@ -55,7 +56,7 @@ class Loop:
             with self.tracker.spending("waiting"):
                 totals = self._agree(batch)
             if totals["interrupted"]:
-                return self._end("interrupted")
+                return self._stop_early()
             staffed = self._is_staffed()
             if staffed and totals["frames"] and not totals["unready"]:
                 self._learn(batch, totals)
@@ -158,13 +159,19 @@ class Loop:
         return any(limit is not None and value is not None and value >= limit for limit, value in limits)
 
     def _finish(self) -> Result:
+        self.recorder.report_progress(self._health, "finishing", force=True)  # so that no collector is replaced now
         self.source.close(final=True)
         self._save()
-        self.recorder.report_progress(self._health, "evaluating", force=True)
         if not (evaluation := self.recorder.evaluate(lambda: bool(self.interrupt), final=True)):
-            return self._end("interrupted")
+            return self._stop_early()
         self._write_row(evaluation)
         return self._end("finished", evaluation["eval/final_return"])
+
+    def _stop_early(self) -> Result:
+        if fault := next(filter(None, self.ranks.gather(self.interrupt.fault)), None):
+            self._save()
+            raise RunError(fault)
+        return self._end("interrupted")
 
     def _end(self, status: str, eval_return: float | None = None) -> Result:
         self._save()

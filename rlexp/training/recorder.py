@@ -33,9 +33,17 @@ class Recorder:
     """Every rank has one and calls it alike. Rank 0's writes; the others' only add their replay to checkpoints."""
 
     def __init__(
-        self, run: RunDirectory, config: Config, learner: Learner, tracker: Tracker, mirror: WandbMirror, start: int
+        self,
+        run: RunDirectory,
+        config: Config,
+        learner: Learner,
+        tracker: Tracker,
+        mirror: WandbMirror,
+        start: int,
+        on_progress: Callable[[], None],
     ) -> None:
-        """`start` counts the learner's earlier starts."""
+        """`start` counts the learner's earlier starts. `on_progress` is called on every rank, a few times a second."""
+        self._on_progress = on_progress
         self._run, self._config, self._learner, self._tracker, self._mirror = run, config, learner, tracker, mirror
         self._counters: Counters = tracker.counters
         self._start, self._ranks = start, learner.ranks
@@ -60,9 +68,13 @@ class Recorder:
             self._mirror.log(row)
 
     def report_progress(self, health: Health, phase: str, force: bool = False) -> None:
-        if not self._writes or not (force or time.monotonic() - self._reported > PROGRESS_S):
-            return
-        self._reported = time.monotonic()
+        if force or time.monotonic() - self._reported > PROGRESS_S:
+            self._reported = time.monotonic()
+            if self._writes:
+                self._write_progress(health, phase)
+            self._on_progress()
+
+    def _write_progress(self, health: Health, phase: str) -> None:
         progress = {
             **dataclasses.asdict(self.result("running")),
             "run_dir": str(self._run.path),

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from rlexp.core.errors import RunError
+from rlexp.core.errors import BadDataError, RunError
 from rlexp.core.signals import Interrupt
 from rlexp.training.collector import Collector, Order
 from rlexp.transport.link import Link
@@ -63,17 +63,21 @@ class RemoteCollector:
         done = threading.Event()
         heart = threading.Thread(target=self._beat, args=(done,), name="heartbeat", daemon=True)
         heart.start()
+        fault = None
         try:
             while True:
                 self._work(self._join())
         except _DismissedError as reason:
             return str(reason)
+        except BadDataError as error:
+            fault = str(error)
+            raise
         finally:
             done.set()
             heart.join()
             with self._link_lock:
-                if self._link:
-                    self._try_call({"kind": "leave"})  # so that the learner need not wait for the lease to run out
+                if self._link:  # so that the learner need not wait for the lease to run out
+                    self._try_call({"kind": "leave", "fault": fault})
                 self._hang_up()
             if self._collector:
                 self._collector.close()

@@ -2,14 +2,13 @@
 
 import dataclasses
 import logging
-import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 from rlexp import runtime
-from rlexp.core.config import Config, LoggerConfig, NoLoggerConfig
-from rlexp.core.errors import ConfigError, RunError
+from rlexp.core.config import Config, NoLoggerConfig
+from rlexp.core.errors import RankLostError, describe
 from rlexp.core.ranks import Ranks
 from rlexp.core.seeds import derive_seed
 from rlexp.core.signals import Interrupt
@@ -27,70 +26,71 @@ from rlexp.training.sources import InlineSource, Source
 from rlexp.training.starting import start_learner
 from rlexp.training.tracker import Tracker
 from rlexp.transport.link import Server
-from rlexp.transport.network import Interface, choose_interface
+from rlexp.transport.network import listening_interface
 
 log = logging.getLogger(__name__)
 
 
-def run_learner(run: RunDirectory, config: Config, interrupt: Interrupt, may_return: bool = False) -> Result:
-    """Train, or resume, the run in `run`. A failure is a result too.
+def run_learner(
+    run: RunDirectory, config: Config, interrupt: Interrupt, ranks: Ranks, on_progress: Callable[[], object] = bool
+) -> Result:
+    """Train, or resume, the run in `run`. A failure is a result too; only losing another rank raises."""
+    leads = ranks.rank == 0
 
-    `may_return` says that an interrupted learner may be started again, so its collectors should wait for it.
-    """
-    ranks = Ranks()
-    with run.lock("learner"), tuned_torch(config.launcher.learner.cpus_per_task), ExitStack() as stack:
-        run.result.unlink(missing_ok=True)
-        start = run.process("learner", 0).get("start", -1) + 1
+    def watch() -> None:
+        if halt := read_json(run.halt):
+            interrupt.halt(halt["error"])
+        on_progress()
+
+    with ExitStack() as stack:
+        stack.enter_context(tuned_torch(config.launcher.learner.cpus_per_task))
+        if leads:
+            stack.enter_context(run.lock("learner"))
+            run.result.unlink(missing_ok=True)
+        start = ranks.gather(run.process("learner", 0).get("start", -1) + 1)[0]
         run.register("learner", ranks.rank, start=start)
         runtime._seed(derive_seed(config.seed, "learner", ranks.rank))
-        mirror = WandbMirror(run, _logger(config, ranks), _label(run, config), config_values(config))
+        mirror = WandbMirror(run, config.logger if leads else NoLoggerConfig(), _label(run), config_values(config))
+        stack.callback(mirror.close)
         source: Source | None = None
         try:
             learner, counters = start_learner(run, config, ranks)
             tracker = Tracker(counters)
-            recorder = Recorder(run, config, learner, tracker, mirror, start)
+            recorder = Recorder(run, config, learner, tracker, mirror, start, watch)
             stack.callback(recorder.close)
             source = _open_source(run, config, ranks, start, interrupt, stack)
+            stack.callback(source.close, final=False)
             result = Loop(config, learner, source, tracker, recorder, interrupt).run()
+        except RankLostError:
+            raise
         except Exception as error:
             log.info("The learner failed", exc_info=True)
             result = unfinished_result(run, "failed", describe(error))
-        write_result(result)
+        if leads:
+            write_result(result)
+        else:
+            run.amend("learner", ranks.rank, error=result.error)
         if source:
-            source.close(final=not (may_return and result.status == "interrupted"))
-        _draw(run, config)
-        summary = {f"result/{key}": value for key, value in vars(result).items() if key != "run_dir"}
-        mirror.finish(summary, failed=result.status == "failed")
+            # SLURM sends the same signal to a job that it cancels and to one that it will start again.
+            may_return = config.launcher.name == "slurm" and result.status == "interrupted" and not interrupt.halted
+            source.close(final=not may_return)
+        if leads:
+            _draw(run, config)
+        mirror.summarize(result)
     return result
 
 
-def describe(error: BaseException) -> str:
-    """Our own errors explain themselves. For any other, the user needs the traceback."""
-    if isinstance(error, ConfigError | RunError):
-        return str(error)
-    return "".join(traceback.format_exception(error)).rstrip()
-
-
-def _logger(config: Config, ranks: Ranks) -> LoggerConfig:
-    return config.logger if ranks.rank == 0 else NoLoggerConfig()
-
-
-def _label(run: RunDirectory, config: Config) -> str:
-    return " ".join([str(config.name), *read_json(run.provenance).get("swept", [])])
+def _label(run: RunDirectory) -> str:
+    return " ".join([run.read_config()["name"], *read_json(run.provenance).get("swept", [])])
 
 
 def _draw(run: RunDirectory, config: Config) -> None:
     from rlexp.run.curve import draw_curve
 
     try:
-        draw_curve(run, f"{_label(run, config)}: {config.algorithm.name} on {config.env.id}")
+        draw_curve(run, f"{_label(run)}: {config.algorithm.name} on {config.env.id}")
     except Exception as error:
         log.warning("The learning curve could not be drawn: %s", error)
-
-
-def listening_interface(config: Config) -> Interface:
-    public = config.launcher.name != "local" or config.transport.port is not None
-    return choose_interface(config.transport.interface, public)
 
 
 def _open_source(
@@ -104,27 +104,29 @@ def _open_source(
         collectors = [Collector.from_config(config, i, seed_for(i)) for i in ranks.share(topology.collectors)]
         return InlineSource(collectors, enough=lambda steps: bool(interrupt))
     welcome = {"config": config_values(config), "patience_s": topology.patience_s}
-    dispatcher = Dispatcher(topology, ranks, welcome, seed_for)
+    dispatcher = Dispatcher(topology, ranks, welcome, seed_for, interrupt.halt)
     transport = dataclasses.replace(config.transport, port=config.transport.port and config.transport.port + ranks.rank)
     server = Server(transport, listening_interface(config), run.token(), dispatcher.handle, topology.collectors)
     stack.callback(server.close)
-    run.register("learner", ranks.rank, start=start, address=server.address)
+    run.amend("learner", ranks.rank, address=server.address)
+    stack.callback(run.amend, "learner", ranks.rank, address=None)
+    if transport.port:
+        log.warning("Other machines can add collectors: RLEXP_TOKEN=... rlexp join %s", server.address)
     return dispatcher
 
 
 def run_collector(
-    learner: Whereabouts, index: int | None, interrupt: Interrupt, on_join: Callable[[int], None] | None = None
+    learner: Whereabouts, index: int | None, interrupt: Interrupt, on_join: Callable[[int], object] = bool
 ) -> str:
     """Collect until there is no more to do, and return why. Everything but the learner's address comes from it."""
     with ExitStack() as stack:
 
         def make_collector(welcome: dict[str, Any]) -> Collector:
-            import_user_code(welcome["config"]["imports"], None)
+            import_user_code(welcome["config"]["imports"])
             config = build_config(welcome["config"])
             stack.enter_context(tuned_torch(config.launcher.collector.cpus_per_task))
             runtime._seed(welcome["seed"])
-            if on_join:
-                on_join(welcome["index"])
+            on_join(welcome["index"])
             return Collector.from_config(config, welcome["index"], welcome["seed"])
 
         return RemoteCollector(learner, index, make_collector, interrupt).run()

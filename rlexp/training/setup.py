@@ -4,7 +4,7 @@ import ctypes
 import dataclasses
 import importlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -30,10 +30,9 @@ def config_values(config: Config) -> dict[str, Any]:
     return dataclasses.asdict(config)
 
 
-def import_user_code(modules: list[str], folder: str | None) -> None:
-    """Import `modules`, looking also in the `folder` where the run's command was typed."""
-    if folder and folder not in sys.path:
-        sys.path.append(folder)
+def import_user_code(modules: list[str], folders: Sequence[str] = ()) -> None:
+    """Import `modules`, looking also in `folders`, now and for any later import."""
+    sys.path += [folder for folder in folders if folder not in sys.path]
     for module in modules:
         try:
             importlib.import_module(module)

@@ -1,24 +1,30 @@
 """A learner at its starting point: fresh, from another run's weights, or from its own checkpoint."""
 
+import json
 import logging
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from rlexp.algorithms.learner import Context, Learner
 from rlexp.core.config import Config
 from rlexp.core.errors import ConfigError
 from rlexp.core.ranks import Ranks
+from rlexp.core.spaces import Spaces
 from rlexp.envs import probe_spaces
 from rlexp.run.checkpoints import deal_replay, load_newest, pack_state, read_state, unpack_state
 from rlexp.run.directory import RunDirectory
 from rlexp.run.manifest import MANIFEST, find_policy, list_checkpoints
 from rlexp.training.devices import choose_compiler, resolve_device
 from rlexp.training.saved_policy import read_policy
+from rlexp.training.setup import build_option
 from rlexp.training.tracker import Counters
 
 log = logging.getLogger(__name__)
+
+CPU = torch.device("cpu")
 
 
 def start_learner(run: RunDirectory, config: Config, ranks: Ranks) -> tuple[Learner, Counters]:
@@ -35,11 +41,25 @@ def start_learner(run: RunDirectory, config: Config, ranks: Ranks) -> tuple[Lear
     if config.init_from:
         files = pack_state(_read_weights(Path(config.init_from)) if ranks.rank == 0 else {})
         weights = unpack_state(*map(ranks.broadcast, files.values()))
-        try:
-            learner.start_from(weights["parameters"], weights["normalizers"])
-        except ValueError as error:
-            raise ConfigError(f"init_from={config.init_from} does not fit this run's networks: {error}.") from error
+        learner.start_from(weights["parameters"], weights["normalizers"])
     return learner, Counters()
+
+
+def check_init_from(config: Config, spaces: Spaces) -> None:
+    """Refuse weights that would not fit this run's policy, or that would mean something else in it."""
+    file = read_policy(find_policy(str(config.init_from)))
+    theirs, refusal = file.about["algorithm"], f"init_from={config.init_from} does not fit this run"
+    their_policy = build_option("algorithm", theirs).make_policy(Spaces.from_json(file.about["spaces"]), CPU)
+    policy = config.algorithm.make_policy(spaces, CPU)
+    if type(their_policy) is not type(policy):
+        raise ConfigError(f"{refusal}: it is a policy of {theirs['name']}. Say algorithm={theirs['name']}.")
+    for key in ("hidden", "activation", "normalize_observations"):
+        if theirs[key] != getattr(config.algorithm, key):
+            raise ConfigError(f"{refusal}: it needs algorithm.{key}={json.dumps(theirs[key], separators=',:')}.")
+    shapes = [{name: x.shape for name, x in each.parameters.named.items()} for each in (their_policy, policy)]
+    if shapes[0] != shapes[1]:
+        trained_on = f"observations {their_policy.spaces.observation} and actions {their_policy.spaces.action}"
+        raise ConfigError(f"{refusal}: its networks are for {trained_on}. Use an env with those.")
 
 
 def _read_weights(path: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
+from rlexp.core.config import Config
 from rlexp.core.errors import ConfigError, suggest
 
 
@@ -49,6 +50,11 @@ def choose_interface(name: str | None, public: bool) -> Interface:
     with suppress(OSError):
         named = socket.gethostbyname(socket.gethostname())
     return max(outward, key=lambda interface: (interface.ip == named, interface.name == _default_route()))
+
+
+def listening_interface(config: Config) -> Interface:
+    public = config.launcher.name != "local" or config.transport.port is not None
+    return choose_interface(config.transport.interface, public)
 
 
 def _default_route() -> str | None:

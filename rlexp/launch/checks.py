@@ -1,0 +1,131 @@
+"""Whatever can be known to be wrong with a config before a job starts. Only naming a GPU or a policy imports torch."""
+
+import os
+import re
+import shutil
+import warnings
+from pathlib import Path
+
+from rlexp.core.config import Config, Resources
+from rlexp.core.errors import ConfigError
+from rlexp.core.spaces import Spaces
+from rlexp.envs import probe_spaces
+from rlexp.launch.point import Point
+from rlexp.launch.provenance import code_folders
+from rlexp.run.manifest import list_checkpoints
+from rlexp.training.setup import import_user_code
+from rlexp.transport.network import listening_interface
+
+ROLES = {"learner": "device", "collector": "collector_device"}
+
+
+def check_points(points: list[Point]) -> None:
+    spaces: dict[str, Spaces] = {}
+    for point in points:
+        config = point.config
+        try:
+            import_user_code(config.imports, code_folders(point.run))
+            if (env := repr(config.env)) not in spaces:
+                with warnings.catch_warnings(action="ignore"):  # the jobs will log them
+                    spaces[env] = probe_spaces(config.env)
+            _check(point, spaces[env])
+        except ConfigError as error:
+            raise ConfigError(f"At {point.label}: {error}" if point.in_sweep else str(error)) from error
+    first = points[0].config.launcher
+    for key in ("name", "max_parallel", "wait", "dry_run"):
+        if any(getattr(point.config.launcher, key) != getattr(first, key) for point in points):
+            raise ConfigError(f"launcher{f'.{key}' * (key != 'name')} holds for a whole sweep. Give it one value.")
+    ports = [point.config.transport.port for point in points if point.config.transport.port]
+    if len(set(ports)) < len(ports) and first.max_parallel != 1:
+        raise ConfigError("Runs cannot share a transport.port. Leave it out, or add launcher.max_parallel=1.")
+
+
+def _check(point: Point, spaces: Spaces) -> None:
+    config = point.config
+    _check_limits(config)
+    _check_topology(config)
+    batch_frames = config.topology.collectors * config.env.num_envs * config.algorithm.rollout_length
+    config.algorithm.check(spaces, batch_frames)
+    for role, key in ROLES.items():
+        _check_device(config, role, key)
+    (_check_slurm if config.launcher.name == "slurm" else _check_local)(point)
+    _check_folder(point.run.path)
+    if config.init_from and not list_checkpoints(point.run.checkpoints):
+        from rlexp.training.starting import check_init_from
+
+        check_init_from(config, spaces)
+
+
+def _check_limits(config: Config) -> None:
+    if all(limit is None for limit in vars(config.stop).values()):
+        raise ConfigError("Nothing would ever stop this run. Set stop.frames, stop.episodes or stop.seconds.")
+    if config.stop.eval_return is not None and config.eval.every_frames is None:
+        raise ConfigError("stop.eval_return needs evaluations while training. Set eval.every_frames.")
+    if config.algorithm.is_scheduled() and config.schedule_frames is None:
+        raise ConfigError("The algorithm has a schedule, but no length for it. Set stop.frames or schedule_frames.")
+
+
+def _check_topology(config: Config) -> None:
+    topology = config.topology
+    if topology.learners > 1:
+        raise ConfigError("topology.learners must be 1.")
+    if topology.min_collectors > topology.collectors and not topology.remote:
+        raise ConfigError(
+            f"topology.min_collectors={topology.min_collectors} can never be met by "
+            f"topology.collectors={topology.collectors}. Lower it."
+        )
+    if topology.max_lag and topology.name != "async":
+        raise ConfigError(f"topology={topology.name} has no lag. For topology.max_lag, say topology=async.")
+
+
+def _check_device(config: Config, role: str, key: str) -> None:
+    name = getattr(config, key)
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d*))?", name):
+        raise ConfigError(f"{key} cannot be {name}. Choose auto, cpu, cuda, or one GPU such as cuda:1.")
+    if not name.startswith("cuda"):
+        return
+    if config.launcher.name == "local":
+        from rlexp.training.devices import resolve_device
+
+        resolve_device(key, name)
+        return
+    role = role if config.topology.remote else "learner"
+    if not _asks_for_gpu(getattr(config.launcher, role)):
+        raise ConfigError(
+            f"{key}={name} needs a GPU, but the {role} job asks SLURM for none. "
+            f"Add launcher.{role}.gpus_per_node=1, or use {key}=cpu."
+        )
+
+
+def _asks_for_gpu(resources: Resources) -> bool:
+    extra = resources.additional_parameters
+    return bool(resources.gpus_per_node) or "gpu" in str(extra.get("gres")) or any(k.startswith("gpus") for k in extra)
+
+
+def _check_local(point: Point) -> None:
+    launcher = point.config.launcher
+    if launcher.dry_run or not launcher.wait:
+        override = "launcher.dry_run=true" if launcher.dry_run else "launcher.wait=false"
+        raise ConfigError(f"{override} is about SLURM's jobs. Add launcher=slurm, or leave it out.")
+    if match := re.search(r"%[jtAa]", str(point.run.path)):
+        raise ConfigError(f"submitit would expand the {match[0]} in {point.run.path}. Choose another run_dir.")
+    listening_interface(point.config)
+
+
+def _check_slurm(point: Point) -> None:
+    launcher = point.config.launcher
+    if not launcher.dry_run and not all(map(shutil.which, ("sbatch", "squeue", "srun"))):
+        raise ConfigError("launcher=slurm needs sbatch, which is not on PATH. Use a login node, or launcher=local.")
+    if match := re.search(r"[%\\\n\r]", str(point.run.path)):
+        raise ConfigError(f"SLURM cannot write logs to a path with {match[0]!r} in it. Choose another run_dir.")
+    for role in ROLES:
+        values = vars(getattr(launcher, role))
+        for key, value in [*values.items(), *values["additional_parameters"].items()]:
+            if not re.fullmatch(r"[\w-]+", key) or (isinstance(value, str) and not value.isprintable()):
+                raise ConfigError(f"sbatch cannot take {key}={value!r} from launcher.{role}. Write it on one line.")
+
+
+def _check_folder(path: Path) -> None:
+    nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise ConfigError(f"Cannot make {path}: {nearest} is not a folder that you may write. Choose another run_dir.")

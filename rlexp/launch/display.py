@@ -1,0 +1,177 @@
+"""What a launch prints while it runs: bars on a terminal, and plain lines elsewhere. Users' text is never markup."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from rlexp.core.config import StopConfig
+from rlexp.launch.backend import Jobs
+from rlexp.launch.point import Point
+from rlexp.launch.squeue import JobState
+from rlexp.run.events import EventReader
+from rlexp.run.files import read_json
+from rlexp.run.result import Result
+
+FIRST_LINE_S, LAST_LINE_S = 2.0, 60.0
+
+
+class Terminal(Console):
+    """A reader that has gone away, as with `| head` or a dropped connection, does not end a run."""
+
+    def __init__(self) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False)
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+
+    def say(self, text: str, style: str | None = None) -> None:
+        with suppress(OSError):
+            self.print(text.encode(self.encoding, "backslashreplace").decode(self.encoding), style=style, soft_wrap=True)
+
+
+@dataclass
+class _Row:
+    point: Point
+    events: EventReader
+    began: float
+    said: float
+    said_frames: int | None = None
+    fraction: float | None = None
+    facts: str = "starting"
+    jobs: str = ""
+
+
+class Display:
+    def __init__(self) -> None:
+        self.terminal = Terminal()
+        self._rows: dict[int, _Row] = {}
+        self._live: Live | None = None
+        self._drawn = 0.0
+        self._said: set[str] = set()
+
+    def say(self, text: str) -> None:
+        self.terminal.say(text)
+
+    def say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.say(text)
+
+    def submitted(self, point: Point, jobs: Jobs) -> None:
+        array = next(iter(jobs.collectors.values()), "").partition("_")[0]
+        self.say(f"{point.label}: learner job {jobs.learners[0]}" + f", collector job {array}" * bool(array))
+
+    @contextmanager
+    def following(self, point: Point) -> Iterator[None]:
+        config, now = point.config, time.monotonic()
+        if not point.in_sweep:
+            shape = f"{config.topology.name}, {count(config.topology.collectors, 'collector')}"
+            shape += f", {config.topology.learners} learners" * (config.topology.learners > 1)
+            self.say(f"{config.name}: {config.algorithm.name} on {config.env.id} ({shape}) in {point.run.path}")
+        row = self._rows[id(point)] = _Row(point, EventReader(point.run), now, now)
+        if not self._live and self.terminal.is_terminal and not self.terminal.is_dumb_terminal:
+            self._live = Live(console=self.terminal, auto_refresh=False, transient=True)
+            self._live.start()
+        try:
+            yield
+        finally:
+            self._pass_on_events(row)
+            del self._rows[id(point)]
+            if self._live and not self._rows:
+                with suppress(OSError):
+                    self._live.stop()
+                self._live = None
+
+    def update(self, point: Point, jobs: Jobs | None = None, states: Mapping[str, JobState] | None = None) -> None:
+        row, progress, now = self._rows[id(point)], read_json(point.run.progress), time.monotonic()
+        self._pass_on_events(row)
+        row.fraction, row.facts = _summarize(progress, point.config.stop)
+        if jobs and states and point.config.launcher.name == "slurm" and (text := _job_states(jobs, states)) != row.jobs:
+            row.jobs = text
+            if text and not self._live:
+                self.say(f"{point.label}: {text}")
+        if self._live:
+            self._draw()
+        elif now - row.said > min(LAST_LINE_S, max(FIRST_LINE_S, (now - row.began) / 5)):
+            if progress.get("frames") and (progress["frames"] != row.said_frames or now - row.said > LAST_LINE_S):
+                self.say(f"{point.label}: {row.facts}")
+                row.said, row.said_frames = now, progress["frames"]
+
+    def ended(self, point: Point, result: Result) -> None:
+        if point.in_sweep:
+            self.say(f"{point.label}: {result.status}" + f", return {number(result.eval_return)}" * (result.status == "finished"))
+
+    def _pass_on_events(self, row: _Row) -> None:
+        for line in row.events.new_lines():
+            if not row.point.in_sweep:
+                self.say(line)
+            elif line.startswith("wandb is offline"):
+                self.say_once(line.replace(str(row.point.run.path), f"{row.point.run.path.parent}/*"))
+            else:
+                self.say(f"{row.point.label}: {line}")
+
+    def _draw(self) -> None:
+        if not self._live or time.monotonic() - self._drawn < 0.2:
+            return
+        self._drawn = time.monotonic()
+        parts: list[Any] = []
+        for row in self._rows.values():
+            line = Table.grid(padding=(0, 1), expand=True)
+            line.add_column(no_wrap=True)
+            line.add_column(ratio=1)
+            line.add_row(Text(row.point.label, "bold"), ProgressBar(1.0, row.fraction or 0.0, pulse=row.fraction is None))
+            parts += [line, Text(f"  {row.facts}"), *([Text(f"  {row.jobs}", "dim")] if row.jobs else [])]
+        with suppress(OSError):
+            self._live.update(Group(*parts), refresh=True)
+
+
+def _summarize(progress: Mapping[str, Any], stop: StopConfig) -> tuple[float | None, str]:
+    """How much of the run is done, and a line about it."""
+    phase = progress.get("phase", "starting")
+    if not progress.get("frames"):
+        return None, phase
+    limits = {key: limit for key in ("frames", "episodes", "seconds") if (limit := getattr(stop, key))}
+    fraction = min(1.0, max((progress[key] / limit for key, limit in limits.items()), default=0.0))
+    facts = [f"{progress['frames']:,}" + (f"/{stop.frames:,}" if stop.frames else "") + " frames"]
+    if fps := progress.get("fps"):
+        facts.append(f"{fps:,.0f} fps")
+    if progress.get("train_return") is not None:
+        facts.append(f"return {number(progress['train_return'])}")
+    facts.append(count(progress["collectors"], "collector"))
+    if phase != "training":
+        facts.append(phase)
+    elif fps and fraction:
+        facts.append(f"{duration(progress['frames'] / fps * (1 - fraction) / fraction)} left")
+    return fraction if limits else None, ", ".join(facts)
+
+
+def _job_states(jobs: Jobs, states: Mapping[str, JobState]) -> str:
+    alike = defaultdict(list)
+    for index, job in sorted(jobs.collectors.items()):
+        if job in states:
+            alike[states[job]].append(str(index))
+    parts = [f"learner {states[job]}" for job in jobs.learners if job in states]
+    return "; ".join(parts + [f"collector {','.join(indices)} {state}" for state, indices in alike.items()])
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount} {noun}{'s' * (amount != 1)}"
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

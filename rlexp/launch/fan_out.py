@@ -1,0 +1,131 @@
+"""Running a list of points: check them all, start their jobs, and see them to the end."""
+
+import os
+import signal
+import time
+from collections import deque
+from contextlib import ExitStack
+
+from rlexp.core.errors import ConfigError
+from rlexp.core.signals import Interrupt
+from rlexp.launch.backend import Backend, Jobs
+from rlexp.launch.checks import check_points
+from rlexp.launch.continuing import notes, settle
+from rlexp.launch.display import Display
+from rlexp.launch.in_process import run_in_process
+from rlexp.launch.local import LocalBackend, runs_that_fit
+from rlexp.launch.point import NewFolders, Point
+from rlexp.launch.slurm import SlurmBackend
+from rlexp.launch.squeue import SlurmError
+from rlexp.launch.status import record_jobs
+from rlexp.launch.supervisor import Supervisor
+from rlexp.run.result import Result, unfinished_result, write_result
+
+
+def launch(points: list[Point], interrupt: Interrupt, display: Display, resuming: bool = False) -> list[Result]:
+    """Raises ConfigError, with nothing started and no new folder left, if any point is refused."""
+    results = {point.run.path: result for point in points if (result := settle(point, resuming))}
+    todo = [point for point in points if point.run.path not in results]
+    for path in results:
+        display.say(f"{path} has already finished. A higher stop.frames extends it.")
+    if todo:
+        check_points(todo)
+        for note in dict.fromkeys(note for point in todo for note in notes(point.config)):
+            display.say(note)
+        run = _on_slurm if todo[0].config.launcher.name == "slurm" else _on_this_machine
+        results |= {result.run_dir: result for result in run(todo, interrupt, display)}
+    return [results[point.run.path] for point in points]
+
+
+def _on_this_machine(points: list[Point], interrupt: Interrupt, display: Display) -> list[Result]:
+    for point in points:
+        point.prepare()
+        record_jobs(point.run, "local", Jobs())
+    topology = points[0].config.topology
+    if not points[0].in_sweep and not topology.remote and topology.learners == 1:
+        return [run_in_process(points[0], interrupt, display)]
+    backend = LocalBackend()
+    window = points[0].config.launcher.max_parallel or runs_that_fit(points)
+    try:
+        return _Watch(backend, interrupt, display).run([Supervisor(point, backend) for point in points], window)
+    finally:
+        backend.kill(list(backend.states()))
+
+
+def _on_slurm(points: list[Point], interrupt: Interrupt, display: Display) -> list[Result]:
+    launcher = points[0].config.launcher
+    backend = SlurmBackend(launcher.max_parallel)
+    if launcher.dry_run:
+        display.say("\n".join(script for point in points for script in backend.scripts(point)))
+        return [Result(point.run.path, "planned") for point in points]
+    supervisors = [Supervisor(point, backend) for point in points]
+    folders = [NewFolders(point.run.path) for point in points]
+    try:
+        backend.rehearse(points)
+        for supervisor in supervisors:
+            supervisor.point.prepare()
+            if not interrupt:
+                supervisor.start()
+                display.submitted(supervisor.point, supervisor.jobs)
+    except SlurmError as error:
+        backend.withdraw([job for supervisor in supervisors for job in supervisor.jobs.all()])
+        for folder in reversed(folders):
+            folder.remove()
+        raise ConfigError(f"SLURM refused a job, so none is left in the queue.\n{error}") from error
+    if not launcher.wait and not interrupt:
+        return [Result(point.run.path, "submitted") for point in points]
+    return _Watch(backend, interrupt, display).run(supervisors, len(supervisors))
+
+
+class _Watch:
+    """Polls supervisors, at most a window of them at a time, until each has a result."""
+
+    def __init__(self, backend: Backend, interrupt: Interrupt, display: Display) -> None:
+        self._backend, self._interrupt, self._display = backend, interrupt, display
+        self._active: dict[Supervisor, ExitStack] = {}
+        self._results: list[Result] = []
+
+    def run(self, supervisors: list[Supervisor], window: int) -> list[Result]:
+        waiting = deque(supervisors)
+        try:
+            while waiting or self._active:
+                if self._backend.restarts_learners and self._interrupt.received == [signal.SIGHUP]:
+                    # A dropped connection to the login node is no wish to stop, and SLURM's jobs need no launcher.
+                    return self._results + [Result(each.point.run.path, "submitted") for each in self._active]
+                for supervisor in [each for each in waiting if self._is_called_off(each)]:
+                    waiting.remove(supervisor)
+                    self._results.append(unfinished_result(supervisor.point.run, "interrupted"))
+                    write_result(self._results[-1])
+                while waiting and len(self._active) < window:
+                    self._begin(waiting.popleft())
+                time.sleep(self._backend.poll_s)
+                self._poll()
+        finally:
+            for stack in self._active.values():
+                stack.close()
+        return self._results
+
+    def _is_called_off(self, supervisor: Supervisor) -> bool:
+        return not supervisor.jobs.learners and (bool(self._interrupt) or os.path.exists(supervisor.point.run.halt))
+
+    def _begin(self, supervisor: Supervisor) -> None:
+        stack = self._active[supervisor] = ExitStack()
+        stack.enter_context(self._display.following(supervisor.point))
+        if not supervisor.jobs.learners:
+            stack.enter_context(supervisor.point.run.lock("launcher"))
+            supervisor.start()
+
+    def _poll(self) -> None:
+        if self._interrupt:
+            self._display.say_once("Stopping at a checkpoint. Another Ctrl-C kills the jobs without one.")
+            for supervisor in self._active:
+                supervisor.stop()
+        if self._interrupt.received.count(signal.SIGINT) > 1:
+            self._backend.kill([job for supervisor in self._active for job in supervisor.jobs.all()])
+        states = self._backend.states()
+        for supervisor in list(self._active):
+            self._display.update(supervisor.point, supervisor.jobs, states)
+            if result := supervisor.poll(states):
+                self._active.pop(supervisor).close()
+                self._display.ended(supervisor.point, result)
+                self._results.append(result)

@@ -1,0 +1,111 @@
+"""Jobs as processes on this machine."""
+
+import os
+import signal
+import subprocess
+import sys
+import uuid
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import submitit
+
+from rlexp.launch import jobs
+from rlexp.launch.backend import Backend
+from rlexp.launch.point import Point
+from rlexp.launch.provenance import code_folders
+from rlexp.launch.squeue import JobState
+from rlexp.run.directory import RunDirectory
+
+RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR", "MASTER_PORT")
+
+
+class _Executor(submitit.LocalExecutor):
+    """Starts submitit's job directly. The stock executor adds a second process and a time limit, and hides GPUs."""
+
+    def __init__(self, run: RunDirectory, job_id: str, log: Path, variables: dict[str, str]) -> None:
+        super().__init__(run.submitit)
+        self._run, self._job_id, self._log, self._variables = run, job_id, log, variables
+
+    def _submit_command(self, command: str) -> submitit.Job[Any]:
+        inherited = {
+            key: value
+            for key, value in os.environ.items()
+            if key not in RANK_VARIABLES and not key.startswith(("TORCHELASTIC_", "SUBMITIT_", "WANDB_SERVICE"))
+        }
+        ours = {"SUBMITIT_EXECUTOR": "local", "SUBMITIT_LOCAL_JOB_ID": self._job_id, **self._variables}
+        with self._log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-u", "-m", "submitit.core._submit", str(self.folder)],
+                cwd=code_folders(self._run)[0],
+                env=inherited | ours,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C reaches the launcher alone, which stops the jobs in order
+            )
+        return submitit.Job(self.folder, self._job_id)
+
+
+class LocalBackend(Backend):
+    poll_s = 0.1
+
+    def __init__(self) -> None:
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start_learner(self, point: Point) -> list[str]:
+        size, attempt = point.config.topology.learners, uuid.uuid4().hex
+        ids = []
+        for rank in range(size):
+            variables = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": size, "SUBMITIT_LOCAL_GLOBALID": rank}
+            ids.append(self._start(point, "learner", rank, {**variables, "RLEXP_ATTEMPT": attempt}, jobs.learner_job))
+        return ids
+
+    def start_collectors(self, point: Point, indices: Sequence[int], learners: list[str]) -> dict[int, str]:
+        return {index: self._start(point, "collector", index, {}, jobs.collector_job, index) for index in indices}
+
+    def _start(self, point: Point, role: str, index: int, variables: dict[str, Any], *call: Any) -> str:
+        threads = getattr(point.config.launcher, role).cpus_per_task
+        variables = {"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": threads, **variables}
+        function, *arguments = call
+        return self.start(point.run, role, index, variables, function, str(point.run.path), *arguments)
+
+    def start(
+        self, run: RunDirectory, role: str, index: int, variables: dict[str, Any], function: Callable[..., Any], *args: Any
+    ) -> str:
+        job_id = f"{role}-{uuid.uuid4().hex[:8]}"
+        executor = _Executor(run, job_id, run.log(role, index), {key: str(value) for key, value in variables.items()})
+        executor.submit(function, *args)
+        self._processes[job_id] = executor.process
+        return job_id
+
+    def states(self) -> dict[str, JobState]:
+        for job_id in [job_id for job_id, process in self._processes.items() if process.poll() is not None]:
+            self.kill([job_id])  # whatever the job's envs have started
+        return dict.fromkeys(self._processes, JobState("RUNNING"))
+
+    def stop(self, ids: Collection[str]) -> None:
+        for job_id in self._processes.keys() & ids:
+            self._processes[job_id].terminate()
+
+    def kill(self, ids: Collection[str]) -> None:
+        for job_id in self._processes.keys() & ids:
+            process = self._processes.pop(job_id)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+
+
+def runs_that_fit(points: list[Point]) -> int:
+    """How many of the largest run this machine's CPUs hold."""
+
+    def cpus(point: Point) -> int:
+        topology, launcher = point.config.topology, point.config.launcher
+        collecting = topology.remote * topology.collectors * launcher.collector.cpus_per_task
+        return topology.learners * launcher.learner.cpus_per_task + collecting
+
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, available // max(map(cpus, points)))

@@ -1,0 +1,66 @@
+"""A point of a sweep, or a single run: a config and the folder that it will run in."""
+
+import re
+import shutil
+import time
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rlexp.core.config import Config
+from rlexp.launch.provenance import record_provenance
+from rlexp.run.directory import RunDirectory
+from rlexp.training.setup import config_values
+
+
+@dataclass
+class Point:
+    config: Config
+    run: RunDirectory
+    swept: list[str] = field(default_factory=list)
+    """The overrides in which it differs from the other points."""
+    in_sweep: bool = False
+    command: list[str] = field(default_factory=list)
+    """The arguments that asked for it."""
+
+    @property
+    def label(self) -> str:
+        return f"#{self.run.path.name} {' '.join(self.swept)}".strip() if self.in_sweep else str(self.config.name)
+
+    def prepare(self) -> None:
+        """Write what its jobs will read, and clear what earlier jobs left that would mislead them."""
+        run = self.run
+        run.create()
+        run.write_config(config_values(self.config))
+        record_provenance(run, self.command, self.swept)
+        stale = [file for file in run.processes.glob("*.json") if file.name != "learner-0.json"]
+        for file in [run.result, run.halt, run.deaths, run.jobs, *stale]:
+            file.unlink(missing_ok=True)
+        if run.process("learner", 0):  # it counts the starts
+            run.amend("learner", 0, address=None)
+        run.set_phase("starting")
+
+
+def slug(name: str) -> str:
+    """A name that is safe in a path and in sbatch's options."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("._-")[:60] or "run"
+
+
+def new_folder(name: str, when: float | None = None, suffix: str | None = None) -> Path:
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(when))
+    return Path("outputs", f"{stamp}_{slug(name)}_{suffix or uuid.uuid4().hex[:6]}").absolute()
+
+
+class NewFolders:
+    """Remembers which parts of a path do not exist yet, so that a refusal can leave none of them behind."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._missing = [folder for folder in (path, *path.parents) if not folder.exists()]
+
+    def remove(self) -> None:
+        for folder in self._missing:
+            if folder == self._path:
+                shutil.rmtree(folder, ignore_errors=True)
+            elif folder.is_dir() and not any(folder.iterdir()):  # another launch may have come to share a parent
+                folder.rmdir()
