@@ -35,12 +35,13 @@ def option_name(name: str) -> Any:
     return dataclasses.field(default=name)
 
 
-def unknown_key(key: str, cls: type, prefix: str) -> ConfigError:
+def unknown_key(key: str, cls: type, prefix: str, meant: str | None = None) -> ConfigError:
     known = [field.name for field in dataclasses.fields(cls) if field.metadata]
     if not prefix:
         known.append("experiment")
     option = f" for {prefix[:-1]}={name}" if prefix and (name := getattr(cls, "name", None)) else ""
-    return ConfigError(f"There is no key {prefix}{key}{option}. {suggest(key, known, prefix)}")
+    hint = f"Did you mean {meant}?" if meant else suggest(key, known, prefix)
+    return ConfigError(f"There is no key {prefix}{key}{option}. {hint}")
 
 
 def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:

@@ -27,8 +27,8 @@ FIRST_LINE_S, LAST_LINE_S = 2.0, 60.0
 class Terminal(Console):
     """A reader that has gone away, as with `| head` or a dropped connection, does not end a run."""
 
-    def __init__(self) -> None:
-        super().__init__(markup=False, highlight=False, emoji=False)
+    def __init__(self, stderr: bool = False) -> None:
+        super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False)
 
     def on_broken_pipe(self) -> None:
         self.quiet = True

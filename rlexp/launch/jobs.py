@@ -63,7 +63,13 @@ def collector_job(folder: str, index: int) -> None:
             squeue.requeue(os.environ["RLEXP_JOB_ID"])
 
 
-def collect_for(run: RunDirectory, index: int | None, interrupt: Interrupt, on_join: Callable[[int], object] = bool) -> str:
+def collect_for(
+    run: RunDirectory,
+    index: int | None,
+    interrupt: Interrupt,
+    on_join: Callable[[int], object] = bool,
+    transport: str | None = None,
+) -> str:
     """Work for the run's learner. With no `index`, this collector comes on top of the planned ones."""
     from rlexp.training.remote import Whereabouts
     from rlexp.training.roles import run_collector
@@ -76,5 +82,6 @@ def collect_for(run: RunDirectory, index: int | None, interrupt: Interrupt, on_j
         is_expected=lambda: learner_is_expected(run),
         token=run.token(),
         patience_s=config.topology.patience_s,
+        transport=transport,
     )
     return run_collector(learner, index, interrupt, on_join)

@@ -107,3 +107,9 @@ def find_runs(path: str | os.PathLike[str]) -> list[RunDirectory]:
         return [top]
     points = [config.parent for config in top.path.glob("*/config.yaml") if config.parent.name.isdecimal()]
     return [RunDirectory(point) for point in sorted(points, key=lambda point: int(point.name))]
+
+
+def require_runs(path: str | os.PathLike[str]) -> list[RunDirectory]:
+    if runs := find_runs(path):
+        return runs
+    raise ConfigError(f"There is no run in {path}: it has no config.yaml. Name the folder of a run or of a sweep.")

@@ -16,10 +16,20 @@ from rlexp.core.settings import build
 OPTIONS = {"algorithm": ALGORITHMS, **GROUPS}
 
 
+def _option(group: str, name: str) -> type:
+    if name not in OPTIONS[group]:
+        raise ConfigError(f"There is no {group} called {name}. {suggest(name, OPTIONS[group])}")
+    return OPTIONS[group][name]
+
+
 def build_option(group: str, values: Mapping[str, Any]) -> Any:
-    if (name := values.get("name")) not in OPTIONS[group]:
-        raise ConfigError(f"There is no {group} called {name}. {suggest(str(name), OPTIONS[group])}")
-    return build(OPTIONS[group][name], values, f"{group}.")
+    return build(_option(group, str(values.get("name"))), values, f"{group}.")
+
+
+def switch_option(group: str, values: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """The values of another option of `group`, keeping each of `values` that it has a key for."""
+    defaults = dataclasses.asdict(_option(group, name)())
+    return {key: values.get(key, default) for key, default in defaults.items()} | {"name": name}
 
 
 def build_config(values: Mapping[str, Any]) -> Config:

@@ -1,0 +1,51 @@
+"""`--help`."""
+
+import textwrap
+
+from rlexp.cli.composer import Composer
+from rlexp.training.setup import OPTIONS
+
+TEXT = """\
+rlexp trains reinforcement-learning policies, on a laptop or a SLURM cluster. `python -m rlexp` is the same command.
+
+Train
+  rlexp +experiment=pendulum                                  a tuned experiment
+  rlexp +experiment=pendulum seed=3 algorithm.lr=1e-3         override any key
+  rlexp algorithm=sac env.id=HalfCheetah-v5 stop.frames=1e6   any algorithm on any Gymnasium env
+  rlexp -m +experiment=pendulum seed=0,1,2                    a sweep: one run for each combination
+  rlexp +experiment=pendulum launcher=slurm                   the same run, as SLURM jobs
+  rlexp --config-dir my_conf +experiment=mine                 your own my_conf/experiment/mine.yaml
+
+Act on a run or a sweep (each has its own --help)
+  rlexp status DIR [--json]       how far it is, and the state of its jobs
+  rlexp cancel DIR                stop at a checkpoint, as Ctrl-C does
+  rlexp resume DIR [overrides]    carry on, or extend with a higher stop.frames
+  rlexp join DIR|HOST:PORT        add a collector from this shell
+
+Groups, as group=option (the first is the default)
+{groups}
+
+Keys that you will want first
+  seed  name  run_dir  device  init_from  imports
+  stop.frames  stop.episodes  stop.seconds  stop.eval_return     the first that is met ends the run
+  algorithm.lr  algorithm.gamma  algorithm.hidden=[64,64]
+  env.id  env.kwargs.NAME  env.num_envs  topology.collectors  topology.learners
+  launcher.max_parallel  launcher.learner.partition  launcher.learner.gpus_per_node
+
+Flags
+  -m, --multirun      sweep over values that are separated by commas
+  --config-dir DIR    add a folder of your own configs
+  --cfg job           print every key and its value, and run nothing
+  --version
+
+A run's metrics, checkpoints, policy and curve go to a new folder under outputs/, or to run_dir.
+Exit status: 0 finished, 1 a run failed, 2 refused before starting, 130 or 143 interrupted."""
+
+
+def help_text(composer: Composer) -> str:
+    lines = []
+    for group in ("experiment", *OPTIONS):
+        options = " ".join(dict.fromkeys([*OPTIONS.get(group, ()), *composer.get_group_options(group)]))
+        options = f"(none) {options}" if group == "experiment" else options
+        lines.append(textwrap.fill(options, 110, initial_indent=f"  {group:<12}", subsequent_indent=" " * 14))
+    return TEXT.format(groups="\n".join(lines))

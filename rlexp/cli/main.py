@@ -1,0 +1,51 @@
+"""The entry point: choose the command, and turn what happens into an exit status."""
+
+import os
+import sys
+from importlib import metadata
+
+from rlexp.cli import control
+from rlexp.cli.arguments import parse_request
+from rlexp.cli.composer import Composer
+from rlexp.cli.help import help_text
+from rlexp.cli.resume import resume
+from rlexp.cli.training import Training
+from rlexp.core.errors import ConfigError, RunError, suggest
+from rlexp.core.signals import catch_signals
+from rlexp.launch.display import Display, Terminal
+
+CONTROLS = {"status": control.status, "cancel": control.cancel, "join": control.join}
+
+
+def main(arguments: list[str] | None = None) -> int:
+    try:
+        return _dispatch(sys.argv[1:] if arguments is None else arguments)
+    except (ConfigError, RunError) as error:
+        Terminal(stderr=True).say(f"rlexp: {error}")
+        return 2 if isinstance(error, ConfigError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        return 0
+
+
+def _dispatch(arguments: list[str]) -> int:
+    command, display = arguments[0] if arguments else "", Display()
+    if command in CONTROLS:
+        return CONTROLS[command](arguments[1:])
+    if command.isalpha() and command != "resume":
+        raise ConfigError(f"There is no command {command}. {suggest(command, ['resume', *CONTROLS])} Or see --help.")
+    if command != "resume":
+        request = parse_request(arguments)
+        if request.help or request.version:
+            display.say(help_text(Composer(request.config_dirs)) if request.help else metadata.version("rlexp"))
+            return 0
+        training = Training(request)
+        if request.show_config:
+            display.say(training.configs().rstrip())
+            return 0
+    with catch_signals() as interrupt:
+        outcome = resume(arguments[1:], interrupt, display) if command == "resume" else training.run(interrupt, display)
+        outcome.show(display.terminal)
+    return outcome.exit_status(interrupt)

@@ -1,0 +1,132 @@
+"""Overrides as people type them, put into Hydra's grammar and applied with errors that name the fix."""
+
+import dataclasses
+import re
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rlexp.core.errors import ConfigError
+from rlexp.core.settings import unknown_key
+from rlexp.training.setup import OPTIONS
+
+TEXT_KEYS = ("name", "run_dir", "init_from", "logger.project", "logger.entity", "logger.group")
+NOT_OURS = {
+    "hydra/launcher": "Say launcher=local or launcher=slurm.",
+    "hydra.launcher": "Resources are under launcher.learner and launcher.collector.",
+    "hydra.run": "Say run_dir=FOLDER.",
+    "hydra.sweep": "Say run_dir=FOLDER.",
+    "hydra.job": "Jobs work in the folder where the command was typed, and name=NAME names a run.",
+    "hydra.mode": "Sweep with -m.",
+    **{f"{group}.name": f"Say {group}=OPTION." for group in OPTIONS},
+}
+PARSER = OverridesParser.create()
+
+
+def normalize(argument: str, sweeping: bool) -> str:
+    """Every key is known or refused, so a leading `+` changes nothing."""
+    key, equals, value = argument.lstrip("+").partition("=")
+    if key.startswith("~"):
+        raise ConfigError(f"Keys cannot be removed. To switch one off, say {key[1:]}=null.")
+    if not equals or not re.fullmatch(r"[\w./@-]+", key, re.ASCII):
+        raise ConfigError(f"{argument} is not an override. Write key=value with no spaces, such as seed=1, or --help.")
+    for prefix, fix in NOT_OURS.items():
+        if key == prefix or key.startswith(f"{prefix}."):
+            raise ConfigError(f"rlexp does not use {key}. {fix}")
+    if not value:
+        raise ConfigError(f"{key}= has no value. Give it one, or say {key}=null.")
+    if key in TEXT_KEYS and value != "null" and not re.fullmatch(r"'.*'|\".*\"", value):
+        pieces = value.split(",") if sweeping and key != "run_dir" else [value]
+        return f"{key}={','.join(map(_quoted, pieces))}"
+    # Hydra's grammar takes accents and most punctuation only in quotes.
+    accents_quoted = re.sub(r"""'[^']*'|"[^"]*"|[^,:\[\]{}'"]+""", _quote_if_accented, value)
+    for text in (value, accents_quoted, *([_quoted(value)] if value[0] not in "[{'\"" else [])):
+        try:
+            parsed = PARSER.parse_override(f"{key}={text}")
+        except HydraException:
+            continue
+        if parsed.is_sweep_override() and not sweeping:
+            raise ConfigError(f"{key}={value} is several values. To sweep them, add -m. For a list, write {key}=[...].")
+        return f"{key}={text}"
+    raise ConfigError(f"The value in {argument} cannot be read. Check its brackets, and put odd text in quotes.")
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _quote_if_accented(match: re.Match[str]) -> str:
+    return match[0] if match[0].isascii() or match[0][0] in "'\"" else _quoted(match[0].strip())
+
+
+def escape(value: Any) -> Any:
+    """Plain values, written so that OmegaConf finds no interpolation in their text."""
+    if isinstance(value, dict):
+        return {key: escape(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [escape(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def whole_numbers(value: Any, key: str) -> Any:
+    """Let 1e6 stand for an integer. A float field converts it back, but an env's arguments have no types."""
+    if {"kwargs", "wrappers"} & set(key.split(".")):
+        return value
+    if isinstance(value, dict):
+        return {name: whole_numbers(item, str(name)) for name, item in value.items()}
+    if isinstance(value, list):
+        return [whole_numbers(item, key) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def apply(config: DictConfig, override: Override) -> None:
+    key, node = override.key_or_group, config
+    parts = key.split(".")
+    for depth, part in enumerate(parts):
+        kind, prefix = OmegaConf.get_type(node), "".join(f"{name}." for name in parts[:depth])
+        if not isinstance(kind, type) or not dataclasses.is_dataclass(kind):
+            break
+        if part not in kind.__dataclass_fields__:
+            raise unknown_key(part, kind, prefix, _elsewhere(config, parts[depth:]))
+        node = node._get_node(part)  # type: ignore[assignment]
+        if depth + 1 < len(parts) and not OmegaConf.is_config(node):
+            raise ConfigError(f"{prefix}{part} is one value, with no keys inside it. Say {prefix}{part}=VALUE.")
+    try:
+        OmegaConf.update(config, key, whole_numbers(override.value(), key), merge=True, force_add=True)
+    except (OmegaConfBaseException, ValueError, TypeError) as error:
+        raise explain(error, f"{key} cannot be {override.get_value_element_as_str()}") from error
+
+
+def _elsewhere(config: DictConfig, parts: list[str]) -> str | None:
+    """The right key, for one that was put under the wrong heading: `lr`, or `env.seed`."""
+    for prefix in ("", *(f"{key!s}." for key in config if key != "hydra")):
+        holder = OmegaConf.select(config, prefix[:-1], throw_on_resolution_failure=False) if prefix else config
+        if isinstance(holder, DictConfig) and parts[0] in holder.keys() and parts[0] != "name":  # noqa: SIM118
+            return prefix + parts[0]
+    return None
+
+
+def explain(error: BaseException, context: str) -> ConfigError:
+    """One of OmegaConf's errors in the user's terms."""
+    kind, key, full_key = (getattr(error, name, None) for name in ("object_type", "key", "full_key"))
+    message = str(error).split("\n")[0].rstrip(".")
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and full_key:
+        if (field := kind.__dataclass_fields__.get(str(key))) is None:
+            return ConfigError(f"{context}: {unknown_key(str(key), kind, full_key.removesuffix(str(key)))}")
+        if "Interpolation" not in type(error).__name__:
+            subject = "It" if context.startswith(full_key) else full_key
+            return ConfigError(f"{context}. {subject} takes {_in_words(field.type)}. {field.metadata.get('doc', '')}")
+    return ConfigError(f"{context}: {full_key + ': ' if full_key and full_key not in context else ''}{message}.")
+
+
+def _in_words(kind: Any) -> str:
+    if dataclasses.is_dataclass(kind):
+        return f"keys of its own: {', '.join(field.name for field in dataclasses.fields(kind))}"
+    words = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text", "None": "null"}
+    words |= {"list": "a list, written [a,b]", "dict": "a mapping, written {key:value}"}
+    names = (kind.__name__ if type(kind) is type else str(kind)).split(" | ")
+    return " or ".join(words.get(name.partition("[")[0], name) for name in names)

@@ -1,0 +1,51 @@
+"""`rlexp resume DIR [overrides]`."""
+
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from rlexp.cli.arguments import Parser
+from rlexp.cli.composer import to_config
+from rlexp.cli.overrides import PARSER, apply, escape, normalize
+from rlexp.cli.summary import Outcome
+from rlexp.core.config import Config
+from rlexp.core.errors import ConfigError
+from rlexp.core.signals import Interrupt
+from rlexp.launch.display import Display
+from rlexp.launch.fan_out import launch
+from rlexp.launch.point import Point
+from rlexp.launch.provenance import code_folders
+from rlexp.run.directory import RunDirectory, require_runs
+from rlexp.run.files import read_json
+from rlexp.training.setup import OPTIONS, build_config, import_user_code, switch_option
+
+
+def resume(arguments: list[str], interrupt: Interrupt, display: Display) -> Outcome:
+    parser = Parser("rlexp resume", description="Carry a run, or a sweep's unfinished runs, on from their checkpoints.")
+    parser.add_argument("dir", help="the folder of a run or of a sweep")
+    parser.add_argument("overrides", nargs="*", default=[], help="changes, such as stop.frames=2e6 or launcher=slurm")
+    flags = parser.parse_args(arguments)
+    folder, runs = RunDirectory(flags.dir).path, require_runs(flags.dir)
+    is_sweep, overrides = runs[0].path != folder, [normalize(each, sweeping=False) for each in flags.overrides]
+    points = [
+        Point(_changed(run, overrides), run, read_json(run.provenance).get("swept", []), is_sweep, ["resume", *arguments])
+        for run in runs
+    ]
+    results = launch(points, interrupt, display, resuming=True)
+    return Outcome(folder, is_sweep, list(zip(points, results, strict=True)))
+
+
+def _changed(run: RunDirectory, overrides: list[str]) -> Config:
+    values: dict[str, Any] = run.read_config()
+    import_user_code(values["imports"], code_folders(run))
+    parsed = [PARSER.parse_override(line) for line in overrides]
+    for override in parsed:
+        if (key := override.key_or_group) in ("experiment", "run_dir"):
+            raise ConfigError(f"resume takes the run's own config and folder. Leave out {key}=.")
+        if key in OPTIONS:
+            values[key] = switch_option(key, values[key], str(override.value()))
+    composed = OmegaConf.structured(build_config(escape(values)))
+    for override in parsed:
+        if override.key_or_group not in OPTIONS:
+            apply(composed, override)
+    return to_config(composed)

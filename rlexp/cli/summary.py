@@ -1,0 +1,83 @@
+"""How a command's runs ended: the closing lines, and the exit status."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rich.cells import cell_len
+
+from rlexp.core.signals import Interrupt
+from rlexp.launch.display import Terminal, count, duration, number
+from rlexp.launch.point import Point
+from rlexp.run.directory import RunDirectory
+from rlexp.run.result import Result
+
+
+@dataclass
+class Outcome:
+    folder: Path
+    is_sweep: bool
+    runs: list[tuple[Point, Result]] = field(default_factory=list)
+
+    def statuses(self) -> set[str]:
+        return {result.status for _, result in self.runs}
+
+    def exit_status(self, interrupt: Interrupt) -> int:
+        if "interrupted" in self.statuses() and (interrupt.received or "failed" not in self.statuses()):
+            return 128 + interrupt.received[0] if interrupt.received else 143
+        return int("failed" in self.statuses())
+
+    def show(self, terminal: Terminal) -> None:
+        folder, statuses = shlex.quote(str(self.folder)), self.statuses()
+        if "planned" in statuses:
+            return
+        if "submitted" in statuses:
+            terminal.say(f"Submitted. To follow it: rlexp status {folder}")
+            return
+        if self.is_sweep:
+            self._show_table(terminal)
+        else:
+            _show_run(terminal, *self.runs[0])
+        if "interrupted" in statuses:
+            terminal.say(f"To carry on: rlexp resume {folder}")
+
+    def _show_table(self, terminal: Terminal) -> None:
+        rows = [
+            [point.run.path.name, " ".join(point.swept), result.status, f"{result.frames:,}", number(result.eval_return)]
+            for point, result in self.runs
+        ]
+        terminal.say("")
+        show_table(terminal, ["#", "overrides", "status", "frames", "return"], rows)
+        terminal.say(f"\nThe runs are in {self.folder}")
+        errors = Terminal(stderr=True)
+        for point, result in self.runs:
+            if result.error:
+                errors.say(f"\n{point.label} {result.status}: {result.error}", "red")
+
+
+def _show_run(terminal: Terminal, point: Point, result: Result) -> None:
+    run = RunDirectory(result.run_dir)
+    speed = f" ({result.fps:,.0f} frames a second)" if result.fps else ""
+    work = f"{result.frames:,} frames in {duration(result.seconds)}{speed}"
+    if result.status == "finished":
+        episodes = count(point.config.eval.episodes, "episode")
+        terminal.say(f"Finished: return {number(result.eval_return)} over {episodes}, after {work}.", "bold green")
+    else:
+        terminal.say(f"{result.status.capitalize()} after {work}.", "bold")
+    terminal.say(f"Run:   {run.path}")
+    if run.curve.exists() and result.frames:
+        terminal.say(f"Curve: {run.curve}")
+    if result.error:
+        Terminal(stderr=True).say(result.error, "red")
+
+
+def show_table(terminal: Terminal, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """One line a row, whatever the terminal's width, so that nothing is cut and grep works."""
+    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        cells = []
+        for title, text, width in zip(header, row, widths, strict=True):
+            padding = " " * (width - cell_len(text))
+            cells.append(padding + text if title in ("frames", "return") else text + padding)
+        terminal.say("  ".join(cells).rstrip(), "bold" if row is header else None)

@@ -1,0 +1,68 @@
+"""Config files as editors leave them. Hydra's own reader would misread some of them without a word."""
+
+import io
+import re
+from pathlib import Path
+
+import yaml
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra.core.object_type import ObjectType
+from hydra.plugins.config_source import ConfigResult
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rlexp.cli.overrides import NOT_OURS, whole_numbers
+from rlexp.core.errors import ConfigError
+from rlexp.training.setup import OPTIONS
+
+
+class YamlFiles(FileConfigSource):
+    def _files(self, config_path: str) -> list[Path]:
+        stem = re.sub(r"\.ya?ml$", "", config_path)
+        return [path for ending in (".yaml", ".yml") if (path := Path(self.path, stem + ending)).is_file()]
+
+    def is_config(self, config_path: str) -> bool:
+        return bool(self._files(config_path))
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path, *twins = self._files(config_path)
+        if twins:
+            raise ConfigError(f"{path} and {twins[0]} have the same name. Remove one.")
+        text = _read(path)
+        try:
+            values = OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
+        except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
+            tabs = " Indent with spaces, not tabs." * bool(re.search(r"^ *\t", text, re.MULTILINE))
+            raise ConfigError(f"{path} is not valid YAML.{tabs}\n{str(error).replace('<file>', path.name)}") from error
+        if not isinstance(values, dict):
+            raise ConfigError(f"{path} must hold keys and values, not a list.")
+        named = re.search(r"^#\s*@package\s+(\S+)", text, re.MULTILINE)
+        package = named[1] if named else "_global_" if config_path.startswith("experiment/") else None
+        if package == "_global_":
+            _check_top_level(path, values)
+        # A heading with nothing under it changes nothing.
+        headings = {*OPTIONS, "stop", "eval", "checkpoint", "defaults"}
+        values = {key: value for key, value in values.items() if value is not None or key not in headings}
+        config = OmegaConf.create(whole_numbers(values, ""))
+        return ConfigResult(self.provider, f"file://{self.path}", config, {"package": package})
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        return sorted({name.removesuffix(".yml") for name in super().list(config_path, results_filter)})
+
+
+def _read(path: Path) -> str:
+    data = path.read_bytes()
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ")
+
+
+def _check_top_level(path: Path, values: dict) -> None:
+    for group in OPTIONS:
+        if isinstance(option := values.get(group), str):
+            raise ConfigError(f"{path} cannot choose {group} like that. Under `defaults:`, write `- override /{group}: {option}`")
+    for key in values.get("hydra") or ():
+        if f"hydra.{key}" in NOT_OURS:
+            raise ConfigError(f"{path} sets hydra.{key}, which rlexp does not use. {NOT_OURS[f'hydra.{key}']}")

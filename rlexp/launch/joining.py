@@ -1,0 +1,59 @@
+"""A collector in this process, on top of a run's planned ones."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rlexp.core.errors import ConfigError
+from rlexp.core.signals import Interrupt
+from rlexp.launch.jobs import collect_for
+from rlexp.launch.status import is_alive
+from rlexp.run.directory import RunDirectory
+from rlexp.training.setup import import_user_code
+
+
+def join_folder(run: RunDirectory, transport: str | None, interrupt: Interrupt, on_join: Callable[[int], None]) -> str:
+    topology = run.read_config()["topology"]["name"]
+    if not is_alive(run):
+        raise ConfigError(f"The run in {run.path} is not going. Start it with `rlexp resume`, then join.")
+    if topology not in ("sync", "async"):
+        raise ConfigError(f"A run with topology={topology} takes no collectors. It needs topology=sync or async.")
+
+    def register(index: int) -> None:
+        run.register("collector", index)
+        on_join(index)
+
+    with _noise_to(run.logs / f"joined-{os.getpid()}.log"):
+        return collect_for(run, None, interrupt, register, transport)
+
+
+def join_address(
+    address: str, transport: str | None, wait_s: float, interrupt: Interrupt, on_join: Callable[[int], None]
+) -> str:
+    if not (token := os.environ.get("RLEXP_TOKEN", "").strip()):
+        raise ConfigError("Joining by address needs the run's secret. Set RLEXP_TOKEN to the contents of its token file.")
+    from rlexp.training.remote import Whereabouts
+    from rlexp.training.roles import run_collector
+
+    import_user_code([], [os.getcwd()])
+    learner = Whereabouts(lambda: address, lambda: True, token, wait_s, transport)
+    with tempfile.TemporaryDirectory() as folder, _noise_to(Path(folder, "log")):
+        return run_collector(learner, None, interrupt, on_join)
+
+
+@contextmanager
+def _noise_to(path: Path) -> Iterator[None]:
+    """The transports write warnings from C++ whenever a peer goes away."""
+    sys.stderr.flush()
+    terminal = os.dup(2)
+    try:
+        with path.open("ab") as file:
+            os.dup2(file.fileno(), 2)
+        yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(terminal, 2)
+        os.close(terminal)
