@@ -1,7 +1,6 @@
 from collections.abc import Sequence
 
 from hydra.core.utils import JobReturn, JobStatus
-
 from hydra_plugins.hydra_submitit_launcher import submitit_launcher
 
 

@@ -104,7 +104,8 @@ class OffPolicy(Algorithm):
 def require_bounded_box(algorithm: Algorithm, spaces: "Spaces") -> None:
     if spaces.discrete:
         raise ConfigError(
-            f"algorithm={algorithm.name} needs continuous actions, but the env's are {spaces.action}. Use algorithm=ppo."
+            f"algorithm={algorithm.name} needs continuous actions, but the env's are {spaces.action}. "
+            "Use algorithm=ppo."
         )
     if not spaces.bounded:
         raise ConfigError(

@@ -46,7 +46,9 @@ class Learner(ABC):
         # Every rank starts from the same weights, but draws its own minibatches and noise.
         self.generator = torch.Generator().manual_seed(derive_seed(context.seed, "weights"))
         self.rng = np.random.default_rng(derive_seed(context.seed, "learner", self.ranks.rank))
-        self.normalizer = ObservationNormalizer(self.spaces.observation_size, config.normalize_observations, self.device)
+        self.normalizer = ObservationNormalizer(
+            self.spaces.observation_size, config.normalize_observations, self.device
+        )
         self.networks: dict[str, FlatParameters] = {}
         self.steps: dict[str, Step] = {}
         self.normalizers: dict[str, Moments] = {"observation": self.normalizer}

@@ -33,4 +33,6 @@ def parse_request(arguments: list[str]) -> Request:
     parser.add_argument("-h", "--help", action="store_true")
     parser.add_argument("--version", action="store_true")
     flags = parser.parse_intermixed_args(arguments)
-    return Request(arguments, flags.overrides, flags.multirun, flags.config_dir, bool(flags.cfg), flags.help, flags.version)
+    return Request(
+        arguments, flags.overrides, flags.multirun, flags.config_dir, bool(flags.cfg), flags.help, flags.version
+    )

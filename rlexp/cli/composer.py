@@ -123,7 +123,9 @@ def _check_folder(folder: Path) -> None:
     for file in [*folder.glob("*/*.yaml"), *folder.glob("*/*.yml")]:
         group, built_in = file.parent.name, CONF / file.parent.name / f"{file.stem}.yaml"
         if file.stem in OPTIONS.get(group, ()) or (built_in.exists() and not built_in.samefile(file)):
-            raise ConfigError(f"{file} has the name of a built-in {group}, so one of the two would be ignored. Rename it.")
+            raise ConfigError(
+                f"{file} has the name of a built-in {group}, so one of the two would be ignored. Rename it."
+            )
 
 
 def to_config(composed: DictConfig) -> Config:
@@ -133,7 +135,11 @@ def to_config(composed: DictConfig) -> Config:
         for key in composed:
             if key != "hydra":
                 node = composed[key]
-                values[str(key)] = OmegaConf.to_container(node, resolve=True, throw_on_missing=True) if OmegaConf.is_config(node) else node
+                values[str(key)] = (
+                    OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+                    if OmegaConf.is_config(node)
+                    else node
+                )
     except OmegaConfBaseException as error:
         raise explain(error, "A value cannot be resolved (for a literal ${, write \\${)") from error
     for group in OPTIONS:

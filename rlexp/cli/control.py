@@ -41,7 +41,9 @@ def status(arguments: list[str]) -> int:
 
 
 def cancel(arguments: list[str]) -> int:
-    parser = Parser("rlexp cancel", description="Stop a run or a sweep at a checkpoint, and wait until its jobs are gone.")
+    parser = Parser(
+        "rlexp cancel", description="Stop a run or a sweep at a checkpoint, and wait until its jobs are gone."
+    )
     parser.add_argument("dir", help="the folder of a run or of a sweep")
     folder = parser.parse_args(arguments).dir
     runs = [run for run in require_runs(folder) if is_alive(run) or queued_jobs(run)]

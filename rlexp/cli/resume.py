@@ -28,7 +28,9 @@ def resume(arguments: list[str], interrupt: Interrupt, display: Display) -> Outc
     folder, runs = RunDirectory(flags.dir).path, require_runs(flags.dir)
     is_sweep, overrides = runs[0].path != folder, [normalize(each, sweeping=False) for each in flags.overrides]
     points = [
-        Point(_changed(run, overrides), run, read_json(run.provenance).get("swept", []), is_sweep, ["resume", *arguments])
+        Point(
+            _changed(run, overrides), run, read_json(run.provenance).get("swept", []), is_sweep, ["resume", *arguments]
+        )
         for run in runs
     ]
     results = launch(points, interrupt, display, resuming=True)

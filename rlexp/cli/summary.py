@@ -44,7 +44,13 @@ class Outcome:
 
     def _show_table(self, terminal: Terminal) -> None:
         rows = [
-            [point.run.path.name, " ".join(point.swept), result.status, f"{result.frames:,}", number(result.eval_return)]
+            [
+                point.run.path.name,
+                " ".join(point.swept),
+                result.status,
+                f"{result.frames:,}",
+                number(result.eval_return),
+            ]
             for point, result in self.runs
         ]
         terminal.say("")

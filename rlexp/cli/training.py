@@ -44,7 +44,11 @@ class Training:
         if bad := next((key for key in self._swept if key == "run_dir" or key.startswith("hydra")), None):
             raise ConfigError(f"{bad} holds for a whole sweep. Give it one value.")
         # The sweep's own config is its first point's, as far as a range to search has a first value.
-        first = [f"{each.key_or_group}={next(each.sweep_string_iterator(), 'null')}" for each in parsed if each.is_discrete_sweep()]
+        first = [
+            f"{each.key_or_group}={next(each.sweep_string_iterator(), 'null')}"
+            for each in parsed
+            if each.is_discrete_sweep()
+        ]
         self._master = self._composer.compose([line for key, line in lines.items() if key not in self._swept] + first)
         self._swept |= set(self._master.hydra.sweeper.get("params") or ()) if request.sweep else set()
         self._grid = [each for each in parsed if not each.is_hydra_override() and not each.is_interval_sweep()]
@@ -65,7 +69,9 @@ class Training:
             raise ConfigError(f"{folder} holds a single run, and this is a sweep. Choose another run_dir.")
 
         def run_batch(composed: Sequence[DictConfig], overrides: Sequence[list[str]], first: int) -> list[float]:
-            points = [self._point(folder, first + i, *each) for i, each in enumerate(zip(composed, overrides, strict=True))]
+            points = [
+                self._point(folder, first + i, *each) for i, each in enumerate(zip(composed, overrides, strict=True))
+            ]
             results = launch(points, interrupt, display)
             outcome.runs += zip(points, results, strict=True)
             if interrupt:

@@ -62,7 +62,9 @@ def _read(path: Path) -> str:
 def _check_top_level(path: Path, values: dict) -> None:
     for group in OPTIONS:
         if isinstance(option := values.get(group), str):
-            raise ConfigError(f"{path} cannot choose {group} like that. Under `defaults:`, write `- override /{group}: {option}`")
+            raise ConfigError(
+                f"{path} cannot choose {group} like that. Under `defaults:`, write `- override /{group}: {option}`"
+            )
     for key in values.get("hydra") or ():
         if f"hydra.{key}" in NOT_OURS:
             raise ConfigError(f"{path} sets hydra.{key}, which rlexp does not use. {NOT_OURS[f'hydra.{key}']}")

@@ -19,7 +19,9 @@ def make_envs(config: EnvConfig, count: int) -> BatchedEnv:
     if config.id != cls.id:
         raise ConfigError(f"env={config.name} is always {cls.id}. For another env, say env=gym env.id={config.id}")
     if config.wrappers:
-        raise ConfigError(f"env={config.name} is batched and takes no wrappers. Say env=gym env.id={cls.id} to wrap it.")
+        raise ConfigError(
+            f"env={config.name} is batched and takes no wrappers. Say env=gym env.id={cls.id} to wrap it."
+        )
     known = {name: p.default for name, p in inspect.signature(cls).parameters.items() if p.kind is p.KEYWORD_ONLY}
     for key, value in config.kwargs.items():
         if key not in known:

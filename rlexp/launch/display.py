@@ -35,7 +35,9 @@ class Terminal(Console):
 
     def say(self, text: str, style: str | None = None) -> None:
         with suppress(OSError):
-            self.print(text.encode(self.encoding, "backslashreplace").decode(self.encoding), style=style, soft_wrap=True)
+            self.print(
+                text.encode(self.encoding, "backslashreplace").decode(self.encoding), style=style, soft_wrap=True
+            )
 
 
 @dataclass
@@ -95,20 +97,30 @@ class Display:
         row, progress, now = self._rows[id(point)], read_json(point.run.progress), time.monotonic()
         self._pass_on_events(row)
         row.fraction, row.facts = _summarize(progress, point.config.stop)
-        if jobs and states and point.config.launcher.name == "slurm" and (text := _job_states(jobs, states)) != row.jobs:
+        if (
+            jobs
+            and states
+            and point.config.launcher.name == "slurm"
+            and (text := _job_states(jobs, states)) != row.jobs
+        ):
             row.jobs = text
             if text and not self._live:
                 self.say(f"{point.label}: {text}")
         if self._live:
             self._draw()
-        elif now - row.said > min(LAST_LINE_S, max(FIRST_LINE_S, (now - row.began) / 5)):
-            if progress.get("frames") and (progress["frames"] != row.said_frames or now - row.said > LAST_LINE_S):
-                self.say(f"{point.label}: {row.facts}")
-                row.said, row.said_frames = now, progress["frames"]
+            return
+        frames = progress.get("frames", 0)
+        pause = LAST_LINE_S if frames == row.said_frames else min(LAST_LINE_S, max(FIRST_LINE_S, (now - row.began) / 5))
+        if frames and now - row.said > pause:
+            self.say(f"{point.label}: {row.facts}")
+            row.said, row.said_frames = now, frames
 
     def ended(self, point: Point, result: Result) -> None:
         if point.in_sweep:
-            self.say(f"{point.label}: {result.status}" + f", return {number(result.eval_return)}" * (result.status == "finished"))
+            self.say(
+                f"{point.label}: {result.status}"
+                + f", return {number(result.eval_return)}" * (result.status == "finished")
+            )
 
     def _pass_on_events(self, row: _Row) -> None:
         for line in row.events.new_lines():
@@ -128,7 +140,9 @@ class Display:
             line = Table.grid(padding=(0, 1), expand=True)
             line.add_column(no_wrap=True)
             line.add_column(ratio=1)
-            line.add_row(Text(row.point.label, "bold"), ProgressBar(1.0, row.fraction or 0.0, pulse=row.fraction is None))
+            line.add_row(
+                Text(row.point.label, "bold"), ProgressBar(1.0, row.fraction or 0.0, pulse=row.fraction is None)
+            )
             parts += [line, Text(f"  {row.facts}"), *([Text(f"  {row.jobs}", "dim")] if row.jobs else [])]
         with suppress(OSError):
             self._live.update(Group(*parts), refresh=True)

@@ -34,7 +34,9 @@ def join_address(
     address: str, transport: str | None, wait_s: float, interrupt: Interrupt, on_join: Callable[[int], None]
 ) -> str:
     if not (token := os.environ.get("RLEXP_TOKEN", "").strip()):
-        raise ConfigError("Joining by address needs the run's secret. Set RLEXP_TOKEN to the contents of its token file.")
+        raise ConfigError(
+            "Joining by address needs the run's secret. Set RLEXP_TOKEN to the contents of its token file."
+        )
     from rlexp.training.remote import Whereabouts
     from rlexp.training.roles import run_collector
 

@@ -22,6 +22,10 @@ from rlexp.run.directory import RunDirectory
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR", "MASTER_PORT")
 
 
+class _Job(submitit.Job[Any]):
+    """submitit wants a class for each kind of job. The backend keeps the process, so this one only names files."""
+
+
 class _Executor(submitit.LocalExecutor):
     """Starts submitit's job directly. The stock executor adds a second process and a time limit, and hides GPUs."""
 
@@ -29,7 +33,7 @@ class _Executor(submitit.LocalExecutor):
         super().__init__(run.submitit)
         self._run, self._job_id, self._log, self._variables = run, job_id, log, variables
 
-    def _submit_command(self, command: str) -> submitit.Job[Any]:
+    def _submit_command(self, command: str) -> Any:
         inherited = {
             key: value
             for key, value in os.environ.items()
@@ -46,7 +50,7 @@ class _Executor(submitit.LocalExecutor):
                 stderr=log,
                 start_new_session=True,  # Ctrl-C reaches the launcher alone, which stops the jobs in order
             )
-        return submitit.Job(self.folder, self._job_id)
+        return _Job(self.folder, self._job_id)
 
 
 class LocalBackend(Backend):
@@ -73,7 +77,13 @@ class LocalBackend(Backend):
         return self.start(point.run, role, index, variables, function, str(point.run.path), *arguments)
 
     def start(
-        self, run: RunDirectory, role: str, index: int, variables: dict[str, Any], function: Callable[..., Any], *args: Any
+        self,
+        run: RunDirectory,
+        role: str,
+        index: int,
+        variables: dict[str, Any],
+        function: Callable[..., Any],
+        *args: Any,
     ) -> str:
         job_id = f"{role}-{uuid.uuid4().hex[:8]}"
         executor = _Executor(run, job_id, run.log(role, index), {key: str(value) for key, value in variables.items()})

@@ -62,7 +62,7 @@ def _command(folder: Path) -> str:
 
 
 def _script(run: RunDirectory, parameters: dict[str, Any], count: int) -> str:
-    array = {"map_count": count, "array_parallelism": count} if count > 1 else {}
+    array: dict[str, Any] = {"map_count": count, "array_parallelism": count} if count > 1 else {}
     return _make_sbatch_string(_command(run.submitit), run.submitit, **parameters, **array)
 
 
@@ -155,7 +155,9 @@ class SlurmBackend(Backend):
             jobs = QUEUE.jobs(max_age_s=min(30.0, max(1.0, (now - self._changed) / 10)))
         except SlurmError as error:
             if now - self._answered > SILENCE_S:
-                raise RunError(f"squeue has failed for {SILENCE_S:g} s: {error}. The jobs are left as they are.") from error
+                raise RunError(
+                    f"squeue has failed for {SILENCE_S:g} s: {error}. The jobs are left as they are."
+                ) from error
             time.sleep(2)
             return {**dict.fromkeys(self._learners * (not self._known), JobState("UNKNOWN")), **self._known}
         if jobs != self._known:

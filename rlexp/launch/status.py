@@ -75,7 +75,7 @@ def run_status(run: RunDirectory) -> dict[str, Any]:
         started = any(queued[job].running for job in queued.keys() & jobs.learners) if queued else run.is_held()
         result = unfinished_result(run, "running" if started else "pending")
     result = result or unfinished_result(run, "interrupted", "It ended with no result. `rlexp resume` carries it on.")
-    roles = {job: ("learner", 0) for job in jobs.learners} | {job: ("collector", i) for i, job in jobs.collectors.items()}
+    roles = dict.fromkeys(jobs.learners, ("learner", 0)) | {job: ("collector", i) for i, job in jobs.collectors.items()}
     return {
         **dataclasses.asdict(result),
         "run_dir": str(run.path),

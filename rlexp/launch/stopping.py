@@ -19,7 +19,9 @@ def cancel_runs(runs: list[RunDirectory]) -> None:
         squeue.cancel(jobs[::-1])
         cancelled.update(jobs)
         if time.monotonic() > deadline:
-            raise RunError(f"The run in {left[0].path} has not ended after {SAVE_S:g} s. Its processes/ names its jobs.")
+            raise RunError(
+                f"The run in {left[0].path} has not ended after {SAVE_S:g} s. Its processes/ names its jobs."
+            )
         time.sleep(0.25)
     for run in runs:
         if not run.result.exists():

@@ -39,7 +39,7 @@ class Collectors:
             return
         for frozen in progress.get("frozen", []):
             job, record = self._jobs.collectors.get(frozen["index"]), self._run.process("collector", frozen["index"])
-            if job in states and (record.get("job_id"), record.get("pid")) == (job, frozen["pid"]):
+            if job and job in states and (record.get("job_id"), record.get("pid")) == (job, frozen["pid"]):
                 self._backend.kill([job])
         for index, job in list(self._jobs.collectors.items()):
             if job not in states:

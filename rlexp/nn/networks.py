@@ -37,7 +37,7 @@ class MLP:
         params = {}
         gains = [math.sqrt(2)] * (len(self._layers) - 1) + [output_gain]
         for (weight, bias), shape, gain in zip(self._layers, self._shapes, gains, strict=True):
-            params[weight] = torch.nn.init.orthogonal_(torch.empty(shape), gain, generator)  # type: ignore[arg-type]
+            params[weight] = torch.nn.init.orthogonal_(torch.empty(shape), gain, generator)
             params[bias] = torch.zeros(shape[1])
         return params
 

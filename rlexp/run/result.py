@@ -14,7 +14,7 @@ class Result:
 
     run_dir: Path
     status: str
-    """`finished`, `failed` or `interrupted`; `submitted` or `planned` for a run that was not waited for or not started."""
+    """`finished`, `failed` or `interrupted`. With `launcher.wait=false`, `submitted`; in a dry run, `planned`."""
     frames: int = 0
     episodes: int = 0
     updates: int = 0

@@ -82,7 +82,7 @@ class Loop:
             "dropped": health.dropped_frames,
             "frozen": len(health.frozen),
         }
-        totals: Counter[str] = Counter(dict(zip(mine, self.ranks.total(*mine.values()), strict=True)))  # type: ignore[arg-type]
+        totals: Counter[str] = Counter(dict(zip(mine, self.ranks.total(*mine.values()), strict=True)))
         frozen = [entry for part in self.ranks.gather(health.frozen) for entry in part] if totals["frozen"] else []
         self._health = Health(alive=int(totals["alive"]), frozen=frozen)
         self.counters.seconds = totals["seconds"]

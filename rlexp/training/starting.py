@@ -55,7 +55,7 @@ def check_init_from(config: Config, spaces: Spaces) -> None:
         raise ConfigError(f"{refusal}: it is a policy of {theirs['name']}. Say algorithm={theirs['name']}.")
     for key in ("hidden", "activation", "normalize_observations"):
         if theirs[key] != getattr(config.algorithm, key):
-            raise ConfigError(f"{refusal}: it needs algorithm.{key}={json.dumps(theirs[key], separators=',:')}.")
+            raise ConfigError(f"{refusal}: it needs algorithm.{key}={json.dumps(theirs[key]).replace(' ', '')}.")
     shapes = [{name: x.shape for name, x in each.parameters.named.items()} for each in (their_policy, policy)]
     if shapes[0] != shapes[1]:
         trained_on = f"observations {their_policy.spaces.observation} and actions {their_policy.spaces.action}"

@@ -34,7 +34,7 @@ class _Carrier:
 
     def serialize(self, value: Any) -> tuple[bytes, list[Tensor]]:
         if isinstance(value, internal.PythonUDF):
-            return b"call", list(value.args)
+            return b"call", [each for each in value.args if isinstance(each, Tensor)]
         return b"reply", [value] if isinstance(value, Tensor) else []
 
     def deserialize(self, kind: bytes, tensors: list[Tensor]) -> Any:
@@ -42,8 +42,9 @@ class _Carrier:
             return internal.PythonUDF(self.call, tensors, {})
         return tensors[0] if tensors else None
 
-    def call(self, request: Tensor) -> Tensor | None:
-        return as_tensor(self._answer(as_bytes(request))) if self._answer else None
+    def call(self, request: Tensor | None = None) -> Tensor | None:
+        """There is no `request` in the call that a starting agent makes to itself."""
+        return as_tensor(self._answer(as_bytes(request))) if self._answer and request is not None else None
 
 
 def _alone(url: str, **options: Any) -> Iterator[tuple[dist.Store, int, int]]:
@@ -67,7 +68,7 @@ class _Agent:
             )
             rpc.init_rpc("self", rank=0, world_size=None, rpc_backend_options=options)
         self.native: Any = api._get_current_rpc_agent()
-        self.url: str = self.native.store.get("addrs/self").decode()
+        self.url: str = self.native.store.get("addrs/self").decode()  # type: ignore[attr-defined]
 
     def close(self) -> None:
         """Without this the process aborts at exit."""
