@@ -1,0 +1,40 @@
+"""A learner and a collector with no run around them."""
+
+from dataclasses import fields
+
+import torch
+
+from rlexp.algorithms import ALGORITHMS
+from rlexp.algorithms.learner import Context
+from rlexp.core.config import CartPoleConfig, Config, PendulumConfig
+from rlexp.envs import probe_spaces
+from rlexp.training.collector import Collector, Order
+
+SMALL = {"hidden": [8], "rollout_length": 16, "minibatch_size": 32, "epochs": 2, "batch_size": 16, "warmup_frames": 0}
+SMALL |= {"updates_per_frame": 0.125, "replay_capacity": 1000}
+
+
+def small_config(name, **changes):
+    keys = {field.name for field in fields(ALGORITHMS[name])}
+    algorithm = ALGORITHMS[name](**{key: value for key, value in SMALL.items() if key in keys} | changes)
+    env = CartPoleConfig if name in ("dqn", "apex") else PendulumConfig
+    return Config(algorithm, env(num_envs=4, max_episode_steps=11))
+
+
+def make_learner(config, **context):
+    return config.algorithm.make_learner(Context(probe_spaces(config.env), **context))
+
+
+def collect(config, learner, index=0):
+    collector = Collector.from_config(config, index, seed=index)
+    collector.policy.load(learner.weights())
+    return collector.collect(Order(0, config.algorithm.rollout_length), lambda steps: False)
+
+
+def update(learner, fragments, progress=0.0):
+    with torch.no_grad():
+        return learner.update(fragments, progress)
+
+
+def flat(learner):
+    return torch.cat([network.flat for network in learner.networks.values()])

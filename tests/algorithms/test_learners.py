@@ -1,0 +1,53 @@
+import pytest
+import torch
+
+from rlexp.algorithms import ALGORITHMS
+from rlexp.nn.compiler import compiled, traced
+from rlexp.run.checkpoints import pack_state, unpack_state
+from tests.algorithms.bench import collect, flat, make_learner, small_config, update
+
+
+@pytest.mark.parametrize(
+    ("name", "compiler"),
+    [*((name, traced) for name in ALGORITHMS), *(pytest.param(n, compiled, marks=pytest.mark.slow) for n in ("ppo", "sac"))],
+)
+def test_a_traced_step_equals_the_eager_one_and_follows_schedules(name, compiler):
+    config = small_config(name, lr=0.01, lr_schedule="linear", **({"clip_schedule": "linear"} if name == "ppo" else {}))
+    plain, fast = make_learner(config), make_learner(config, compiler=compiler)
+    for progress in (0.0, 0.5, 0.9):
+        fragments, before = [collect(config, plain)], flat(fast)
+        assert update(fast, fragments, progress) == pytest.approx(update(plain, fragments, progress), abs=1e-3, rel=1e-3)
+        torch.testing.assert_close(flat(fast), flat(plain), atol=1e-4, rtol=1e-4)
+        assert not torch.equal(flat(fast), before)
+    before = fast.weights()["parameters"]
+    update(fast, fragments, 1.0)
+    assert torch.equal(fast.weights()["parameters"], before)
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_a_restored_learner_goes_on_exactly_as_the_original(name):
+    config = small_config(name)
+    original, restored = make_learner(config), make_learner(config, seed=1)
+    update(original, [collect(config, original)])
+    restored.load_state_dict(unpack_state(*pack_state(original.state_dict()).values()))
+    if rows := original.replay_rows():
+        restored.restore_replay({key: value for key, value in rows.items() if key != "oldest"})
+    fragments = [collect(config, original, index=1)]
+    assert update(restored, fragments) == pytest.approx(update(original, fragments))
+    torch.testing.assert_close(flat(restored), flat(original))
+
+
+def test_ppo_sees_the_policy_that_collected_its_batch():
+    """The ratio is 1 before the first step, also once the normaliser has moved."""
+    config = small_config("ppo", epochs=1, minibatch_size=64, lr=0.05)
+    learner = make_learner(config)
+    for _ in range(3):
+        assert update(learner, [collect(config, learner)])["kl"] == pytest.approx(0, abs=1e-6)
+
+
+def test_updates_keep_their_ratio_to_frames():
+    config = small_config("sac", updates_per_frame=0.01, warmup_frames=100)
+    learner = make_learner(config)
+    for _ in range(10):
+        update(learner, [collect(config, learner)])
+    assert learner.updates == int((640 - 100) * 0.01)

@@ -1,0 +1,40 @@
+import os
+
+import pytest
+
+import rlexp
+from tests.support import Run, Shell
+
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+for name in ("RLEXP_TOKEN", "FORCE_COLOR"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def shell(tmp_path):
+    shell = Shell(tmp_path)
+    yield shell
+    shell.close()
+
+
+@pytest.fixture
+def run(tmp_path):
+    return Run(tmp_path / "run")
+
+
+@pytest.fixture
+def train(tmp_path):
+    """Trains in the test's own process, which spares the imports."""
+
+    def train(*overrides, into="run", status="finished"):
+        run = Run(tmp_path / into)
+        result = rlexp.train(["topology=inline", "logger=none", run.arg, *overrides])
+        assert result.status == status, result.error
+        return run
+
+    return train

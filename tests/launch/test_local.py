@@ -1,0 +1,146 @@
+"""Real jobs on this machine: signals, deaths and sweeps."""
+
+import fcntl
+import json
+import os
+import pty
+import select
+import signal
+import struct
+import subprocess
+import sys
+import termios
+
+import psutil
+import pytest
+
+from tests.support import ENDLESS, SMALL, Run, tiny, wait_until
+
+GYM = [*SMALL, "env=gym", "logger=none"]
+
+
+def test_the_main_job(shell):
+    output = shell.run("+experiment=pendulum")
+    [run] = map(Run, shell.cwd.glob("outputs/*"))
+    assert run.result["eval_return"] >= -200
+    assert f"return {run.result['eval_return']:.1f} over 50 episodes" in output
+    assert str(run.path / "curve.png") in output and "2 collectors" in output
+    assert len(output.splitlines()) < 30 and "\x1b" not in output
+    assert len({run.pid("learner"), run.pid("collector", 0), run.pid("collector", 1)}) == 3
+    shell.assert_nothing_left()
+
+
+def test_a_terminal_gets_a_bar(run):
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
+    command = [sys.executable, "-m", "rlexp", *ENDLESS, "topology=inline", "stop.seconds=1", "name=[red]x", run.arg]
+    env = {**os.environ, "TERM": "xterm", "PYTHONUTF8": "1"}
+    try:
+        subprocess.run(command, stdout=theirs, env=env, timeout=120, check=True)
+        os.set_blocking(ours, False)
+        shown = b"".join(iter(lambda: os.read(ours, 4096) if _readable(ours) else b"", b"")).decode()
+    finally:
+        os.close(ours)
+        os.close(theirs)
+    assert all(part in shown for part in ("━", "[red]x", "fps", "return", "2 collectors", "left", "Finished"))
+
+
+def _readable(descriptor):
+    return select.select([descriptor], [], [], 0.2)[0]
+
+
+@pytest.mark.parametrize(("topology", "number"), [("sync", signal.SIGINT), ("inline", signal.SIGTERM)])
+def test_a_signal_checkpoints_and_the_run_carries_on(shell, run, topology, number):
+    command = shell.start(*ENDLESS, f"topology={topology}", "topology.collectors=1", "algorithm.minibatch_size=64", run.arg)
+    run.wait_for_more_frames()
+    assert "still going" in shell.run("resume", run.path, status=2)
+    command.process.send_signal(number)
+    assert "rlexp resume" in command.wait(128 + number)
+    assert not shell.processes()
+    stopped = run.result
+    assert (stopped["status"], run.checkpoints) == ("interrupted", [stopped["frames"]])
+    shell.run("resume", run.path, f"stop.frames={stopped['frames'] + 128}", "topology=inline")
+    assert (run.result["frames"], run.result["updates"]) == (stopped["frames"] + 128, stopped["updates"] + 4)
+    run.assert_one_curve()
+
+
+def test_a_signal_during_start_up_leaves_no_process(shell, run):
+    command = shell.start(*ENDLESS, run.arg)
+    wait_until(lambda: run.json("jobs").get("collectors"), "the jobs to start")
+    command.process.terminate()
+    command.wait(143)
+    assert not shell.processes() and run.result["status"] == "interrupted"
+
+
+@pytest.mark.parametrize("transport", ["rpc", "gloo"])
+def test_a_run_outlives_its_collector_and_its_learner(shell, run, transport):
+    command = shell.start(*ENDLESS, f"transport={transport}", "checkpoint.every_frames=2000", run.arg)
+    run.wait_for_collectors(2)
+    ours = [each.laddr.ip for job in shell.processes() for each in job.net_connections() if each.status == "LISTEN"]
+    assert set(ours) == {"127.0.0.1"}
+
+    victim = run.pid("collector", 1)
+    os.kill(victim, signal.SIGKILL)
+    wait_until(lambda: run.json("progress")["restarts"] == 1, "a new collector")
+    run.wait_for_collectors(2)
+    assert run.pid("collector", 1) != victim
+
+    wait_until(lambda: run.checkpoints, "a checkpoint")
+    collectors = [run.pid("collector", index) for index in (0, 1)]
+    os.kill(run.pid("learner"), signal.SIGKILL)
+    wait_until(lambda: "Resuming at" in run.events, "a new learner")
+    run.wait_for_collectors(2)
+    assert [run.pid("collector", index) for index in (0, 1)] == collectors
+
+    assert json.loads(shell.run("status", run.path, "--json"))["status"] == "running"
+    shell.run("cancel", run.path)
+    command.wait(143)
+    run.assert_one_curve()
+    shell.assert_nothing_left()
+
+
+def test_a_run_goes_on_past_a_frozen_env_and_replaces_it(shell, run):
+    faulty = tiny("Faulty", fault="hang", once=shell.cwd / "claimed", at=100)
+    command = shell.start(*GYM, *faulty, "stop.frames=1e9", "eval.every_frames=null", "topology.stall_s=2", run.arg)
+    wait_until(lambda: run.json("progress").get("restarts"), "a new collector")
+    assert "gone quiet" in run.events
+    run.wait_for_collectors(2)
+    command.process.terminate()
+    command.wait(143)
+
+
+def test_collectors_end_when_learner_and_launcher_are_killed(shell, run):
+    command = shell.start(*ENDLESS, "topology.collectors=1", "algorithm.minibatch_size=64", run.arg)
+    run.wait_for_collectors(1)
+    command.process.kill()
+    run.wait_for_more_frames()
+    psutil.Process(run.pid("learner")).kill()
+    shell.assert_nothing_left(seconds=30)
+    assert "no result" in shell.run("status", run.path)
+
+
+@pytest.mark.parametrize(
+    ("fault", "explanation"),
+    [("nan", "Faulty-v0 gave a reward of NaN"), ("raise", "OSError: the simulator fell over")],
+)
+def test_a_broken_env_fails_the_run_with_its_cause(shell, run, fault, explanation):
+    alone = ["topology.collectors=1", "algorithm.minibatch_size=64", "launcher.max_restarts=1"]
+    output = shell.run(*GYM, *tiny("Faulty", fault=fault), *alone, run.arg, status=1)
+    assert explanation in output and explanation in run.result["error"]
+    assert run.result["status"] == "failed" and run.checkpoints
+    shell.assert_nothing_left()
+
+
+def test_a_sweep_keeps_its_window_and_outlives_a_failed_point(shell, run):
+    sweep = ["-m", *GYM, *tiny("Faulty", fault="raise", at="5,999,998"), "topology=inline", "stop.frames=256", run.arg]
+    output = shell.run(*sweep, "launcher.max_parallel=2", status=1)
+    points = [Run(run.path / name) for name in "012"]
+    assert [point.result["status"] for point in points] == ["failed", "finished", "finished"]
+    table = [line.split() for line in output.splitlines()]
+    assert ["0", "env.kwargs.at=5", "failed", "0", "-"] in table
+    assert ["2", "env.kwargs.at=998", "finished", "256", f"{points[2].result['eval_return']:.3g}"] in table
+    began = [min(file.stat().st_mtime for file in point.path.glob(".submitit/*_submitted.pkl")) for point in points]
+    first_end = min((point.path / "result.json").stat().st_mtime for point in points)
+    assert began[1] < first_end < began[2]
+    assert [each["status"] for each in json.loads(shell.run("status", run.path, "--json"))] == ["failed", "finished", "finished"]
+    assert shell.run("resume", run.path, status=1).count("already finished") == 2

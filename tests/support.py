@@ -1,0 +1,139 @@
+"""Driving rlexp as a user does, with a deadline on every wait."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+from safetensors.numpy import load_file
+
+from rlexp.run.metrics import read_metrics
+
+ROOT = Path(__file__).parents[1]
+SMALL = ["env=cartpole", "env.num_envs=4", "algorithm.rollout_length=32", "algorithm.epochs=2", "eval.episodes=2"]
+ENDLESS = [*SMALL, "stop.frames=1e9", "logger=none"]
+
+
+def tiny(name, **kwargs):
+    return [f"env.id=tests.tiny_envs:{name}-v0", *(f"env.kwargs.{key}={value}" for key, value in kwargs.items())]
+
+
+def wrapped(name, **kwargs):
+    arguments = ",".join(f"{key}:{json.dumps(str(x) if isinstance(x, Path) else x)}" for key, x in kwargs.items())
+    return f"env.wrappers=[{{id:tests.tiny_envs.{name},kwargs:{{{arguments}}}}}]"
+
+
+def wait_until(condition, what, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+class Run:
+    """A run's folder, read without rlexp's help."""
+
+    def __init__(self, path):
+        self.path = Path(path)
+        self.arg = f"run_dir={path}"
+
+    def json(self, name):
+        path = self.path / f"{name}.json"
+        return json.loads(path.read_text()) if path.exists() else {}
+
+    @property
+    def result(self):
+        return self.json("result")
+
+    @property
+    def frames(self):
+        return self.json("progress").get("frames", 0)
+
+    @property
+    def metrics(self):
+        return read_metrics(self.path / "metrics.jsonl")
+
+    @property
+    def events(self):
+        return (self.path / "logs/events.log").read_text()
+
+    @property
+    def checkpoints(self):
+        return sorted(int(folder.name) for folder in self.path.glob("checkpoints/[0-9]*"))
+
+    def weights(self):
+        return {name: value.tolist() for name, value in load_file(self.path / "policy.safetensors").items()}
+
+    def pid(self, role, index=0):
+        return self.json(f"processes/{role}-{index}")["pid"]
+
+    def wait_for_more_frames(self, seconds=90):
+        before = self.frames
+        wait_until(lambda: self.frames > before, f"more than {before} frames", seconds)
+
+    def wait_for_collectors(self, count, seconds=90):
+        def staffed():
+            progress = self.json("progress")
+            return progress.get("collectors") == count and progress["phase"] == "training" and progress["frames"]
+
+        wait_until(staffed, f"{count} collectors", seconds)
+
+    def assert_one_curve(self):
+        for key in ("frames", "seconds", "updates"):
+            values = [row[key] for row in self.metrics]
+            assert values == sorted(values), key
+        assert self.metrics[-1]["frames"] == self.result["frames"]
+
+
+class Command:
+    def __init__(self, arguments, cwd, env):
+        self._out = cwd / f".{uuid.uuid4().hex}.out"
+        with self._out.open("wb") as out:
+            self.process = subprocess.Popen(
+                list(map(str, arguments)), cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=out
+            )
+
+    @property
+    def output(self):
+        return self._out.read_text()
+
+    def wait(self, status=0, seconds=150):
+        wait_until(lambda: self.process.poll() is not None, "the command to end", seconds)
+        assert self.process.returncode == status, self.output
+        return self.output
+
+
+class Shell:
+    """Starts commands in a folder. Whatever they start carries a mark, by which it is found and cleaned up."""
+
+    def __init__(self, cwd, prefix=()):
+        self.cwd, self._prefix, self._mark = cwd, prefix, uuid.uuid4().hex
+
+    def command(self, *arguments, **variables):
+        env = {**os.environ, "PYTHONPATH": str(ROOT), "RLEXP_TEST_MARK": self._mark, **variables}
+        return Command([*self._prefix, *arguments], self.cwd, env)
+
+    def start(self, *arguments, **variables):
+        return self.command(sys.executable, "-m", "rlexp", *arguments, **variables)
+
+    def run(self, *arguments, status=0, **variables):
+        return self.start(*arguments, **variables).wait(status)
+
+    def processes(self):
+        found = psutil.process_iter(["environ"])
+        return [each for each in found if (each.info["environ"] or {}).get("RLEXP_TEST_MARK") == self._mark]
+
+    def assert_nothing_left(self, seconds=5):
+        wait_until(lambda: not self.processes(), "every process to end", seconds)
+
+    def close(self):
+        for process in self.processes():
+            try:
+                process.kill()
+            except psutil.NoSuchProcess:
+                continue

@@ -1,0 +1,55 @@
+"""Tiny tasks with one right answer, through the real loop."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import rlexp
+from tests.support import tiny
+from tests.tiny_envs import Doors
+
+ON_POLICY = ["algorithm.rollout_length=16", "algorithm.lr=0.01", "stop.frames=6000"]
+OFF_POLICY = ["algorithm.warmup_frames=500", "algorithm.batch_size=64", "algorithm.updates_per_frame=0.15"]
+OFF_POLICY += ["algorithm.lr=0.005", "stop.frames=4000"]
+SETTINGS = {
+    "ppo": [*ON_POLICY, "algorithm.epochs=4"],
+    "sac": [*OFF_POLICY, "algorithm.tau=0.1", "algorithm.initial_temperature=0.1"],
+}
+CASES = [("ppo", False), ("ppo", True), ("sac", True)]
+
+
+def settings(name):
+    return [f"algorithm={name}", "algorithm.hidden=[32]", *SETTINGS[name]]
+
+
+@pytest.mark.parametrize(("name", "continuous"), CASES)
+def test_time_limits_bootstrap_from_the_final_observation_and_termination_does_not(train, name, continuous):
+    policy = rlexp.load_policy(train(*settings(name), *tiny("Doors", continuous=continuous)).path)
+    assert Doors(continuous).choice(policy.act(Doors.START)) == 0
+
+
+@pytest.mark.parametrize(("name", "continuous"), [("ppo", False), ("sac", True)])
+def test_a_saved_policy_holds_its_normaliser(train, name, continuous):
+    kwargs = {"continuous": continuous, "offset": 500, "scale": 0.01}
+    run = train(*settings(name), *tiny("Cue", **kwargs), "algorithm.normalize_observations=true")
+    env = gym.make("Cue-v0", **kwargs)
+    for path in (run.path, run.path / "best.safetensors", run.path / "checkpoints" / str(run.checkpoints[-1])):
+        policy = rlexp.load_policy(path)
+        assert [env.step(policy.act(env.reset(seed=seed)[0]))[1] for seed in range(20)] == [1] * 20
+
+
+@pytest.mark.parametrize(("topology", "most_lag"), [("sync", 0), ("async", 1)])
+def test_remote_collectors_act_with_the_new_policy(train, topology, most_lag):
+    """The training return is the collectors' own, and stays at 0.5 if their weights or statistics are stale."""
+    cue = tiny("Cue", offset=500, scale=0.01)
+    run = train(*settings("ppo"), *cue, f"topology={topology}", f"topology.max_lag={most_lag}")
+    assert [row["train/return"] for row in run.metrics if "train/return" in row][-1] > 0.95
+    assert max(row.get("policy_lag", 0) for row in run.metrics) <= most_lag
+
+
+def test_a_policy_can_sample_and_refuses_a_wrong_observation(train):
+    policy = rlexp.load_policy(train("env=pendulum", "stop.frames=1", "eval.episodes=1").path)
+    samples = np.array([policy.act([1, 0, 0], deterministic=False) for _ in range(200)])
+    assert samples.std() > 0.5 and abs(samples).max() <= 2
+    with pytest.raises(ValueError, match="one observation"):
+        policy.act([1, 0])
