@@ -8,21 +8,28 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rlexp import runtime
     from rlexp.cli.api import train
     from rlexp.core.errors import ConfigError
+    from rlexp.own_loop.collector import DistributedCollector
+    from rlexp.own_loop.launcher import delayed_launcher
     from rlexp.run.result import Result
     from rlexp.training.saved_policy import load_policy
 
 _HOMES = {
     "ConfigError": "rlexp.core.errors",
+    "DistributedCollector": "rlexp.own_loop.collector",
+    "delayed_launcher": "rlexp.own_loop.launcher",
     "Result": "rlexp.run.result",
     "load_policy": "rlexp.training.saved_policy",
     "train": "rlexp.cli.api",
 }
-__all__ = ["ConfigError", "Result", "load_policy", "train"]
+__all__ = ["ConfigError", "DistributedCollector", "Result", "delayed_launcher", "load_policy", "runtime", "train"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "runtime":
+        return importlib.import_module("rlexp.runtime")
     if name not in _HOMES:
         raise AttributeError(f"module 'rlexp' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)

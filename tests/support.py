@@ -14,7 +14,14 @@ from safetensors.numpy import load_file
 from rlexp.run.metrics import read_metrics
 
 ROOT = Path(__file__).parents[1]
-SMALL = ["env=cartpole", "env.num_envs=4", "algorithm.rollout_length=32", "algorithm.epochs=2", "eval.episodes=2"]
+SMALL = [
+    "env=cartpole",
+    "env.num_envs=4",
+    "algorithm.rollout_length=32",
+    "algorithm.epochs=2",
+    "eval.episodes=2",
+    "compile=false",
+]
 ENDLESS = [*SMALL, "stop.frames=1e9", "logger=none"]
 
 
@@ -116,7 +123,7 @@ class Shell:
 
     def command(self, *arguments, **variables):
         env = {**os.environ, "PYTHONPATH": str(ROOT), "RLEXP_TEST_MARK": self._mark, **variables}
-        return Command([*self._prefix, *arguments], self.cwd, env)
+        return Command([*self._prefix, *arguments], self.cwd, {key: x for key, x in env.items() if x is not None})
 
     def start(self, *arguments, **variables):
         return self.command(sys.executable, "-m", "rlexp", *arguments, **variables)

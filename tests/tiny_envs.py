@@ -71,7 +71,7 @@ class Faulty(Cue):
     def step(self, action):
         self.left -= 1
         if self.left == 0 and self._claims():
-            if self.fault == "nan":
+            if self.fault == "poison":
                 return self.seen, float("nan"), True, False, {}
             if self.fault == "raise":
                 raise OSError("the simulator fell over")

@@ -15,9 +15,11 @@ from rlexp.core.fragment import Fragment, side_by_side
 from rlexp.core.spaces import Spaces
 from rlexp.nn import distributions
 from rlexp.nn.networks import MLP
-from rlexp.nn.normalizers import Moments, RewardNormalizer
+from rlexp.nn.normalizers import Moments, ObservationNormalizer, RewardNormalizer
 from rlexp.nn.parameters import Params
 from rlexp.nn.step import Batch, Rows
+
+DIAGNOSTICS = ("loss/policy", "loss/value", "entropy")
 
 
 class ActorCritic:
@@ -47,8 +49,12 @@ class ActorCritic:
         """[..., D] -> [...]"""
         return self.critic(params, observation.flatten(0, -2)).view(observation.shape[:-1])
 
-    def add_values(self, params: Params, steps: TensorDict) -> None:
-        """Set `value` and `next_value` [T, N]. Within an episode the second is the first, one step on."""
+    def normalize_and_value(
+        self, params: Params, steps: TensorDict, observations: ObservationNormalizer, rewards: RewardNormalizer
+    ) -> None:
+        """Also sets `value` and `next_value` [T, N]. Within an episode the second is the first, one step on."""
+        steps.update({key: observations(steps[key]) for key in ("observation", "next_observation")})
+        steps["reward"] = rewards(steps["reward"])
         value = self.value(params, steps["observation"])
         fresh = steps["done"] | ~steps["valid"].roll(-1, 0)
         fresh[-1] = True
@@ -56,13 +62,30 @@ class ActorCritic:
         next_value[fresh] = self.value(params, steps["next_observation"][fresh])
         steps.update({"value": value, "next_value": next_value})
 
+    def ratio(self, params: Params, steps: TensorDict) -> Tensor:
+        """[T, N]: each action's probability under `params`, over that under the policy which chose it."""
+        log_prob, _ = self.log_prob_and_entropy(
+            params, *(steps[key].flatten(0, 1) for key in ("observation", "action"))
+        )
+        return (log_prob.view(steps.batch_size) - steps["log_prob"]).exp()
+
+    def rows(self, steps: TensorDict, advantage: Tensor, target: Tensor) -> dict[str, Tensor]:
+        """All of `steps` [T, N] as one batch for a loss."""
+        columns = {key: steps[key] for key in ("observation", "action", "log_prob")}
+        columns |= {"advantage": advantage, "target": target, "weight": steps["valid"].float()}
+        return {key: value.flatten(0, 1) for key, value in columns.items()}
+
+    def policy_gradient_loss(self, batch: Batch, params: Params) -> Rows:
+        log_prob, entropy = self.log_prob_and_entropy(params, batch["observation"], batch["action"])
+        return self.total_loss(batch, params, -batch["advantage"] * log_prob, entropy)
+
     def total_loss(self, batch: Batch, params: Params, policy_loss: Tensor, entropy: Tensor) -> Rows:
         """Add the critic's error against `batch["target"]` and the entropy bonus to a policy loss."""
         value_loss = (self.value(params, batch["observation"]) - batch["target"]).square()
         loss = policy_loss + self.config.value_weight * value_loss
         if self.config.entropy_weight:
             loss = loss - self.config.entropy_weight * entropy
-        return loss, {"loss/policy": policy_loss, "loss/value": value_loss, "entropy": entropy}
+        return loss, dict(zip(DIAGNOSTICS, (policy_loss, value_loss, entropy), strict=True))
 
 
 class ActorPolicy(Policy):
@@ -92,9 +115,7 @@ class ActorCriticLearner(Learner):
         self.model = ActorCritic(config, self.spaces)
         self.parameters = self.add_network("online", self.model.initial(self.generator))
         self.step = self.add_step("online", self.loss, self.parameters)
-        self.rewards = RewardNormalizer(config.gamma) if config.normalize_rewards else None
-        if self.rewards:
-            self.normalizers["reward"] = self.rewards
+        self.rewards = self.normalizers["reward"] = RewardNormalizer(config.gamma, config.normalize_rewards)
 
     @abstractmethod
     def loss(self, batch: Batch, params: Params) -> Rows: ...
@@ -106,12 +127,8 @@ class ActorCriticLearner(Learner):
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
         raw = side_by_side(fragments)
         steps = raw.to(self.device).copy()
-        for key in ("observation", "next_observation"):
-            steps[key] = self.normalizer(steps[key])
-        if self.rewards:
-            self.rewards.observe(fragments, self.ranks)
-            steps["reward"] = self.rewards(steps["reward"])
-        self.model.add_values(self.parameters.named, steps)
+        self.rewards.observe(fragments, self.ranks)
+        self.model.normalize_and_value(self.parameters.named, steps, self.normalizer, self.rewards)
         lr = scheduled(self.model.config.lr, self.model.config.lr_schedule, progress)
         metrics = self.learn(steps, lr, progress)
         # Only now: under new statistics the networks would not be the policy that the batch came from.

@@ -39,6 +39,8 @@ class Algorithm:
     max_grad_norm: float | None = setting(0.5, "Longer gradients are scaled down to this; null never clips.", above=0)
     normalize_observations: bool = setting(True, "Standardise observations by running statistics.", fixed=True)
 
+    gradients_on_collectors = False
+
     def make_policy(self, spaces: "Spaces", device: "torch.device") -> "Policy":
         raise NotImplementedError
 
@@ -58,7 +60,15 @@ class Algorithm:
 
 
 @dataclass
+class OwnLoop:
+    """Stands in the config of a run whose training loop is the user's."""
+
+    name: str = option_name("own_loop")
+
+
+@dataclass
 class OnPolicy(Algorithm):
+    gae_lambda: float = setting(0.95, "Trades the advantages' bias (0) for variance (1).", least=0, most=1)
     value_weight: float = setting(0.5, "Weight of the critic's squared error in the loss.", least=0)
     entropy_weight: float = setting(0.0, "Weight of the entropy bonus.", least=0)
     initial_log_std: float = setting(0.0, "Log of the first standard deviation, where the bounds are -1 and 1.")
@@ -105,7 +115,7 @@ def require_bounded_box(algorithm: Algorithm, spaces: "Spaces") -> None:
     if spaces.discrete:
         raise ConfigError(
             f"algorithm={algorithm.name} needs continuous actions, but the env's are {spaces.action}. "
-            "Use algorithm=ppo."
+            "Use algorithm=ppo or dqn."
         )
     if not spaces.bounded:
         raise ConfigError(

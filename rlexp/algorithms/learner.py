@@ -89,11 +89,7 @@ class Learner(ABC):
     def weights(self) -> Weights:
         """A snapshot on the CPU. A view would be torn by the optimiser while a collector reads it."""
         flat = next(iter(self.networks.values())).flat
-        moments = self.normalizer.state_dict()
-        return {
-            "parameters": flat[: self._policy_size].to("cpu", copy=True),
-            **{f"normalizer.{key}": torch.as_tensor(value, dtype=torch.float64) for key, value in moments.items()},
-        }
+        return {"parameters": flat[: self._policy_size].to("cpu", copy=True), **self.normalizer.tensors("normalizer.")}
 
     def is_finite(self) -> bool:
         return all(network.flat.isfinite().all() for network in self.networks.values())
@@ -118,7 +114,7 @@ class Learner(ABC):
         self.updates = state["updates"]
         bits = np.random.PCG64()
         bits.state = state["rng"]  # rank 0's; the others branch off it
-        self.rng = np.random.Generator(bits.jumped(self.ranks.rank))
+        self.rng = np.random.Generator(bits.jumped(self.ranks.rank) if self.ranks.rank else bits)
 
     def start_from(self, parameters: Mapping[str, Tensor], normalizers: Mapping[str, Mapping[str, Any]]) -> None:
         """Take over the parameters and statistics that have a namesake here, in target networks too."""

@@ -52,7 +52,9 @@ class OffPolicyLearner(Learner):
             self.learn(lr, progress)
             self._owed -= 1
             self.updates += 1
-        reports = {key: value for step in self.steps.values() for key, value in step.report().items()}
+        reports: dict[str, float] = {}
+        for name, step in self.steps.items():  # a later step's gradient norm carries its name
+            reports |= {f"{key}_{name}" if key in reports else key: value for key, value in step.report().items()}
         return {**reports, "lr": lr, "replay_size": held}
 
     def store(self, fragment: Fragment) -> dict[str, Tensor]:

@@ -29,7 +29,7 @@ class Replay:
         """Returns where the rows went. Of more rows than fit, the last are kept."""
         count = min(len(rows["reward"]), self.capacity)
         index = (self._next + np.arange(count)) % self.capacity
-        for key, column in self._columns.items():
+        for key, column in self._columns.items() if count else ():
             column[index] = rows[key].numpy()[len(rows[key]) - count :]
         self._next, self.size = (self._next + count) % self.capacity, min(self.size + count, self.capacity)
         return index

@@ -28,6 +28,19 @@ def gae(steps: TensorDict, gamma: float, gae_lambda: float) -> Tensor:
     return accumulate_backwards(td_errors(steps, gamma), gamma * gae_lambda * ~steps["done"])
 
 
+def vtrace(
+    steps: TensorDict, ratio: Tensor, gamma: float, trace_lambda: float, rho_max: float, c_max: float
+) -> tuple[Tensor, Tensor]:
+    """Advantages, with no importance weight of their own, and V-trace's targets (Espeholt et al., 2018).
+
+    `ratio` is each action's probability now over that when it was taken. Where it is 1, the advantages are GAE's.
+    """
+    errors, carry = td_errors(steps, gamma), gamma * trace_lambda * ~steps["done"]
+    correction = accumulate_backwards(ratio.clamp(max=rho_max) * errors, ratio.clamp(max=c_max) * carry)
+    following = torch.cat([correction[1:], torch.zeros_like(correction[:1])])
+    return errors + carry * following, steps["value"] + correction
+
+
 def n_step_transitions(steps: TensorDict, gamma: float, n: int) -> dict[str, Tensor]:
     """One row for each valid step, whose target is `reward + discount * value(next_observation)`.
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from rlexp.algorithms.config import OwnLoop
 from rlexp.cli.arguments import Parser
 from rlexp.cli.composer import to_config
 from rlexp.cli.overrides import PARSER, apply, escape, normalize
@@ -39,6 +40,8 @@ def resume(arguments: list[str], interrupt: Interrupt, display: Display) -> Outc
 
 def _changed(run: RunDirectory, overrides: list[str]) -> Config:
     values: dict[str, Any] = run.read_config()
+    if values["algorithm"]["name"] == OwnLoop.name:
+        raise ConfigError(f"{run.path} ran a training loop of your own, which has no checkpoint. Run its script again.")
     import_user_code(values["imports"], code_folders(run))
     parsed = [PARSER.parse_override(line) for line in overrides]
     for override in parsed:

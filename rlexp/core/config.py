@@ -40,7 +40,9 @@ class TopologyConfig:
     """Collector jobs; every batch comes from the current weights."""
 
     name: str = option_name("sync")
-    collectors: int = setting(2, "Collectors, over all learners. A batch is one fragment for each.", least=1)
+    collectors: int = setting(
+        2, "Collectors, over all learners and at least one for each. A batch is a fragment from each.", least=1
+    )
     learners: int = setting(1, "Learner ranks, which average their gradients.", least=1)
     min_collectors: int = setting(1, "Training pauses while fewer collectors than this are alive.", least=1)
     max_lag: int | None = setting(
@@ -68,6 +70,17 @@ class InlineConfig(TopologyConfig):
     """Collectors take turns inside the learner's process. A single local run starts no job."""
 
     name: str = option_name("inline")
+
+
+@dataclass
+class DecentralizedConfig(TopologyConfig):
+    """DD-PPO: each learner rank collects for itself, and ranks that fall behind cut their rollouts short."""
+
+    name: str = option_name("decentralized")
+    collectors: int = setting(1, "Collectors, over all learners; raised to one for each.", least=1)
+    learners: int = setting(2, "Learner ranks, which average their gradients.", least=1)
+    quorum: float = setting(0.6, "Once this share of ranks has finished, the rest stop; 1 cuts none.", above=0, most=1)
+    min_rollout: float = setting(0.25, "The share of `rollout_length` that a rank always collects.", above=0, most=1)
 
 
 @dataclass
@@ -205,7 +218,7 @@ def options(*classes: Any) -> dict[str, type]:
 
 GROUPS = {
     "env": options(EnvConfig, PendulumConfig, CartPoleConfig),
-    "topology": options(TopologyConfig, AsyncConfig, InlineConfig),
+    "topology": options(TopologyConfig, AsyncConfig, InlineConfig, DecentralizedConfig),
     "transport": options(TransportConfig, GlooConfig),
     "launcher": options(LauncherConfig, SlurmConfig),
     "logger": options(LoggerConfig, NoLoggerConfig),

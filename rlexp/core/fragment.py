@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from tensordict import TensorDict
+from tensordict import TensorDict, pad
 from torch import Tensor
 
 from rlexp.core.spaces import Spaces
@@ -83,8 +83,10 @@ def allocate_steps(spaces: Spaces, length: int, width: int) -> dict[str, np.ndar
 
 
 def side_by_side(fragments: Sequence[Fragment]) -> TensorDict:
-    """The transitions of equally long fragments as one [T, sum of N]."""
+    """The transitions of fragments as one [T, sum of N], with padding after those that are shorter."""
+    length = max(len(fragment.steps) for fragment in fragments)
     parts = [fragment.transitions() for fragment in fragments]
+    parts = [part if len(part) == length else pad(part, [0, length - len(part)]) for part in parts]
     return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 

@@ -13,6 +13,11 @@ class Ranks:
 
     rank = 0
     size = 1
+    ip = "127.0.0.1"
+    """Where the other ranks reach this one."""
+
+    def use_device(self, device: torch.device) -> None:
+        """Say where this rank's gradients will be."""
 
     def sum(self, tensor: Tensor) -> Tensor:
         """The sum over all ranks, which may be written into `tensor`."""

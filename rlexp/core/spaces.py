@@ -82,7 +82,7 @@ def _to_json(space: gym.Space[Any]) -> dict[str, Any]:
         case gym.MultiDiscrete():
             return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
         case gym.MultiBinary():
-            return {"type": "MultiBinary", "shape": list(space.shape)}
+            return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
         case gym.Tuple():
             return {"type": "Tuple", "spaces": [_to_json(part) for part in space]}
         case gym.Dict():
@@ -101,7 +101,7 @@ def _from_json(data: dict[str, Any]) -> gym.Space[Any]:
         case "MultiDiscrete":
             return gym.MultiDiscrete(data["nvec"], start=data["start"])
         case "MultiBinary":
-            return gym.MultiBinary(data["shape"])
+            return gym.MultiBinary(data["n"])
         case "Tuple":
             return gym.Tuple([_from_json(part) for part in data["spaces"]])
         case "Dict":

@@ -8,6 +8,7 @@ import os
 import sys
 from contextlib import suppress
 
+from rlexp.algorithms.config import OwnLoop
 from rlexp.launch import squeue
 from rlexp.launch.status import slurm_jobs
 from rlexp.run.directory import RunDirectory
@@ -30,6 +31,9 @@ def should_restart(run: RunDirectory) -> bool:
         if error := run.process("learner", rank).get("error"):
             write_result(unfinished_result(run, "failed", f"Learner {rank} failed: {error}"))
             return False
+    if config["algorithm"]["name"] == OwnLoop.name:  # it has no checkpoint, and may not be safe to repeat
+        write_result(unfinished_result(run, "failed", f"Its job died. {log_tail(run, 'learner', 0)}"))
+        return False
     saved = next((folder.name for folder in list_checkpoints(run.checkpoints)), None)
     earlier = read_json(run.deaths)
     deaths = earlier["count"] + 1 if earlier and earlier["checkpoint"] == saved else int(not (timed_out and saved))
@@ -42,8 +46,7 @@ def should_restart(run: RunDirectory) -> bool:
         return False
     tell(run, f"The learner {what}, and starts again from {'its checkpoint' if saved else 'the beginning'}.")
     run.result.unlink(missing_ok=True)
-    if run.process("learner", 0):
-        run.amend("learner", 0, address=None, timed_out=False)
+    run.forget("learner")
     run.set_phase("restarting")
     return True
 

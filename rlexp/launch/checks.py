@@ -48,12 +48,16 @@ def _check(point: Point, spaces: Spaces) -> None:
     config.algorithm.check(spaces, batch_frames)
     for role, key in ROLES.items():
         _check_device(config, role, key)
-    (_check_slurm if config.launcher.name == "slurm" else _check_local)(point)
-    _check_folder(point.run.path)
+    check_launcher(point)
     if config.init_from and not list_checkpoints(point.run.checkpoints):
         from rlexp.training.starting import check_init_from
 
         check_init_from(config, spaces)
+
+
+def check_launcher(point: Point) -> None:
+    (_check_slurm if point.config.launcher.name == "slurm" else _check_local)(point)
+    _check_folder(point.run.path)
 
 
 def _check_limits(config: Config) -> None:
@@ -67,8 +71,17 @@ def _check_limits(config: Config) -> None:
 
 def _check_topology(config: Config) -> None:
     topology = config.topology
-    if topology.learners > 1:
-        raise ConfigError("topology.learners must be 1.")
+    if config.algorithm.gradients_on_collectors and (topology.learners > 1 or topology.name == "decentralized"):
+        raise ConfigError(
+            f"algorithm={config.algorithm.name} has one learner, which applies its collectors' gradients. Use "
+            f"topology=async with one learner, or algorithm=impala with topology={topology.name} and several."
+        )
+    per_node = config.launcher.learner.tasks_per_node
+    if topology.learners > per_node and topology.learners % per_node:
+        raise ConfigError(
+            f"topology.learners={topology.learners} do not fill nodes of launcher.learner.tasks_per_node={per_node}. "
+            "Make the first a multiple of the second."
+        )
     if topology.min_collectors > topology.collectors and not topology.remote:
         raise ConfigError(
             f"topology.min_collectors={topology.min_collectors} can never be met by "
@@ -109,7 +122,7 @@ def _check_local(point: Point) -> None:
         raise ConfigError(f"{override} is about SLURM's jobs. Add launcher=slurm, or leave it out.")
     if match := re.search(r"%[jtAa]", str(point.run.path)):
         raise ConfigError(f"submitit would expand the {match[0]} in {point.run.path}. Choose another run_dir.")
-    listening_interface(point.config)
+    listening_interface(point.config.transport, launcher.name)
 
 
 def _check_slurm(point: Point) -> None:

@@ -21,6 +21,7 @@ def settle(point: Point, deliberate: bool) -> Result | None:
     """
     config, run = point.config, point.run
     config.run_dir = str(run.path)
+    config.topology.collectors = max(config.topology.collectors, config.topology.learners)
     if config.init_from:
         config.init_from = str(Path(config.init_from).expanduser().absolute())
     if not run.config.exists():
@@ -57,10 +58,10 @@ def _refuse_changes(stored: Config, point: Point, deliberate: bool) -> None:
 def notes(config: Config) -> list[str]:
     """What is allowed, but may not be what the user expects."""
     found = []
-    if config.algorithm.is_scheduled() and (config.schedule_frames or 0) < (config.stop.frames or 0):
+    if config.algorithm.lr_schedule != "constant" and (config.schedule_frames or 0) < (config.stop.frames or 0):
         found.append(
-            f"Schedules end at {config.schedule_frames:,} frames, and a learning rate that follows one is 0 from "
-            f"there on. schedule_frames={config.stop.frames} stretches them over the whole run."
+            f"The learning rate reaches 0 at {config.schedule_frames:,} frames, and nothing is learned from there on. "
+            f"schedule_frames={config.stop.frames} stretches its schedule over the whole run."
         )
     roles = config.launcher.learner, config.launcher.collector
     if config.launcher.name == "local" and any(role.partition or role.account or role.qos for role in roles):

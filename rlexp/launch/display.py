@@ -78,7 +78,8 @@ class Display:
         if not point.in_sweep:
             shape = f"{config.topology.name}, {count(config.topology.collectors, 'collector')}"
             shape += f", {config.topology.learners} learners" * (config.topology.learners > 1)
-            self.say(f"{config.name}: {config.algorithm.name} on {config.env.id} ({shape}) in {point.run.path}")
+            what = "your loop" if point.entries else f"{config.algorithm.name} on {config.env.id}"
+            self.say(f"{config.name}: {what} ({shape}) in {point.run.path}")
         row = self._rows[id(point)] = _Row(point, EventReader(point.run), now, now)
         if not self._live and self.terminal.is_terminal and not self.terminal.is_dumb_terminal:
             self._live = Live(console=self.terminal, auto_refresh=False, transient=True)

@@ -19,11 +19,14 @@ from rlexp.launch.slurm import SlurmBackend
 from rlexp.launch.squeue import SlurmError
 from rlexp.launch.status import record_jobs
 from rlexp.launch.supervisor import Supervisor
+from rlexp.launch.torchrun import is_torchrun, run_as_rank
 from rlexp.run.result import Result, unfinished_result, write_result
 
 
 def launch(points: list[Point], interrupt: Interrupt, display: Display, resuming: bool = False) -> list[Result]:
     """Raises ConfigError, with nothing started and no new folder left, if any point is refused."""
+    if is_torchrun():
+        return [run_as_rank(points[0], interrupt, display, resuming)]
     results = {point.run.path: result for point in points if (result := settle(point, resuming))}
     todo = [point for point in points if point.run.path not in results]
     for path in results:
@@ -32,9 +35,13 @@ def launch(points: list[Point], interrupt: Interrupt, display: Display, resuming
         check_points(todo)
         for note in dict.fromkeys(note for point in todo for note in notes(point.config)):
             display.say(note)
-        run = _on_slurm if todo[0].config.launcher.name == "slurm" else _on_this_machine
-        results |= {result.run_dir: result for result in run(todo, interrupt, display)}
+        results |= {result.run_dir: result for result in start_jobs(todo, interrupt, display)}
     return [results[point.run.path] for point in points]
+
+
+def start_jobs(points: list[Point], interrupt: Interrupt, display: Display) -> list[Result]:
+    """Run points that have been checked. The results come in any order."""
+    return (_on_slurm if points[0].config.launcher.name == "slurm" else _on_this_machine)(points, interrupt, display)
 
 
 def _on_this_machine(points: list[Point], interrupt: Interrupt, display: Display) -> list[Result]:
@@ -49,7 +56,7 @@ def _on_this_machine(points: list[Point], interrupt: Interrupt, display: Display
     try:
         return _Watch(backend, interrupt, display).run([Supervisor(point, backend) for point in points], window)
     finally:
-        backend.kill(list(backend.states()))
+        backend.close()
 
 
 def _on_slurm(points: list[Point], interrupt: Interrupt, display: Display) -> list[Result]:

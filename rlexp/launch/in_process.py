@@ -2,6 +2,8 @@
 
 import contextlib
 import signal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from rlexp.core.signals import Interrupt
 from rlexp.launch.display import Display
@@ -10,17 +12,31 @@ from rlexp.launch.provenance import code_folders
 from rlexp.run.events import logging_to
 from rlexp.run.result import Result, unfinished_result, write_result
 
+if TYPE_CHECKING:
+    from rlexp.core.ranks import Ranks
 
-def run_in_process(point: Point, interrupt: Interrupt, display: Display) -> Result:
+
+def run_in_process(
+    point: Point,
+    interrupt: Interrupt,
+    display: Display,
+    ranks: "Ranks | None" = None,
+    tend: Callable[[dict[str, Any]], object] = bool,
+) -> Result:
+    """`tend` is called with the run's progress, a few times a second."""
     from rlexp.core.ranks import Ranks
     from rlexp.training.roles import run_learner
 
-    run = point.run
+    def on_progress(progress: dict[str, Any]) -> None:
+        tend(progress)
+        display.update(point)
+
+    run, ranks = point.run, ranks or Ranks()
     interrupt.insist_on(signal.SIGINT)
     # The display is drawn from the training thread, so it stands still at a breakpoint.
-    with display.following(point), logging_to(run, "learner", 0), contextlib.chdir(code_folders(run)[0]):
+    with display.following(point), logging_to(run, "learner", ranks.rank), contextlib.chdir(code_folders(run)[0]):
         try:
-            return run_learner(run, point.config, interrupt, Ranks(), lambda: display.update(point))
+            return run_learner(run, point.config, interrupt, ranks, on_progress)
         except KeyboardInterrupt:
             write_result(result := unfinished_result(run, "interrupted"))
             return result

@@ -2,22 +2,29 @@
 
 import logging
 import os
-import random
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
 
 import submitit
 
+from rlexp import runtime
 from rlexp.core.config import Config
-from rlexp.core.errors import RunError, describe
+from rlexp.core.errors import RankLostError, RunError, describe
 from rlexp.core.signals import Interrupt, catch_signals
 from rlexp.launch import squeue
+from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
 from rlexp.launch.status import learner_is_expected
 from rlexp.run.directory import RunDirectory
 from rlexp.run.events import logging_to
 from rlexp.training.setup import build_config, import_user_code
+from rlexp.transport.network import choose_interface
+
+if TYPE_CHECKING:
+    from rlexp.core.ranks import Ranks
+    from rlexp.training.remote import Whereabouts
 
 log = logging.getLogger(__name__)
 
@@ -31,57 +38,79 @@ def load_config(run: RunDirectory) -> Config:
 
 
 @contextmanager
-def _job(run: RunDirectory, role: str, index: int) -> Iterator[Interrupt]:
+def in_job(run: RunDirectory, role: str, index: int) -> Iterator[Interrupt]:
+    """Catch signals, log to the run's folder, and leave any error where the launcher looks for it."""
     os.environ["RLEXP_JOB_ID"] = submitit.JobEnvironment().job_id
     with catch_signals(TIME_LIMIT) as interrupt, logging_to(run, role, index):
         try:
             yield interrupt
         except Exception as error:
             log.info("The %s failed", role, exc_info=True)
-            run.amend(role, index, error=describe(error))
+            if not isinstance(error, RankLostError):
+                run.amend(role, index, error=describe(error))
             raise
 
 
 def learner_job(folder: str) -> None:
     run, rank = RunDirectory(folder), submitit.JobEnvironment().global_rank
-    with _job(run, "learner", rank) as interrupt:
-        from rlexp.core.ranks import Ranks
+    with in_job(run, "learner", rank) as interrupt:
         from rlexp.training.roles import run_learner
 
-        result = run_learner(run, load_config(run), interrupt, Ranks())
-        run.amend("learner", rank, done=True, timed_out=TIME_LIMIT in interrupt.received)
+        config = load_config(run)
+        with closing(_join_ranks(run, config)) as ranks:
+            result = run_learner(run, config, interrupt, ranks)
+            timed_out = any(ranks.gather(TIME_LIMIT in interrupt.received)) if result.status == "interrupted" else False
+            run.amend("learner", rank, done=True, timed_out=timed_out)
     if result.status == "failed" and rank == 0:
         raise RunError(result.error)
 
 
-def collector_job(folder: str, index: int) -> None:
-    run = RunDirectory(folder)
-    with _job(run, "collector", index) as interrupt:
+def _join_ranks(run: RunDirectory, config: Config) -> "Ranks":
+    import torch.distributed as dist
+
+    from rlexp.core.ranks import Ranks
+    from rlexp.transport.group import Group
+
+    if config.topology.learners == 1:
+        return Ranks()
+    # A file for each attempt, since an earlier one's holds addresses that are gone.
+    on_slurm = config.launcher.name == "slurm"
+    attempt = os.environ["RLEXP_JOB_ID"] + "-" + os.environ.get("SLURM_RESTART_COUNT", "0")
+    store = dist.FileStore(str(run.processes / f".ranks-{attempt if on_slurm else os.environ['RLEXP_ATTEMPT']}"), -1)
+    ip = choose_interface(config.transport.interface, public=on_slurm).ip
+    return Group(store, runtime.torch.rank, config.topology.learners, ip, config.topology.patience_s)
+
+
+@contextmanager
+def collecting_job(run: RunDirectory, index: int) -> Iterator[Interrupt]:
+    with in_job(run, "collector", index) as interrupt:
         run.register("collector", index)
-        log.info("Ending, since %s", collect_for(run, index, interrupt))
+        yield interrupt
         if interrupt.received == [TIME_LIMIT] and learner_is_expected(run):
             squeue.requeue(os.environ["RLEXP_JOB_ID"])
 
 
-def collect_for(
-    run: RunDirectory,
-    index: int | None,
-    interrupt: Interrupt,
-    on_join: Callable[[int], object] = bool,
-    transport: str | None = None,
-) -> str:
-    """Work for the run's learner. With no `index`, this collector comes on top of the planned ones."""
-    from rlexp.training.remote import Whereabouts
-    from rlexp.training.roles import run_collector
+def collector_job(folder: str, index: int) -> None:
+    run = RunDirectory(folder)
+    with collecting_job(run, index) as interrupt:
+        from rlexp.training.roles import run_collector
 
-    config = load_config(run)
-    learners = config.topology.learners
-    rank = random.randrange(learners) if index is None else index % learners
-    learner = Whereabouts(
-        address=lambda: run.process("learner", rank).get("address"),
+        load_config(run)
+        log.info("Ending, since %s", run_collector(whereabouts(run, index), index, interrupt))
+
+
+def whereabouts(run: RunDirectory, index: int) -> "Whereabouts":
+    """How collector `index` finds its learner rank through the run's folder."""
+    from rlexp.training.remote import Whereabouts
+
+    topology = run.read_config()["topology"]
+    return Whereabouts(
+        address=lambda: run.process("learner", index % topology["learners"]).get("address"),
         is_expected=lambda: learner_is_expected(run),
         token=run.token(),
-        patience_s=config.topology.patience_s,
-        transport=transport,
+        patience_s=topology["patience_s"],
     )
-    return run_collector(learner, index, interrupt, on_join)
+
+
+def entries(point: Point) -> tuple[Callable[[str], None], Callable[[str, int], None]]:
+    return point.entries or (learner_job, collector_job)

@@ -1,22 +1,28 @@
 """A collector in this process, on top of a run's planned ones."""
 
+import dataclasses
 import os
+import random
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rlexp.algorithms.config import OwnLoop
 from rlexp.core.errors import ConfigError
 from rlexp.core.signals import Interrupt
-from rlexp.launch.jobs import collect_for
+from rlexp.launch.jobs import load_config, whereabouts
 from rlexp.launch.status import is_alive
 from rlexp.run.directory import RunDirectory
 from rlexp.training.setup import import_user_code
 
 
 def join_folder(run: RunDirectory, transport: str | None, interrupt: Interrupt, on_join: Callable[[int], None]) -> str:
-    topology = run.read_config()["topology"]["name"]
+    values = run.read_config()
+    topology = values["topology"]["name"]
+    if values["algorithm"]["name"] == OwnLoop.name:
+        raise ConfigError("delayed_launcher deals its envs out to a fixed number of jobs. Raise its num_jobs instead.")
     if not is_alive(run):
         raise ConfigError(f"The run in {run.path} is not going. Start it with `rlexp resume`, then join.")
     if topology not in ("sync", "async"):
@@ -26,8 +32,12 @@ def join_folder(run: RunDirectory, transport: str | None, interrupt: Interrupt, 
         run.register("collector", index)
         on_join(index)
 
+    from rlexp.training.roles import run_collector
+
+    load_config(run)
+    learner = dataclasses.replace(whereabouts(run, random.randrange(2**31)), transport=transport)
     with _noise_to(run.logs / f"joined-{os.getpid()}.log"):
-        return collect_for(run, None, interrupt, register, transport)
+        return run_collector(learner, None, interrupt, register)
 
 
 def join_address(

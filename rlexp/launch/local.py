@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import uuid
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -60,36 +60,29 @@ class LocalBackend(Backend):
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def start_learner(self, point: Point) -> list[str]:
-        size, attempt = point.config.topology.learners, uuid.uuid4().hex
-        ids = []
-        for rank in range(size):
-            variables = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": size, "SUBMITIT_LOCAL_GLOBALID": rank}
-            ids.append(self._start(point, "learner", rank, {**variables, "RLEXP_ATTEMPT": attempt}, jobs.learner_job))
-        return ids
+        size = point.config.topology.learners
+        group = {"WORLD_SIZE": size, "RLEXP_ATTEMPT": uuid.uuid4().hex}
+        places = [dict.fromkeys(("RANK", "LOCAL_RANK", "SUBMITIT_LOCAL_GLOBALID"), rank) for rank in range(size)]
+        return [self._start(point, "learner", rank, group | place) for rank, place in enumerate(places)]
 
     def start_collectors(self, point: Point, indices: Sequence[int], learners: list[str]) -> dict[int, str]:
-        return {index: self._start(point, "collector", index, {}, jobs.collector_job, index) for index in indices}
+        return {index: self._start(point, "collector", index, {}) for index in indices}
 
-    def _start(self, point: Point, role: str, index: int, variables: dict[str, Any], *call: Any) -> str:
+    def _start(self, point: Point, role: str, index: int, variables: dict[str, Any]) -> str:
+        run, job_id = point.run, f"{role}-{uuid.uuid4().hex[:8]}"
         threads = getattr(point.config.launcher, role).cpus_per_task
         variables = {"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": threads, **variables}
-        function, *arguments = call
-        return self.start(point.run, role, index, variables, function, str(point.run.path), *arguments)
-
-    def start(
-        self,
-        run: RunDirectory,
-        role: str,
-        index: int,
-        variables: dict[str, Any],
-        function: Callable[..., Any],
-        *args: Any,
-    ) -> str:
-        job_id = f"{role}-{uuid.uuid4().hex[:8]}"
         executor = _Executor(run, job_id, run.log(role, index), {key: str(value) for key, value in variables.items()})
-        executor.submit(function, *args)
+        learner, collector = jobs.entries(point)
+        if role == "learner":
+            executor.submit(learner, str(run.path))
+        else:
+            executor.submit(collector, str(run.path), index)
         self._processes[job_id] = executor.process
         return job_id
+
+    def close(self) -> None:
+        self.kill(list(self._processes))
 
     def states(self) -> dict[str, JobState]:
         for job_id in [job_id for job_id, process in self._processes.items() if process.poll() is not None]:

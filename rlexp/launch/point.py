@@ -4,6 +4,7 @@ import re
 import shutil
 import time
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,6 +23,8 @@ class Point:
     in_sweep: bool = False
     command: list[str] = field(default_factory=list)
     """The arguments that asked for it."""
+    entries: tuple[Callable[[str], None], Callable[[str, int], None]] | None = None
+    """What the learner job and each collector job call with the run's folder, if not rlexp's own."""
 
     @property
     def label(self) -> str:
@@ -31,13 +34,14 @@ class Point:
         """Write what its jobs will read, and clear what earlier jobs left that would mislead them."""
         run = self.run
         run.create()
-        run.write_config(config_values(self.config))
+        values = config_values(self.config)
+        if self.entries:  # the rest describes a loop that is not ours
+            values = {key: values[key] for key in ("name", "run_dir", "algorithm", "topology", "transport", "launcher")}
+        run.write_config(values)
         record_provenance(run, self.command, self.swept)
-        stale = [file for file in run.processes.glob("*.json") if file.name != "learner-0.json"]
-        for file in [run.result, run.halt, run.deaths, run.jobs, *stale]:
+        for file in [run.result, run.halt, run.deaths, run.jobs, *run.processes.glob(".ranks-*")]:
             file.unlink(missing_ok=True)
-        if run.process("learner", 0):  # it counts the starts
-            run.amend("learner", 0, address=None)
+        run.forget("*")
         run.set_phase("starting")
 
 

@@ -136,14 +136,14 @@ class SlurmBackend(Backend):
         elif not self._max_parallel and self._last_collectors:
             condition = f"after:{self._last_collectors}"
         parameters = _depend(self._parameters(point, "learner"), condition)
-        self._learners += submit(point.run, parameters, [(jobs.learner_job, str(point.run.path))])
+        self._learners += submit(point.run, parameters, [(jobs.entries(point)[0], str(point.run.path))])
         return self._learners[-1:]
 
     def start_collectors(self, point: Point, indices: Sequence[int], learners: list[str]) -> dict[int, str]:
         if not indices:
             return {}
         parameters = _depend(self._parameters(point, "collector", indices), f"after:{learners[0]}")
-        ids = submit(point.run, parameters, [(jobs.collector_job, str(point.run.path), index) for index in indices])
+        ids = submit(point.run, parameters, [(jobs.entries(point)[1], str(point.run.path), index) for index in indices])
         self._last_collectors = ids[0].partition("_")[0]
         self._known |= dict.fromkeys(ids, JobState("PENDING"))
         return dict(zip(indices, ids, strict=True))

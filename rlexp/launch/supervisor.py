@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rlexp.launch.aftermath import log_tail, should_restart
 from rlexp.launch.backend import Backend, Jobs
@@ -13,7 +14,8 @@ from rlexp.run.events import tell
 from rlexp.run.files import read_json
 from rlexp.run.result import Result, read_result, unfinished_result, write_result
 
-SETTLED_S = 300.0  # an exception after this long is not one "in a row"
+ENDING = ("finishing", "finished", "interrupted")
+SETTLED_S = 300.0  # an error after this long is not one "in a row"
 SAVE_S = 300.0  # for a learner to checkpoint and end
 EXIT_S = 3.0  # for collectors to end by themselves, and again once they are signalled
 RESULT_S = 10.0  # for a result to show through a network file system
@@ -33,13 +35,16 @@ class Collectors:
         self._jobs.collectors |= self._backend.start_collectors(self._point, indices, self._jobs.learners)
         record_jobs(self._run, self._point.config.launcher.name, self._jobs)
 
-    def tend(self, states: Mapping[str, JobState]) -> None:
-        progress = read_json(self._run.progress)
-        if progress.get("phase") in ("finishing", "finished") or self._run.result.exists() or self._run.halt.exists():
+    def tend(self, states: Mapping[str, JobState], progress: Mapping[str, Any]) -> None:
+        if progress.get("phase") in ENDING or self._run.result.exists() or self._run.halt.exists():
             return
         for frozen in progress.get("frozen", []):
             job, record = self._jobs.collectors.get(frozen["index"]), self._run.process("collector", frozen["index"])
             if job and job in states and (record.get("job_id"), record.get("pid")) == (job, frozen["pid"]):
+                stall_s = self._point.config.topology.stall_s
+                self._run.amend(
+                    "collector", frozen["index"], error=f"no env step for {stall_s:g} s, which is topology.stall_s"
+                )
                 self._backend.kill([job])
         for index, job in list(self._jobs.collectors.items()):
             if job not in states:
@@ -49,7 +54,7 @@ class Collectors:
         config, record = self._point.config, self._run.process("collector", index)
         error = record.get("error") if record.get("job_id") == self._jobs.collectors.pop(index) else None
         began, frames_then = self._began[index]
-        # An exception that keeps coming back is a bug, however much is collected between. A kill may be anything.
+        # An error that keeps coming back is a bug, however much is collected between. A kill may be anything.
         if time.monotonic() - began > SETTLED_S or (not error and frames > frames_then):
             self._deaths[index] = 0
         self._deaths[index] += 1
@@ -96,7 +101,7 @@ class Supervisor:
             self._run.ask_to_halt()
         if learners and not self._has_lost_a_rank(learners):
             if all(states[job].running for job in learners):
-                self._collectors.tend(states)
+                self._collectors.tend(states, read_json(self._run.progress))
             return None
         self._backend.kill(learners)
         if not self._ended_at and not self._backend.restarts_learners and should_restart(self._run):
@@ -125,7 +130,7 @@ class Supervisor:
             return None
         if not result and (self._stopping_since or waited > RESULT_S):
             # Only on SLURM: the batch script never reached its end.
-            if not self._run.logs.joinpath("learner-batch.log").exists() or self._stopping_since:
+            if not (self._run.logs / "learner-batch.log").exists() or self._stopping_since:
                 result = unfinished_result(self._run, "interrupted")
             else:
                 error = f"The learner's job left the queue with no result. {log_tail(self._run, 'learner', 0)}"

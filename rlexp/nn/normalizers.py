@@ -35,7 +35,11 @@ class Moments:
         return {"count": self.count, "mean": self.mean, "variance": self.variance}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
+        self.count, self.mean, self.variance = float(state["count"]), state["mean"], state["variance"]
+
+    def tensors(self, prefix: str) -> dict[str, Tensor]:
+        """The state as a message or a file carries it."""
+        return {prefix + key: torch.as_tensor(value, dtype=torch.float64) for key, value in self.state_dict().items()}
 
 
 class ObservationNormalizer(Moments):
@@ -68,19 +72,22 @@ class ObservationNormalizer(Moments):
 class RewardNormalizer(Moments):
     """Divides rewards by the standard deviation of the discounted return so far, which keeps values near 1."""
 
-    def __init__(self, gamma: float) -> None:
+    def __init__(self, gamma: float, enabled: bool) -> None:
         super().__init__()
-        self._gamma = gamma
+        self._gamma, self._enabled = gamma, enabled
         # Not checkpointed: a resumed run starts new episodes.
         self._running: dict[int, float] = {}
 
     def __call__(self, reward: Tensor) -> Tensor:
+        if not self._enabled:
+            return reward
         # Returns that have never varied say nothing about scale.
         scale = float(self.variance.rsqrt()) if self.variance > 1e-16 else 1.0
         return (reward * scale).clamp(-CLIP, CLIP)
 
     def observe(self, fragments: Sequence[Fragment], ranks: Ranks) -> None:
-        self.update(torch.cat([self._returns(fragment) for fragment in fragments]), ranks)
+        if self._enabled:
+            self.update(torch.cat([self._returns(fragment) for fragment in fragments]), ranks)
 
     def _returns(self, fragment: Fragment) -> Tensor:
         steps, streams = fragment.steps, fragment.stream.tolist()

@@ -8,13 +8,17 @@ from torch import Tensor
 
 from rlexp.core.ranks import Ranks
 from rlexp.nn.compiler import Compiler
-from rlexp.nn.parameters import FlatParameters
+from rlexp.nn.parameters import FlatParameters, Params
 
 Batch = Mapping[str, Tensor]
 Rows = tuple[Tensor, dict[str, Tensor]]
 """A loss for each row of the batch [B], and named diagnostics, each [B]."""
 
 BETA1, BETA2 = 0.9, 0.999
+
+
+def _leaves(params: Params) -> dict[str, Tensor]:
+    return {name: view.detach().requires_grad_() for name, view in params.items()}
 
 
 class Step:
@@ -41,16 +45,16 @@ class Step:
         self._adam = {"mean": torch.zeros_like(flat), "square": torch.zeros_like(flat), "count": flat.new_zeros(())}
         self._lr = flat.new_zeros(())
         self._keys: list[str] = []
-        self._names: list[str] = []
+        self.names: list[str] = []  # of the diagnostics, known once a gradient has been computed here
         self._reports: list[Tensor] = []
-        self._leaves = {name: view.detach().requires_grad_() for name, view in parameters.named.items()}
+        self._leaves = _leaves(parameters.named)
         self._gradient_half, self._apply_half = compiler(self._gradient), compiler(self._apply)
 
     def __call__(self, batch: Batch, lr: float) -> dict[str, Tensor]:
         """Take one step. Returns this rank's diagnostics, row by row."""
         sums, rows = self.gradient(batch)
         self.apply(self._ranks.sum(sums), lr)
-        return dict(zip(self._names, rows, strict=False))
+        return dict(zip(self.names, rows, strict=False))
 
     def gradient(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The first half: one vector of weighted sums (gradient, diagnostics, weight), and the diagnostics' rows."""
@@ -67,7 +71,7 @@ class Step:
         reports, self._reports = self._reports, []
         if not reports:
             return {}
-        return dict(zip([*self._names, "grad_norm"], torch.stack(reports).mean(0).tolist(), strict=True))
+        return dict(zip([*self.names, "grad_norm"], torch.stack(reports).mean(0).tolist(), strict=True))
 
     def _gradient(self, flat: Tensor, *tensors: Tensor) -> tuple[Tensor, Tensor]:
         fixed_flats, values = tensors[: len(self._fixed)], tensors[len(self._fixed) :]
@@ -75,13 +79,13 @@ class Step:
         if flat is self._parameters.flat:  # eager, where making the views anew would cost a tenth of the step
             leaves, fixed = self._leaves, [parameters.named for parameters in self._fixed]
         else:
-            leaves = self._parameters.views(flat.detach().requires_grad_())
+            leaves = _leaves(self._parameters.views(flat))
             fixed = [parameters.views(x) for parameters, x in zip(self._fixed, fixed_flats, strict=True)]
         with torch.enable_grad():
             loss, diagnostics = self._loss(batch, leaves, *fixed)
-        self._names = list(diagnostics)
+        self.names = list(diagnostics)
         weight = batch["weight"]
-        gradients = torch.autograd.grad(loss, list(leaves.values()), weight, materialize_grads=True)
+        gradients = torch.autograd.grad(loss, list(leaves.values()), weight)
         with torch.no_grad():
             rows = torch.stack([*diagnostics.values(), torch.ones_like(weight)])
             return torch.cat([*(gradient.reshape(-1) for gradient in gradients), (rows * weight).sum(1)]), rows

@@ -77,6 +77,17 @@ class RunDirectory:
         record = {"pid": os.getpid(), "host": socket.gethostname(), "job_id": job_id, "time": time.time(), **details}
         write_json(self.processes / f"{role}-{index}.json", record, durable=False)
 
+    def count_start(self) -> int:
+        """Note a start of the learner, and return how many came before it."""
+        earlier = read_json(self.processes / ".starts").get("count", 0)
+        write_json(self.processes / ".starts", {"count": earlier + 1})
+        return earlier
+
+    def forget(self, role: str) -> None:
+        """Remove the records of processes that have ended."""
+        for record in self.processes.glob(f"{role}-*.json"):
+            record.unlink(missing_ok=True)
+
     def amend(self, role: str, index: int, **details: Any) -> None:
         write_json(self.processes / f"{role}-{index}.json", self.process(role, index) | details, durable=False)
 

@@ -154,7 +154,7 @@ class Dispatcher(Source):
 
     def _may_start(self, peer: _Peer) -> bool:
         """Whether a fragment begun now would be used before it is more than `max_lag` versions old."""
-        if not self._weights:
+        if self._order.version < 0:
             return False
         alive = self._alive()
         ahead = [fragment.collector for fragment in self._queue] + [other.index for other in alive if other.working]

@@ -40,7 +40,7 @@ class Recorder:
         tracker: Tracker,
         mirror: WandbMirror,
         start: int,
-        on_progress: Callable[[], None],
+        on_progress: Callable[[dict[str, Any]], None],
     ) -> None:
         """`start` counts the learner's earlier starts. `on_progress` is called on every rank, a few times a second."""
         self._on_progress = on_progress
@@ -70,12 +70,13 @@ class Recorder:
     def report_progress(self, health: Health, phase: str, force: bool = False) -> None:
         if force or time.monotonic() - self._reported > PROGRESS_S:
             self._reported = time.monotonic()
+            progress = self._progress(health, phase)
             if self._writes:
-                self._write_progress(health, phase)
-            self._on_progress()
+                write_json(self._run.progress, progress, durable=False)
+            self._on_progress(progress)
 
-    def _write_progress(self, health: Health, phase: str) -> None:
-        progress = {
+    def _progress(self, health: Health, phase: str) -> dict[str, Any]:
+        return {
             **dataclasses.asdict(self.result("running")),
             "run_dir": str(self._run.path),
             "phase": phase,
@@ -85,7 +86,6 @@ class Recorder:
             "frozen": health.frozen,
             "time": time.time(),
         }
-        write_json(self._run.progress, progress, durable=False)
 
     def evaluate(self, abandon: Callable[[], bool], final: bool = False) -> dict[str, float]:
         """Metrics of the current policy, the same on every rank; none if abandoned."""

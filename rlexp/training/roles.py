@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from rlexp import runtime
-from rlexp.core.config import Config, NoLoggerConfig
+from rlexp.core.config import Config, DecentralizedConfig, NoLoggerConfig
 from rlexp.core.errors import RankLostError, describe
 from rlexp.core.ranks import Ranks
 from rlexp.core.seeds import derive_seed
@@ -24,6 +24,7 @@ from rlexp.training.remote import RemoteCollector, Whereabouts
 from rlexp.training.setup import build_config, config_values, import_user_code, tuned_torch
 from rlexp.training.sources import InlineSource, Source
 from rlexp.training.starting import start_learner
+from rlexp.training.stragglers import Stragglers
 from rlexp.training.tracker import Tracker
 from rlexp.transport.link import Server
 from rlexp.transport.network import listening_interface
@@ -32,23 +33,27 @@ log = logging.getLogger(__name__)
 
 
 def run_learner(
-    run: RunDirectory, config: Config, interrupt: Interrupt, ranks: Ranks, on_progress: Callable[[], object] = bool
+    run: RunDirectory,
+    config: Config,
+    interrupt: Interrupt,
+    ranks: Ranks,
+    on_progress: Callable[[dict[str, Any]], object] = bool,
 ) -> Result:
     """Train, or resume, the run in `run`. A failure is a result too; only losing another rank raises."""
     leads = ranks.rank == 0
 
-    def watch() -> None:
+    def watch(progress: dict[str, Any]) -> None:
         if halt := read_json(run.halt):
             interrupt.halt(halt["error"])
-        on_progress()
+        on_progress(progress)
 
     with ExitStack() as stack:
         stack.enter_context(tuned_torch(config.launcher.learner.cpus_per_task))
         if leads:
             stack.enter_context(run.lock("learner"))
             run.result.unlink(missing_ok=True)
-        start = ranks.gather(run.process("learner", 0).get("start", -1) + 1)[0]
-        run.register("learner", ranks.rank, start=start)
+        start = ranks.gather(run.count_start() if leads else 0)[0]
+        run.register("learner", ranks.rank)
         runtime._seed(derive_seed(config.seed, "learner", ranks.rank))
         mirror = WandbMirror(run, config.logger if leads else NoLoggerConfig(), _label(run), config_values(config))
         stack.callback(mirror.close)
@@ -102,11 +107,15 @@ def _open_source(
     topology = config.topology
     if not topology.remote:
         collectors = [Collector.from_config(config, i, seed_for(i)) for i in ranks.share(topology.collectors)]
-        return InlineSource(collectors, enough=lambda steps: bool(interrupt))
+        if isinstance(topology, DecentralizedConfig):
+            return InlineSource(collectors, interrupt, Stragglers(topology, ranks, config.algorithm.rollout_length))
+        return InlineSource(collectors, interrupt, None)
     welcome = {"config": config_values(config), "patience_s": topology.patience_s}
-    dispatcher = Dispatcher(topology, ranks, welcome, seed_for, interrupt.halt)
+    one_at_a_time = config.algorithm.gradients_on_collectors and topology.name == "async"
+    dispatcher = Dispatcher(topology, ranks, welcome, seed_for, interrupt.halt, one_at_a_time)
     transport = dataclasses.replace(config.transport, port=config.transport.port and config.transport.port + ranks.rank)
-    server = Server(transport, listening_interface(config), run.token(), dispatcher.handle, topology.collectors)
+    interface = listening_interface(transport, config.launcher.name)
+    server = Server(transport, interface, run.token(), dispatcher.handle, topology.collectors)
     stack.callback(server.close)
     run.amend("learner", ranks.rank, address=server.address)
     stack.callback(run.amend, "learner", ranks.rank, address=None)

@@ -22,8 +22,7 @@ from rlexp.training.setup import build_option
 
 def pack_policy(policy: Policy, algorithm: Algorithm, **notes: Any) -> bytes:
     tensors = {f"parameters/{name}": value for name, value in policy.parameters.named.items()}
-    for key, value in policy.normalizer.state_dict().items():
-        tensors[f"normalizer/{key}"] = torch.as_tensor(value, dtype=torch.float64)
+    tensors |= policy.normalizer.tensors("normalizer/")
     about = {"format": FORMAT, "algorithm": dataclasses.asdict(algorithm), "spaces": policy.spaces.to_json(), **notes}
     copies = {name: value.to("cpu", copy=True) for name, value in tensors.items()}
     return safetensors.torch.save(copies, metadata={"rlexp": json.dumps(about)})
@@ -44,8 +43,7 @@ def read_policy(path: Path) -> PolicyFile:
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} is damaged, or is not a policy that rlexp saved.") from error
     check_format(about["format"], path)
-    normalizer: dict[str, Any] = section(tensors, "normalizer/")
-    return PolicyFile(about, section(tensors, "parameters/"), {**normalizer, "count": float(normalizer["count"])})
+    return PolicyFile(about, section(tensors, "parameters/"), section(tensors, "normalizer/"))
 
 
 class SavedPolicy:

@@ -1,13 +1,15 @@
 """Where the training loop gets experience. It cannot tell one source from another."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from rlexp.algorithms.policy import Weights
 from rlexp.core.fragment import Fragment
+from rlexp.core.signals import Interrupt
 from rlexp.training.collector import Collector, Order
+from rlexp.training.stragglers import Stragglers
 
 
 @dataclass
@@ -42,8 +44,8 @@ class Source(ABC):
 class InlineSource(Source):
     """Collectors in this process, in turn. They make the batches that `sync` would."""
 
-    def __init__(self, collectors: Sequence[Collector], enough: Callable[[int], bool]) -> None:
-        self._collectors, self._enough = collectors, enough
+    def __init__(self, collectors: Sequence[Collector], interrupt: Interrupt, stragglers: Stragglers | None) -> None:
+        self._collectors, self._interrupt, self._stragglers = collectors, interrupt, stragglers
 
     def publish(self, weights: Weights, order: Order) -> None:
         self._order = order
@@ -51,7 +53,13 @@ class InlineSource(Source):
             collector.policy.load(weights)
 
     def collect(self) -> list[Fragment]:
-        return [collector.collect(self._order, self._enough) for collector in self._collectors]
+        batch = [collector.collect(self._order, self._is_enough) for collector in self._collectors]
+        if self._stragglers:
+            self._stragglers.finish_round()
+        return batch
+
+    def _is_enough(self, steps: int) -> bool:
+        return bool(self._interrupt or (self._stragglers and self._stragglers.should_cut(steps)))
 
     def health(self) -> Health:
         return Health(alive=len(self._collectors), expecting=True)
@@ -60,3 +68,5 @@ class InlineSource(Source):
         for collector in self._collectors:
             collector.close()
         self._collectors = []
+        if self._stragglers:
+            self._stragglers.close()

@@ -29,6 +29,7 @@ CPU = torch.device("cpu")
 
 def start_learner(run: RunDirectory, config: Config, ranks: Ranks) -> tuple[Learner, Counters]:
     device = resolve_device("device", config.device)
+    ranks.use_device(device)
     context = Context(probe_spaces(config.env), config.seed, device, ranks, choose_compiler(config, device))
     learner: Learner = config.algorithm.make_learner(context)
     if checkpoint := load_newest(run.checkpoints, ranks):

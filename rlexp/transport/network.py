@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from rlexp.core.config import Config
+from rlexp.core.config import TransportConfig
 from rlexp.core.errors import ConfigError, suggest
 
 
@@ -52,9 +52,8 @@ def choose_interface(name: str | None, public: bool) -> Interface:
     return max(outward, key=lambda interface: (interface.ip == named, interface.name == _default_route()))
 
 
-def listening_interface(config: Config) -> Interface:
-    public = config.launcher.name != "local" or config.transport.port is not None
-    return choose_interface(config.transport.interface, public)
+def listening_interface(transport: TransportConfig, launcher: str) -> Interface:
+    return choose_interface(transport.interface, public=launcher != "local" or transport.port is not None)
 
 
 def _default_route() -> str | None:

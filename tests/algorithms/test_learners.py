@@ -9,14 +9,19 @@ from tests.algorithms.bench import collect, flat, make_learner, small_config, up
 
 @pytest.mark.parametrize(
     ("name", "compiler"),
-    [*((name, traced) for name in ALGORITHMS), *(pytest.param(n, compiled, marks=pytest.mark.slow) for n in ("ppo", "sac"))],
+    [
+        *((name, traced) for name in ALGORITHMS),
+        *(pytest.param(n, compiled, marks=pytest.mark.slow) for n in ("ppo", "sac")),
+    ],
 )
 def test_a_traced_step_equals_the_eager_one_and_follows_schedules(name, compiler):
     config = small_config(name, lr=0.01, lr_schedule="linear", **({"clip_schedule": "linear"} if name == "ppo" else {}))
     plain, fast = make_learner(config), make_learner(config, compiler=compiler)
     for progress in (0.0, 0.5, 0.9):
         fragments, before = [collect(config, plain)], flat(fast)
-        assert update(fast, fragments, progress) == pytest.approx(update(plain, fragments, progress), abs=1e-3, rel=1e-3)
+        assert update(fast, fragments, progress) == pytest.approx(
+            update(plain, fragments, progress), abs=1e-3, rel=1e-3
+        )
         torch.testing.assert_close(flat(fast), flat(plain), atol=1e-4, rtol=1e-4)
         assert not torch.equal(flat(fast), before)
     before = fast.weights()["parameters"]

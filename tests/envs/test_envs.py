@@ -61,7 +61,10 @@ def test_actions_are_scaled_into_the_envs_bounds():
 
 def test_spaces_survive_json():
     nested = spaces.Dict(
-        [("z", spaces.Box(-np.inf, 1, (2,))), ("a", spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary(2)]))]
+        [
+            ("z", spaces.Box(-np.inf, 1, (2,))),
+            ("a", spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary(2)])),
+        ]
     )
     before = Spaces(nested, spaces.Discrete(2, start=4))
     after, sample = Spaces.from_json(before.to_json()), nested.sample()

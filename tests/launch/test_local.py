@@ -33,25 +33,32 @@ def test_the_main_job(shell):
 def test_a_terminal_gets_a_bar(run):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
-    command = [sys.executable, "-m", "rlexp", *ENDLESS, "topology=inline", "stop.seconds=1", "name=[red]x", run.arg]
+    command = [sys.executable, "-m", "rlexp", *ENDLESS, "topology=inline", "name=[red]x", run.arg]
     env = {**os.environ, "TERM": "xterm", "PYTHONUTF8": "1"}
+    process, shown = subprocess.Popen(command, stdout=theirs, env=env), bytearray()
+
+    def has_shown(*parts):
+        while select.select([ours], [], [], 0)[0]:
+            shown.extend(os.read(ours, 4096))
+        return all(part.encode() in shown for part in parts)
+
     try:
-        subprocess.run(command, stdout=theirs, env=env, timeout=120, check=True)
-        os.set_blocking(ours, False)
-        shown = b"".join(iter(lambda: os.read(ours, 4096) if _readable(ours) else b"", b"")).decode()
+        wait_until(lambda: has_shown("━", "[red]x", "fps", "return", "2 collectors", "left"), "the bar")
+        process.send_signal(signal.SIGINT)
+        wait_until(lambda: has_shown("\x1b[?25h", "rlexp resume"), "the cursor and the closing lines")
+        assert process.wait(30) == 130
     finally:
+        process.kill()
+        process.wait()
         os.close(ours)
         os.close(theirs)
-    assert all(part in shown for part in ("━", "[red]x", "fps", "return", "2 collectors", "left", "Finished"))
-
-
-def _readable(descriptor):
-    return select.select([descriptor], [], [], 0.2)[0]
 
 
 @pytest.mark.parametrize(("topology", "number"), [("sync", signal.SIGINT), ("inline", signal.SIGTERM)])
 def test_a_signal_checkpoints_and_the_run_carries_on(shell, run, topology, number):
-    command = shell.start(*ENDLESS, f"topology={topology}", "topology.collectors=1", "algorithm.minibatch_size=64", run.arg)
+    command = shell.start(
+        *ENDLESS, f"topology={topology}", "topology.collectors=1", "algorithm.minibatch_size=64", run.arg
+    )
     run.wait_for_more_frames()
     assert "still going" in shell.run("resume", run.path, status=2)
     command.process.send_signal(number)
@@ -121,10 +128,14 @@ def test_collectors_end_when_learner_and_launcher_are_killed(shell, run):
 
 @pytest.mark.parametrize(
     ("fault", "explanation"),
-    [("nan", "Faulty-v0 gave a reward of NaN"), ("raise", "OSError: the simulator fell over")],
+    [
+        ("poison", "Faulty-v0 gave a reward of NaN"),
+        ("raise", "OSError: the simulator fell over"),
+        ("hang", "no env step for 2 s"),
+    ],
 )
 def test_a_broken_env_fails_the_run_with_its_cause(shell, run, fault, explanation):
-    alone = ["topology.collectors=1", "algorithm.minibatch_size=64", "launcher.max_restarts=1"]
+    alone = ["topology.collectors=1", "algorithm.minibatch_size=64", "launcher.max_restarts=1", "topology.stall_s=2"]
     output = shell.run(*GYM, *tiny("Faulty", fault=fault), *alone, run.arg, status=1)
     assert explanation in output and explanation in run.result["error"]
     assert run.result["status"] == "failed" and run.checkpoints
@@ -142,5 +153,9 @@ def test_a_sweep_keeps_its_window_and_outlives_a_failed_point(shell, run):
     began = [min(file.stat().st_mtime for file in point.path.glob(".submitit/*_submitted.pkl")) for point in points]
     first_end = min((point.path / "result.json").stat().st_mtime for point in points)
     assert began[1] < first_end < began[2]
-    assert [each["status"] for each in json.loads(shell.run("status", run.path, "--json"))] == ["failed", "finished", "finished"]
+    assert [each["status"] for each in json.loads(shell.run("status", run.path, "--json"))] == [
+        "failed",
+        "finished",
+        "finished",
+    ]
     assert shell.run("resume", run.path, status=1).count("already finished") == 2

@@ -51,7 +51,9 @@ def test_distributions_match_torchs():
 
 
 def test_categorical_samples_follow_their_probabilities():
-    actions, _ = distributions.sample_categorical(np.log(np.tile([0.1, 0.3, 0.6], (20000, 1))), np.random.default_rng(0))
+    actions, _ = distributions.sample_categorical(
+        np.log(np.tile([0.1, 0.3, 0.6], (20000, 1))), np.random.default_rng(0)
+    )
     assert np.bincount(actions) / 20000 == pytest.approx([0.1, 0.3, 0.6], abs=0.015)
 
 

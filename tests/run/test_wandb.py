@@ -37,7 +37,17 @@ def values(items):
 
 def test_a_run_is_mirrored_and_keeps_its_id_when_resumed(shell, run):
     sac = ["algorithm=sac", "algorithm.hidden=[8]", "algorithm.updates_per_frame=0.01", "algorithm.warmup_frames=0"]
-    output = shell.run(*sac, "topology=inline", "stop.frames=1024", "eval.episodes=1", run.arg, WANDB_MODE="", HOME=str(shell.cwd), WANDB_API_KEY="")
+    output = shell.run(
+        *sac,
+        "topology=inline",
+        "stop.frames=1024",
+        "eval.episodes=1",
+        run.arg,
+        WANDB_MODE=None,
+        HOME=str(shell.cwd),
+        WANDB_API_KEY=None,
+        NETRC=None,
+    )
     assert output.count("wandb sync") == 1
     shell.run("resume", run.path, "stop.frames=2048")
     shell.assert_nothing_left()

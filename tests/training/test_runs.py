@@ -27,7 +27,9 @@ def test_the_run_directory(train):
     assert (run.path / "curve.png").read_bytes().startswith(b"\x89PNG")
     token = run.path / "token"
     assert stat.S_IMODE(token.stat().st_mode) == 0o600
-    assert [file for file in run.path.rglob("*") if file.is_file() and token.read_bytes() in file.read_bytes()] == [token]
+    assert [file for file in run.path.rglob("*") if file.is_file() and token.read_bytes() in file.read_bytes()] == [
+        token
+    ]
 
 
 @pytest.mark.parametrize("algorithm", [SMALL, SAC], ids=["ppo", "sac"])

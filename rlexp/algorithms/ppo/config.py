@@ -17,7 +17,6 @@ class PPO(OnPolicy):
     name: str = option_name("ppo")
     epochs: int = setting(10, "Passes over each batch.", least=1)
     minibatch_size: int = setting(256, "Frames in one optimiser step, over all learners.", least=1)
-    gae_lambda: float = setting(0.95, "Trades the advantages' bias (0) for variance (1).", least=0, most=1)
     clip: float = setting(0.2, "How far the probability ratio may leave 1 and still be rewarded.", above=0)
     clip_schedule: str = setting("constant", "How `clip` falls to zero over `schedule_frames`.", choices=SCHEDULES)
     target_kl: float | None = setting(None, "No further epoch follows one whose mean KL is above this.", above=0)

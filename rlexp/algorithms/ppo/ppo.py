@@ -43,8 +43,7 @@ class PPOLearner(ActorCriticLearner):
         moments, explained = self.advantage_statistics(advantage[valid], target[valid], steps["value"][valid])
         if config.normalize_advantages:
             advantage = (advantage - float(moments.mean[0])) / (math.sqrt(moments.variance[0]) + 1e-8)
-        rows = {key: steps[key] for key in ("observation", "action", "log_prob")}
-        rows |= {"advantage": advantage, "target": target}
+        rows = self.model.rows(steps, advantage, target)
         clip = self.tensor(scheduled(config.clip, config.clip_schedule, progress))
         # From the batch of all ranks, so that each takes the same number of steps however much it holds.
         count = math.ceil(moments.count / config.minibatch_size)
@@ -62,7 +61,7 @@ class PPOLearner(ActorCriticLearner):
         chosen = self.rng.permutation(np.flatnonzero(valid.cpu().numpy()))
         size = max(1, math.ceil(len(chosen) / count))
         index = torch.as_tensor(np.resize(chosen, (size, count)).T.copy(), device=self.device)
-        dealt = {key: value.flatten(0, 1)[index] for key, value in rows.items()}
+        dealt = {key: value[index] for key, value in rows.items()}
         dealt["weight"] = self.tensor((np.arange(size * count) < len(chosen)).reshape(size, count).T.copy())
         for parts in zip(*dealt.values(), strict=True):
             yield dict(zip(dealt, parts, strict=True))

@@ -17,7 +17,9 @@ class SAC(OffPolicy):
     """Soft actor-critic: bounded continuous actions."""
 
     name: str = option_name("sac")
-    tau: float = setting(0.005, "How far the target critics move towards the critics at each update.", above=0, most=1)
+    tau: float = setting(
+        0.005, "The share of the way that target networks move at each of their updates.", above=0, most=1
+    )
     initial_temperature: float = setting(1.0, "The entropy's first weight, which is then learned.", above=0)
     target_entropy: float | None = setting(None, "Entropy that the temperature steers to; null is -1 a dimension.")
 

@@ -1,0 +1,19 @@
+# @package _global_
+defaults:
+  - override /algorithm: impala
+  - override /env: cartpole
+  - override /topology: async
+
+algorithm:
+  lr: 2e-3
+  lr_schedule: linear
+  gamma: 0.99
+  rollout_length: 16
+  entropy_weight: 0.005
+env:
+  num_envs: 16
+stop:
+  frames: 400_000
+eval:
+  every_frames: 50_000
+  episodes: 50

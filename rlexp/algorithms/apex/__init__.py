@@ -1,0 +1,1 @@
+"""Ape-X: DQN with distributed prioritised replay (Horgan et al., 2018)."""

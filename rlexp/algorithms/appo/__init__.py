@@ -1,0 +1,1 @@
+"""Asynchronous PPO: the clipped objective, on advantages and targets from V-trace."""

@@ -1,0 +1,72 @@
+"""TD3: a deterministic actor that learns less often than its twin critics, whose targets are smoothed by noise."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlexp.algorithms.learner import Context
+from rlexp.algorithms.off_policy import OffPolicyLearner, TwinCritics, uniform_actions
+from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.algorithms.td3.config import TD3
+from rlexp.core.spaces import Spaces
+from rlexp.nn.networks import MLP
+from rlexp.nn.parameters import Params
+from rlexp.nn.step import Batch, Rows
+
+
+class Actor(MLP):
+    def __init__(self, config: TD3, spaces: Spaces) -> None:
+        super().__init__("actor", spaces.observation_size, config.hidden, spaces.action_size, config.activation)
+
+    def __call__(self, params: Params, x: Tensor) -> Tensor:
+        return super().__call__(params, x).tanh()
+
+
+class TD3Policy(Policy):
+    def __init__(self, config: TD3, spaces: Spaces, device: torch.device) -> None:
+        self.config, self.actor = config, Actor(config, spaces)
+        super().__init__(config, spaces, device, self.actor.uniform(torch.Generator()))
+
+    def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, float]:
+        if exploration and exploration.warming_up:
+            return uniform_actions(self.spaces, len(observation), exploration.rng), 0.0
+        action = self.actor(self.parameters.named, self.inputs(observation)).cpu().numpy()
+        if exploration:
+            action += self.config.exploration_noise * exploration.rng.standard_normal(action.shape, np.float32)
+        return action.clip(-1, 1), 0.0
+
+
+class TD3Learner(OffPolicyLearner):
+    def __init__(self, config: TD3, context: Context) -> None:
+        super().__init__(config, context)
+        self.config = config
+        self.actor, self.critics = Actor(config, self.spaces), TwinCritics(config, self.spaces)
+        actor = self.add_network("actor", self.actor.uniform(self.generator))
+        critics = self.add_network("critics", self.critics.initial(self.generator))
+        self.online = actor, critics
+        self.targets = self.add_network("target_actor", actor.named), self.add_network("target_critics", critics.named)
+        self.critic_step = self.add_step("critics", self.critic_loss, critics, *self.targets)
+        self.actor_step = self.add_step("actor", self.actor_loss, actor, critics)
+
+    def critic_loss(self, batch: Batch, params: Params, target_actor: Params, target_critics: Params) -> Rows:
+        config, following = self.config, batch["next_observation"]
+        noise = (config.target_noise * batch["noise"]).clamp(-config.target_noise_clip, config.target_noise_clip)
+        next_action = (self.actor(target_actor, following) + noise).clamp(-1, 1)
+        target = batch["reward"] + batch["discount"] * torch.minimum(
+            *self.critics(target_critics, following, next_action)
+        )
+        q1, q2 = self.critics(params, batch["observation"], batch["action"])
+        loss = (q1 - target).square() + (q2 - target).square()
+        return loss, {"loss/critic": loss, "mean_q": q1}
+
+    def actor_loss(self, batch: Batch, params: Params, critics: Params) -> Rows:
+        [q1] = self.critics(critics, batch["observation"], self.actor(params, batch["observation"]), count=1)
+        return -q1, {"loss/actor": -q1}
+
+    def learn(self, lr: float, progress: float) -> None:
+        batch = self.sample()
+        self.critic_step(batch | {"noise": self.noise(self.batch_size, self.spaces.action_size)}, lr)
+        if (self.updates + 1) % self.config.policy_delay == 0:
+            self.actor_step(batch, lr)
+            for target, online in zip(self.targets, self.online, strict=True):
+                target.flat.lerp_(online.flat, self.config.tau)

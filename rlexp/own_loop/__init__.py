@@ -1,0 +1,1 @@
+"""rlexp's jobs and collectors under a training loop of the user's own."""

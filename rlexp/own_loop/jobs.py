@@ -1,0 +1,73 @@
+"""The jobs that `delayed_launcher` submits. The user's callables reach them as pickles in the private run directory."""
+
+import contextlib
+import os
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from rlexp.core.errors import RunError, describe
+from rlexp.core.signals import Interrupt
+from rlexp.launch.jobs import TIME_LIMIT, collecting_job, in_job, whereabouts
+from rlexp.launch.provenance import code_folders
+from rlexp.launch.status import learner_is_expected
+from rlexp.run.directory import RunDirectory
+from rlexp.run.files import write_atomic
+from rlexp.run.result import unfinished_result, write_result
+from rlexp.training.setup import import_user_code
+
+RETURNED = "returned.pkl"
+RUN_VARIABLE = "RLEXP_OWN_LOOP"
+
+
+def main_job(folder: str, call: bytes) -> None:
+    run = RunDirectory(folder)
+    with in_job(run, "learner", 0) as interrupt, run.lock("learner"):
+        # The user's loop knows nothing of our flag, so signals end it as they would any script.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(TIME_LIMIT, signal.SIG_IGN)
+        if interrupt:
+            return
+        os.environ[RUN_VARIABLE] = folder
+        run.register("learner", 0)
+        import_user_code([], code_folders(run))
+        began = time.monotonic()
+        with run.events.open("a", buffering=1, encoding="utf-8") as shown, contextlib.redirect_stdout(shown):
+            try:
+                write_atomic(run.submitit / RETURNED, cloudpickle.dumps(cloudpickle.loads(call)()))
+                result = unfinished_result(run, "finished")
+            except (Exception, SystemExit) as error:
+                result = unfinished_result(run, "failed", describe(error))
+            finally:
+                from rlexp.own_loop.collector import shut_down_any
+
+                run.set_phase("finishing")
+                shut_down_any()
+        result.seconds = round(time.monotonic() - began, 3)
+        write_result(result)
+    if result.error:
+        raise RunError(result.error)
+
+
+def collector_job(folder: str, index: int) -> None:
+    """Serves each DistributedCollector that `main` makes, one after another."""
+    run = RunDirectory(folder)
+    with collecting_job(run, index) as interrupt:
+        import_user_code([], code_folders(run))
+        while learner_is_expected(run) and not interrupt:
+            _serve(run, index, interrupt)
+            time.sleep(0.1)
+
+
+def _serve(run: RunDirectory, index: int, interrupt: Interrupt) -> None:
+    from rlexp.own_loop.module_policy import make_collector
+    from rlexp.training.remote import RemoteCollector
+
+    def from_recipe(welcome: dict[str, Any]) -> Any:
+        env_fns, policy = cloudpickle.loads((run.submitit / Path(welcome["recipe"]).name).read_bytes())
+        return make_collector(env_fns[index :: welcome["jobs"]], policy, index, welcome["seed"])
+
+    RemoteCollector(whereabouts(run, index), index, from_recipe, interrupt).run()

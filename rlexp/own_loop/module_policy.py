@@ -1,0 +1,85 @@
+"""The user's envs and `nn.Module`, in the shape that a collector takes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from tensordict import TensorDict
+from torch import Tensor
+
+from rlexp.algorithms.policy import Exploration, Weights
+from rlexp.core.errors import BadDataError
+from rlexp.core.fragment import Fragment
+from rlexp.core.spaces import Spaces
+from rlexp.envs.gym import GymEnvs
+from rlexp.training.collector import Collector
+
+
+class OwnSpaces(Spaces):
+    """The user's actions are in the env's own units, so they are clipped but not scaled or shifted."""
+
+    def decode(self, actions: np.ndarray) -> np.ndarray:
+        if not isinstance(self.action, Box):
+            return actions
+        return actions.reshape(-1, *self.action.shape).clip(self.action.low, self.action.high).astype(self.action.dtype)
+
+    def shaped(self, observation: Tensor) -> Tensor:
+        """[..., D] in the env's own shape, where it has one."""
+        return (
+            observation.view(*observation.shape[:-1], *self.observation.shape)
+            if isinstance(self.observation, Box)
+            else observation
+        )
+
+
+class ModulePolicy:
+    def __init__(self, module: torch.nn.Module | None, spaces: OwnSpaces, seed: int) -> None:
+        self._module, self._spaces = None if module is None else module.cpu(), spaces
+        spaces.action.seed(seed)
+        torch.manual_seed(seed)
+
+    def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, np.ndarray | float]:
+        spaces, count = self._spaces, len(observation)
+        if self._module is None:
+            action, log_prob = torch.as_tensor(np.array([spaces.action.sample() for _ in range(count)])), None
+        else:
+            with torch.no_grad():
+                action, log_prob = self._ask(self._module, spaces.shaped(torch.tensor(observation)))
+        shape = (count,) if spaces.discrete else (count, spaces.action_size)
+        if action.numel() != np.prod(shape) or (spaces.discrete and action.is_floating_point()):
+            raise BadDataError(
+                f"The policy gave {action.dtype} of shape {list(action.shape)} for {count} observations, which are "
+                f"not actions of {spaces.action}. Return one action for each, or a torch Distribution of them."
+            )
+        return action.reshape(shape).numpy(), np.nan if log_prob is None else log_prob.reshape(count, -1).sum(1).numpy()
+
+    @staticmethod
+    def _ask(module: Any, observation: Tensor) -> tuple[Tensor, Tensor | None]:
+        if hasattr(module, "in_keys"):  # one of tensordict's modules
+            output = module(TensorDict({"observation": observation}, [len(observation)]))
+            return output["action"], output.get("action_log_prob", output.get("sample_log_prob", None))
+        output = module(observation)
+        if isinstance(output, torch.distributions.Distribution):
+            return (action := output.sample()), output.log_prob(action)
+        return output if isinstance(output, tuple) else (output, None)
+
+    def load(self, weights: Weights) -> None:
+        if self._module is not None:
+            self._module.load_state_dict(weights)
+
+    def prepare(self, fragment: Fragment) -> None:
+        """The learner never makes an env, so the fragment brings the shapes with it."""
+        spaces = self._spaces
+        fragment.extras["observation_shape"] = torch.tensor(spaces.shaped(fragment.last_observation).shape[1:])
+        fragment.extras["action_shape"] = torch.tensor(spaces.action.shape or (), dtype=torch.int64)
+
+
+def make_collector(
+    env_fns: Sequence[Callable[[], Any]], module: torch.nn.Module | None, index: int, seed: int
+) -> Collector:
+    envs = GymEnvs([make() for make in env_fns])
+    envs.spaces = spaces = OwnSpaces(envs.spaces.observation, envs.spaces.action)
+    policy: Any = ModulePolicy(module, spaces, seed)
+    return Collector(envs, policy, "of env_fns", index, 1, seed)
