@@ -1,6 +1,7 @@
 """SLURM's commands, each with a deadline. None needs sacct, which many sites lack."""
 
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Collection
@@ -47,6 +48,17 @@ def call(*command: str, script: str | None = None) -> str:
     if done.returncode:
         raise SlurmError(done.stderr.decode(errors="replace").strip() or f"{command[0]} failed, and said nothing")
     return done.stdout.decode(errors="replace")
+
+
+def is_available() -> bool:
+    """Whether this machine belongs to a cluster, rather than merely having SLURM's programs installed."""
+    if not shutil.which("sbatch"):
+        return False
+    try:
+        call("sbatch", "--version")
+    except SlurmError as error:
+        return "configuration" not in str(error)
+    return True
 
 
 class Queue:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import shutil
 import signal
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar
@@ -25,6 +24,7 @@ from rlexp.core.config import (
 from rlexp.core.errors import ConfigError, RunError, suggest
 from rlexp.core.settings import build
 from rlexp.core.signals import catch_signals
+from rlexp.launch import squeue
 from rlexp.launch.checks import check_launcher
 from rlexp.launch.display import Display
 from rlexp.launch.fan_out import start_jobs
@@ -52,7 +52,7 @@ def delayed_launcher(
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Make a call of the decorated function run it as a job, beside `num_jobs` collector jobs, and return its result.
 
-    The jobs are SLURM's where there is an sbatch, and local otherwise. Inside, `DistributedCollector` puts the
+    The jobs are SLURM's where there is a cluster, and local otherwise. Inside, `DistributedCollector` puts the
     collector jobs to work. If the function raises, the call raises RuntimeError with its traceback.
     """
     if callable(num_jobs):
@@ -71,7 +71,7 @@ def delayed_launcher(
     def decorate(main: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(main)
         def submit(*args: P.args, **kwargs: P.kwargs) -> R:
-            launcher = (SlurmConfig if shutil.which("sbatch") else LauncherConfig)(learner=learner, collector=collector)
+            launcher = (SlurmConfig if squeue.is_available() else LauncherConfig)(learner=learner, collector=collector)
             name = getattr(main, "__name__", "main")
             config = Config(OwnLoop(), topology=TopologyConfig(collectors=num_jobs), transport=transport, name=name)
             config.launcher, config.logger, config.stop = launcher, NoLoggerConfig(), StopConfig(frames=None)
