@@ -101,7 +101,9 @@ def test_preemption(trial, cluster, run, role):
     trial.start(f"launcher.{role}.partition=preemptible", "launcher.wait=false")
     run.wait_for_collectors(2)
     frames, job = run.frames, trial.job(role)
-    cluster("run", "sbatch", "--exclusive", f"--nodelist=node{trial.node(role)}", "--output=/dev/null", "--wrap=sleep 15")
+    cluster(
+        "run", "sbatch", "--exclusive", f"--nodelist=node{trial.node(role)}", "--output=/dev/null", "--wrap=sleep 15"
+    )
     if role == "learner":
         assert trial.wait_for_resume() >= frames
     else:

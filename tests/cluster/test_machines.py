@@ -39,7 +39,14 @@ def test_two_learners_solve_cartpole_through_slurm(cluster, login, run):
 
 
 def test_a_group_restarts_when_a_rank_dies(cluster, login, run):
-    login.run(*ENDLESS, "launcher=slurm", "launcher.wait=false", "topology.learners=2", "checkpoint.every_frames=1000", run.arg)
+    login.run(
+        *ENDLESS,
+        "launcher=slurm",
+        "launcher.wait=false",
+        "topology.learners=2",
+        "checkpoint.every_frames=1000",
+        run.arg,
+    )
     wait_until(lambda: run.checkpoints, "a checkpoint")
     os.kill(run.pid("learner", 1), signal.SIGKILL)
     wait_until(lambda: "Resuming at" in run.events, "the group to restart", 120)

@@ -18,8 +18,8 @@ HELD = "launcher.learner.additional_parameters.begin=now+3600"
 
 @pytest.mark.parametrize("transport", ["rpc", "gloo"])
 def test_pendulum_is_solved_across_nodes_and_partitions(cluster, login, tmp_path, transport):
-    run = Run(tmp_path / "it's a \"café\", $HOME; #1")
-    roles = ["launcher.learner.cpus_per_task=1", "launcher.collector.partition=preemptible"]
+    run = Run(tmp_path / 'it\'s a "café", $HOME; #1')
+    roles = ["launcher.learner.additional_parameters.exclusive=true", "launcher.collector.partition=preemptible"]
     roles += ["launcher.learner.mem_gb=1.5", "launcher.collector.timeout_min=30"]
     output = login.run("+experiment=pendulum", "launcher=slurm", f"transport={transport}", *roles, run.arg)
     assert run.result["eval_return"] >= -200
@@ -38,12 +38,11 @@ def test_a_refusal_is_in_slurms_words_and_leaves_nothing(cluster, login, run):
 
 
 def test_a_refusal_halfway_cancels_what_was_submitted(cluster, login, run):
-    with open(f"{cluster.settings['RLEXP_SLURM_DIR']}/slurm.conf", "a") as conf:
-        conf.write("PartitionName=tiny Nodes=node1\n")
+    """SLURM takes this "or" alone, as in the rehearsal, but not once rlexp has added its own "and"."""
     setup = "launcher.collector.additional_parameters.dependency"
     output = login.run("-m", *SHORT, HELD, f"{setup}=singleton,'after:1?after:1'", run.arg, status=2)
     assert "dependency" in output.lower()
-    assert cluster.job(1)["JobState"] == "CANCELLED" or cluster.job(5)["JobState"] == "CANCELLED"
+    assert cluster("run", "squeue", "--noheader", "--states=all", "--format=%T").split() == ["CANCELLED"] * 3
     assert not cluster.queue() and not run.path.exists()
 
 

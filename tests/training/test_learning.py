@@ -14,8 +14,15 @@ OFF_POLICY += ["algorithm.lr=0.005", "stop.frames=4000"]
 SETTINGS = {
     "ppo": [*ON_POLICY, "algorithm.epochs=4"],
     "sac": [*OFF_POLICY, "algorithm.tau=0.1", "algorithm.initial_temperature=0.1"],
+    "appo": ON_POLICY,
+    "impala": [*ON_POLICY, "algorithm.rollout_length=4"],
+    "a3c": [*ON_POLICY, "algorithm.rollout_length=4"],
+    "td3": [*OFF_POLICY, "algorithm.tau=0.1", "algorithm.exploration_noise=1", "algorithm.lr=0.002"],
+    "dqn": [*OFF_POLICY, "algorithm.target_interval=20"],
+    "apex": [*OFF_POLICY, "algorithm.target_interval=20"],
 }
-CASES = [("ppo", False), ("ppo", True), ("sac", True)]
+CASES = [(name, False) for name in SETTINGS if name not in ("sac", "td3")]
+CASES += [(name, True) for name in SETTINGS if name not in ("dqn", "apex")]
 
 
 def settings(name):

@@ -1,0 +1,35 @@
+"""Installed outside the checkout, it runs the main job."""
+
+import site
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, Run
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_the_main_job(shell, tmp_path, source):
+    def call(*command):
+        subprocess.run(list(map(str, command)), check=True, timeout=200)
+
+    python, pip = tmp_path / "venv/bin/python", ["-m", "pip", "-q"]
+    call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    # Our dependencies, but not the editable rlexp: a folder on the path has its own .pth files ignored.
+    [packages] = tmp_path.glob("venv/lib/*/site-packages")
+    (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
+    offline = ["--no-deps", "--no-build-isolation", "--no-index"]
+    target = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        call(python, *pip, "wheel", *offline, "--wheel-dir", tmp_path, ROOT)
+        [target] = tmp_path.glob("*.whl")
+    call(python, *pip, "install", *offline, "--ignore-installed", target)
+
+    where = shell.command(python, "-c", "import rlexp.cli.composer as c; print(c.CONF)", PYTHONPATH=None).wait()
+    assert Path(where.strip()) == packages / "rlexp/conf"
+    shell.command(tmp_path / "venv/bin/rlexp", "+experiment=pendulum", PYTHONPATH=None).wait()
+    assert Run(next(tmp_path.glob("outputs/*"))).result["eval_return"] >= -200

@@ -1,0 +1,38 @@
+"""Every algorithm on every topology either learns a tiny task or is refused, as the table in the docs says."""
+
+import pytest
+
+import rlexp
+from rlexp.algorithms import ALGORITHMS
+from tests.support import ROOT, tiny
+from tests.tiny_envs import Doors
+from tests.training.test_learning import settings
+
+COLUMNS = {
+    "`inline`": ["topology=inline"],
+    "`sync`": ["topology=sync"],
+    "`async`": ["topology=async"],
+    "`decentralized`": ["topology=decentralized"],
+    "`learners` > 1": ["topology=async", "topology.learners=2"],
+}
+
+
+def documented(name, column):
+    lines = (ROOT / "docs/topologies.md").read_text().splitlines()
+    rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines if line.startswith("|")]
+    header = next(row for row in rows if row[0] == "Algorithm")
+    assert header[1:] == list(COLUMNS)
+    return next(row for row in rows if row[0] == f"`{name}`")[header.index(column)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("column", COLUMNS)
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_pair(train, name, column):
+    continuous = name in ("sac", "td3")
+    overrides = [*settings(name), *tiny("Doors", continuous=continuous), *COLUMNS[column], "stop.frames=10000"]
+    if documented(name, column) == "refused":
+        with pytest.raises(rlexp.ConfigError, match="Use topology=async"):
+            train(*overrides)
+    else:
+        assert Doors(continuous).choice(rlexp.load_policy(train(*overrides).path).act(Doors.START)) == 0

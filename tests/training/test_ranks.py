@@ -1,0 +1,174 @@
+"""Several learners: as threads over real gloo where only the sums matter, and as jobs where processes do."""
+
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from safetensors.numpy import load_file
+
+from rlexp.core.config import DecentralizedConfig
+from rlexp.core.errors import RankLostError
+from rlexp.core.fragment import Fragment
+from rlexp.training.stragglers import Stragglers
+from rlexp.transport.group import Group
+from tests.algorithms.bench import collect, flat, make_learner, small_config, update
+from tests.support import ENDLESS, Run, wait_until, wrapped
+
+SAC = ["algorithm=sac", "env=pendulum", "algorithm.hidden=[8]", "algorithm.warmup_frames=0", "eval.episodes=1"]
+SAC += ["algorithm.updates_per_frame=0.0625", "logger=none"]
+
+
+def on_ranks(size, work):
+    store = dist.HashStore()
+
+    def main(rank):
+        group = Group(store, rank, size, "127.0.0.1", 30)
+        try:
+            return work(group)
+        finally:
+            group.close()
+
+    with ThreadPoolExecutor(size) as pool:
+        return list(pool.map(main, range(size)))
+
+
+@pytest.mark.parametrize("shards", [[[0, 1], [2, 3]], [[0], [], [1, 2, 3]]], ids=["even", "uneven"])
+@pytest.mark.parametrize("name", ["ppo", "appo", "impala", "sac", "td3", "dqn", "apex"])
+def test_ranks_on_shards_equal_one_rank_on_all(name, shards):
+    """Each step takes all the data, so that the ranks' own random draws play no part."""
+    config = small_config(name, lr=0.01, **({"minibatch_size": 256} if "ppo" in name else {}))
+    fragments = [collect(config, make_learner(config), index) for index in range(4)]
+    fragments[1] = collect(small_config(name, rollout_length=5), make_learner(config), 1)
+
+    def learn(indices, **context):
+        learner = make_learner(config, **context)
+        if hasattr(learner, "replay"):
+            take_all_of_replay(learner)
+        for _ in range(1 if hasattr(learner, "replay") else 3):
+            update(learner, [fragments[i] for i in indices] or [Fragment.blank(learner.spaces)])
+        return flat(learner), learner.updates, learner.normalizer.mean
+
+    alone, *ranks = learn(range(4)), *on_ranks(len(shards), lambda group: learn(shards[group.rank], ranks=group))
+    assert alone[1] >= 3
+    torch.testing.assert_close(ranks[0], alone, atol=2e-4, rtol=1e-4)
+    assert all(torch.equal(each[0], ranks[0][0]) for each in ranks)
+
+
+def take_all_of_replay(learner):
+    def draw(count, rng):
+        return np.arange(learner.batch_size)
+
+    def store(fragment, store=learner.store):
+        rows = store(fragment)
+        learner.batch_size = max(1, learner.replay.size)
+        return rows
+
+    learner.replay.draw, learner.store = draw, store
+    learner.noise = lambda *shape: torch.full(shape, 0.3)
+    if hasattr(learner.replay, "importance"):  # with no draw by priority, each row counts by its chance of one
+        weigh, replay = learner.replay.importance, learner.replay
+        replay.importance = lambda index, beta: (
+            weigh(index, beta) * len(index) * replay._tree.leaves[index] / (replay._tree.total or 1)
+        )
+
+
+def test_a_rank_that_leaves_is_noticed():
+    def work(group):
+        if group.rank == 0:
+            with pytest.raises(RankLostError, match="lost another learner"):
+                group.total(1)
+
+    on_ranks(2, work)
+
+
+def test_a_straggler_is_cut_once_the_quorum_has_finished_but_not_below_its_least():
+    def work(group):
+        stragglers, seen = Stragglers(DecentralizedConfig(quorum=0.5, min_rollout=0.25), group, 20), []
+        for finisher in range(2):
+            if group.rank == finisher:
+                stragglers.finish_round()
+            group.total(0)
+            seen.append((stragglers.should_cut(4), stragglers.should_cut(5)))
+            group.total(0)
+        if group.rank >= 2:
+            stragglers.finish_round()
+        group.total(0)
+        seen.append((stragglers.should_cut(5), stragglers.should_cut(19)))
+        stragglers.close()
+        return seen
+
+    assert on_ranks(4, work)[3] == [(False, False), (False, True), (False, False)]
+
+
+SPY = """
+import hashlib, os
+from rlexp.algorithms.learner import Learner
+
+def weights(self, weights=Learner.weights):
+    found = weights(self)
+    state = [*found.values(), *(network.flat for network in self.networks.values())]
+    with open(f"rank{self.ranks.rank}", "a") as file:
+        print(self.updates, hashlib.sha256(b"".join(x.numpy().tobytes() for x in state)).hexdigest(), file=file)
+    return found
+
+Learner.weights = weights
+"""
+
+
+def test_weights_stay_identical_with_a_slow_collector_and_a_dead_rank_restarts_the_group(shell, run):
+    (shell.cwd / "spy.py").write_text(SPY)
+    slow = wrapped("SlowOnOne", who=run.path / "processes/collector-2.json", slow=0.001)
+    shape = ["topology=async", "topology.learners=2", "topology.collectors=3", "checkpoint.every_frames=1000"]
+    command = shell.start(*ENDLESS, "env=gym", "env.id=CartPole-v1", slow, *shape, "imports=[spy]", run.arg)
+    run.wait_for_collectors(3)
+    wait_until(lambda: run.frames > 8000, "some updates")
+    os.kill(run.pid("learner", 1), signal.SIGKILL)
+    wait_until(lambda: "Resuming at" in run.events, "the group to restart")
+    run.wait_for_collectors(3)
+    run.wait_for_more_frames()
+    command.process.terminate()
+    command.wait(143)
+    first, second = (set((shell.cwd / f"rank{rank}").read_text().splitlines()) for rank in range(2))
+    assert len(first) > 20 and len(first ^ second) <= 1  # the kill may fall between the two ranks' lines
+    assert run.events.count("Resuming at") == 1 and run.checkpoints[-1] == run.result["frames"]
+    run.assert_one_curve()
+    shell.assert_nothing_left()
+
+
+def test_replay_is_dealt_out_again_to_another_number_of_learners(train):
+    def rewards(frames):
+        files = sorted(run.path.glob(f"checkpoints/{frames}/replay-*"))
+        return [load_file(file)["reward"].tolist() for file in files]
+
+    run = train(*SAC, "stop.frames=384", "topology.collectors=3", "checkpoint.keep=3")
+    train(*SAC, "stop.frames=576", "topology.collectors=3", "topology.learners=2", "checkpoint.keep=3")
+    train(*SAC, "stop.frames=640", "topology.collectors=1", "checkpoint.keep=3")
+    [one], two, [again] = rewards(384), rewards(576), rewards(640)
+    assert [len(share) for share in two] == [192 + 128, 192 + 64]
+    assert sorted(one) == sorted(two[0][:192] + two[1][:192])
+    assert sorted(again[:576]) == sorted(two[0] + two[1])
+    assert run.result["updates"] == 640 // 16
+
+
+def test_torchrun_restarts_from_the_checkpoint(shell):
+    flags = [
+        "--nproc-per-node=2",
+        "--max-restarts=1",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+    ]
+    arguments = [*ENDLESS, "topology=decentralized", "checkpoint.every_frames=1000"]
+    command = shell.command(sys.executable, "-m", "torch.distributed.run", *flags, "-m", "rlexp", *arguments)
+    run = Run(wait_until(lambda: list(shell.cwd.glob("outputs/*/checkpoints/[0-9]*")), "a checkpoint")[0].parents[1])
+    os.kill(run.pid("learner", 1), signal.SIGKILL)
+    wait_until(lambda: "Resuming at" in run.events, "the group to restart")
+    shell.run("cancel", run.path)
+    assert run.result["status"] == "interrupted" and len(list(shell.cwd.glob("outputs/*"))) == 1
+    command.process.terminate()
+    shell.assert_nothing_left(60)

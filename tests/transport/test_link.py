@@ -1,0 +1,124 @@
+"""One suite for both transports, against a server in a process of its own."""
+
+import os
+import signal
+import socket
+import sys
+import time
+
+import psutil
+import pytest
+import torch
+
+from rlexp.core.errors import RunError
+from rlexp.core.signals import Interrupt
+from rlexp.training.remote import RemoteCollector, Whereabouts
+from rlexp.transport import wire
+from rlexp.transport.link import Link
+from rlexp.transport.wire import LinkError, Message, RefusedError
+from tests.support import Shell, wait_until
+
+SERVER = """if True:
+    import sys, time
+    from rlexp.core.config import TransportConfig
+    from rlexp.transport.link import Server
+    from rlexp.transport.network import loopback
+    from rlexp.transport.wire import Message
+
+    def double(request):
+        return Message(request.header, {name: 2 * x for name, x in request.tensors.items()})
+
+    server = Server(TransportConfig(sys.argv[1], timeout_s=2), loopback(), "token", double, 1)
+    print("at", server.address, flush=True)
+    time.sleep(200)
+"""
+
+
+@pytest.fixture(scope="module", params=["rpc", "gloo"])
+def server(request, tmp_path_factory):
+    shell = Shell(tmp_path_factory.mktemp("server"))
+    server = shell.command(sys.executable, "-c", SERVER, request.param)
+    try:
+        server.transport = request.param
+        server.address = wait_until(lambda: server.output.partition("at ")[2].split(), "the server")[0]
+        yield server
+    finally:
+        shell.close()
+
+
+def round_trip(server):
+    link = Link(server.address, "token")
+    try:
+        tensors = {
+            "big": torch.arange(300_000.0),
+            "empty": torch.zeros(0, 3),
+            "bytes": torch.tensor([3], dtype=torch.uint8),
+        }
+        reply = link.call(Message({"text": "é\n"}, tensors))
+    finally:
+        link.close()
+    assert reply.header == {"text": "é\n"}
+    torch.testing.assert_close(dict(reply.tensors), {name: 2 * x for name, x in tensors.items()})
+
+
+def test_dialling_again_and_again_leaks_nothing(server):
+    def held():
+        return [
+            process.num_fds() + process.num_threads()
+            for process in (psutil.Process(), psutil.Process(server.process.pid))
+        ]
+
+    round_trip(server)
+    before = held()
+    for _ in range(15):
+        round_trip(server)
+    wait_until(
+        lambda: all(now <= then + 8 for now, then in zip(held(), before, strict=True)), "descriptors to close", 10
+    )
+
+
+def test_a_wrong_token_transport_or_version_is_told_so(server, monkeypatch):
+    with pytest.raises(RefusedError, match="token is wrong"):
+        Link(server.address, "guess")
+    with pytest.raises(RefusedError, match=f"uses transport={server.transport}"):
+        Link(server.address, "token", {"rpc": "gloo", "gloo": "rpc"}[server.transport])
+    monkeypatch.setattr(wire, "PROTOCOL", 99)
+    with pytest.raises(RefusedError, match="not protocol version 99"):
+        Link(server.address, "token")
+
+
+def test_the_server_outlives_connections_that_close_at_once(server):
+    round_trip(server)
+    listening = [each.laddr for each in psutil.Process(server.process.pid).net_connections() if each.status == "LISTEN"]
+    assert {address.ip for address in listening} == {"127.0.0.1"}
+    for address in listening:
+        socket.create_connection(address, 2).close()
+    time.sleep(0.5)
+    round_trip(server)
+
+
+def test_a_call_to_a_frozen_server_has_a_deadline(server):
+    link = Link(server.address, "token")
+    os.kill(server.process.pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: psutil.Process(server.process.pid).status() == "stopped", "the server to stop")
+        with pytest.raises(LinkError):
+            link.call(Message({}))
+    finally:
+        link.close()
+        os.kill(server.process.pid, signal.SIGCONT)
+    round_trip(server)
+
+
+def test_waiting_for_a_learner_ends_with_a_message():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        learner = Whereabouts(lambda: f"127.0.0.1:{closed.getsockname()[1]}", lambda: True, "token", patience_s=0.3)
+        with pytest.raises(RunError, match=r"No learner has answered for 0\.3 s.*refused"):
+            RemoteCollector(learner, 0, None, Interrupt()).run()
+
+
+def test_a_changed_message_is_not_read():
+    data = wire.encode(Message({}, {"x": torch.ones(2)}), "token")
+    with pytest.raises(wire.BadSignatureError):
+        wire.decode(data[:-1] + b"\0", "token")
