@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: run test test-slow test-cluster lint docs constraints
+
+run: .venv/.installed
+	$(BIN)/python -m rlexp +experiment=pendulum
+
+test: .venv/.installed-dev
+	$(BIN)/python -m pytest -q -n 2
+
+test-slow: .venv/.installed-dev
+	$(BIN)/python -m pytest -q -n 2 -m slow
+
+# Needs root on Debian or Ubuntu. The first start of the sandbox installs SLURM, which must not happen twice at once.
+test-cluster: .venv/.installed-dev
+	RLEXP_SLURM_NAME=first tests/cluster/slurm-sandbox up && RLEXP_SLURM_NAME=first tests/cluster/slurm-sandbox down
+	$(BIN)/python -m pytest -q -n 2 -m cluster
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.installed
+	$(BIN)/python -m rlexp.cli.reference > docs/config.md
+
+constraints: .venv/.installed-dev
+	sed -i.old '2,$$d' constraints.txt && rm constraints.txt.old
+	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+.*//' >> constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "rlexp needs Python 3.11 or newer: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing rlexp into .venv. The first time takes a few minutes."
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing rlexp and its test tools into .venv. The first time takes a few minutes."
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/.installed
