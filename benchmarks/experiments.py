@@ -29,7 +29,9 @@ def main() -> None:
     flags = parser.parse_args()
     print("| Experiment | Frames | Return, seed by seed | Seconds: median, most |\n|---|---|---|---|")
     for name in flags.experiments:
-        results, seconds = zip(*(run_once([f"+experiment={name}", f"seed={i}"]) for i in range(flags.seeds)), strict=True)
+        results, seconds = zip(
+            *(run_once([f"+experiment={name}", f"seed={i}"]) for i in range(flags.seeds)), strict=True
+        )
         returns = ", ".join(f"{result['eval_return']:.0f}" for result in results)
         times = f"{statistics.median(seconds):.0f}, {max(seconds):.0f}"
         print(f"| `{name}` | {results[0]['frames']:,} | {returns} | {times} |", flush=True)

@@ -39,6 +39,8 @@ class Doors(Tiny):
 
     def step(self, action):
         choice = self.choice(action)
+        if isinstance(self.action_space, Box):  # by chance, so that a deterministic actor has a slope to follow
+            choice = int(action[0] > self.np_random.uniform(3, 5))
         if self.place is not self.START:
             return self.START, 3.0 if self.place is self.GARDEN else -9.0, True, False, {}
         return self.GARDEN, float(choice), choice == 1, choice == 0, {}

@@ -4,15 +4,17 @@ defaults:
   - override /env: pendulum
 
 algorithm:
-  lr: 2e-3
+  activation: relu
+  lr: 1.5e-3
   lr_schedule: linear
   gamma: 0.95
   gae_lambda: 0.9
   rollout_length: 32
   epochs: 6
+  entropy_weight: 0.01
 env:
   num_envs: 32
 stop:
-  frames: 120_000
+  frames: 160_000
 eval:
   episodes: 50

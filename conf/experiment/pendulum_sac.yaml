@@ -14,7 +14,7 @@ algorithm:
 env:
   num_envs: 2
 stop:
-  frames: 12_000
+  frames: 20_000
 eval:
   every_frames: 2000
   episodes: 50

@@ -112,7 +112,7 @@ class Display:
             return
         frames = progress.get("frames", 0)
         pause = LAST_LINE_S if frames == row.said_frames else min(LAST_LINE_S, max(FIRST_LINE_S, (now - row.began) / 5))
-        if frames and now - row.said > pause:
+        if frames and progress["phase"] != "finished" and now - row.said > pause:
             self.say(f"{point.label}: {row.facts}")
             row.said, row.said_frames = now, frames
 

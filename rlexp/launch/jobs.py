@@ -41,6 +41,7 @@ def load_config(run: RunDirectory) -> Config:
 def in_job(run: RunDirectory, role: str, index: int) -> Iterator[Interrupt]:
     """Catch signals, log to the run's folder, and leave any error where the launcher looks for it."""
     os.environ["RLEXP_JOB_ID"] = submitit.JobEnvironment().job_id
+    signal.signal(TIME_LIMIT, signal.SIG_IGN)  # for afterwards, when submitit's handler would requeue a finished job
     with catch_signals(TIME_LIMIT) as interrupt, logging_to(run, role, index):
         try:
             yield interrupt

@@ -37,6 +37,7 @@ def sbatch_parameters(run: RunDirectory, name: str, role: str, resources: Resour
         "mem": resources.mem_gb and f"{round(resources.mem_gb * 1024)}MB",
         "time": limit,
         "wckey": None,
+        "ntasks_per_node": 1,  # or an exclusive job gets a task for each CPU
         # The warning of a time limit must leave time to checkpoint, and time to train before it.
         "signal_delay_s": min(120, limit * 15) if limit else 120,
         "stderr_to_stdout": True,

@@ -72,7 +72,10 @@ class Queue:
         if self._asked is None or time.monotonic() - self._asked >= max_age_s:
             text = call("squeue", f"--user={os.getuid()}", "--all", "--array", "--noheader", "--format=%i|%T|%R")
             rows = [line.split("|", 2) for line in text.splitlines() if line.count("|") >= 2]
-            self._jobs, self._asked = {row[0]: JobState(*row[1:]) for row in rows}, time.monotonic()
+            self._jobs, self._asked = (
+                {row[0]: JobState(row[1], row[2].replace("(None)", "")) for row in rows},
+                time.monotonic(),
+            )
         return self._jobs
 
     def forget(self) -> None:

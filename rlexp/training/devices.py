@@ -34,13 +34,14 @@ def resolve_device(key: str, name: str) -> torch.device:
     return device
 
 
-def choose_compiler(config: Config, device: torch.device) -> Compiler:
+def choose_compiler(config: Config, device: torch.device, speaks: bool) -> Compiler:
     """Decided from the config alone, never from timing, so that a seed gives one result."""
     steps = config.algorithm.planned_steps(config.schedule_frames or 0)
     if config.compile is False or (config.compile == "auto" and (steps < STEPS_THAT_PAY or device.type != "cpu")):
         return eager
+    say = log.warning if speaks else log.info
     if not shutil.which(os.environ.get("CXX", "clang++" if os.uname().sysname == "Darwin" else "g++")):
-        log.warning("There is no C++ compiler, so the optimiser step runs eagerly. Installing g++ makes it faster.")
+        say("There is no C++ compiler, so the optimiser step runs eagerly. Installing g++ makes it faster.")
         return eager
-    log.warning("Compiling the optimiser step: up to a minute the first time, then cached. compile=false skips it.")
+    say("Compiling the optimiser step: up to a minute the first time, then cached. compile=false skips it.")
     return compiled

@@ -30,14 +30,17 @@ CPU = torch.device("cpu")
 def start_learner(run: RunDirectory, config: Config, ranks: Ranks) -> tuple[Learner, Counters]:
     device = resolve_device("device", config.device)
     ranks.use_device(device)
-    context = Context(probe_spaces(config.env), config.seed, device, ranks, choose_compiler(config, device))
+    context = Context(
+        probe_spaces(config.env), config.seed, device, ranks, choose_compiler(config, device, ranks.rank == 0)
+    )
     learner: Learner = config.algorithm.make_learner(context)
     if checkpoint := load_newest(run.checkpoints, ranks):
         learner.load_state_dict(checkpoint.state["learner"])
         for rows in deal_replay(checkpoint, ranks):
             learner.restore_replay(rows)
         counters = Counters(**checkpoint.state["counters"])
-        log.warning("Resuming at %s frames.", f"{counters.frames:,}")
+        if ranks.rank == 0:
+            log.warning("Resuming at %s frames.", f"{counters.frames:,}")
         return learner, counters
     if config.init_from:
         files = pack_state(_read_weights(Path(config.init_from)) if ranks.rank == 0 else {})

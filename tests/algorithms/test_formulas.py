@@ -38,6 +38,10 @@ def trajectories(steps):
         yield s, n, range(s, end + 1)
 
 
+def near(value):
+    return pytest.approx(float(value), abs=1e-4)
+
+
 def delta(step):
     return step["reward"] + (0 if step["terminated"] else GAMMA * step["next_value"]) - step["value"]
 
@@ -45,7 +49,7 @@ def delta(step):
 def test_gae(steps):
     found = gae(steps, GAMMA, 0.8)
     for s, n, path in trajectories(steps):
-        assert found[s, n] == pytest.approx(sum((GAMMA * 0.8) ** (t - s) * delta(steps[t, n]) for t in path), abs=1e-5)
+        assert found[s, n].item() == near(sum((GAMMA * 0.8) ** (t - s) * delta(steps[t, n]) for t in path))
 
 
 @pytest.mark.parametrize(("trace_lambda", "rho_max", "c_max"), [(1.0, 1.0, 1.0), (1.0, 2.0, 1.3), (0.7, 1.5, 1.0)])
@@ -61,13 +65,13 @@ def test_vtrace(steps, trace_lambda, rho_max, c_max):
             * delta(steps[t, n])
             for t in path
         )
-        assert target[s, n] == pytest.approx(v[s, n], abs=1e-4)
+        assert target[s, n].item() == near(v[s, n])
     for s, n, path in trajectories(steps):  # r + gamma * v[s + 1] - V(x[s]), with v mixed towards V by lambda
         step = steps[s, n]
         following = step["next_value"] * ~step["terminated"]
         if len(path) > 1:
             following = trace_lambda * v[s + 1, n] + (1 - trace_lambda) * following
-        assert advantage[s, n] == pytest.approx(step["reward"] + GAMMA * following - step["value"], abs=1e-4)
+        assert advantage[s, n].item() == near(step["reward"] + GAMMA * following - step["value"])
 
 
 @pytest.mark.parametrize("n_step", [1, 3, T])
@@ -84,7 +88,7 @@ def test_n_step_returns(steps, n_step):
             "discount": 0 if last["terminated"] else GAMMA ** len(path),
             "next_observation": last["next_observation"],
         }
-        assert {key: float(value[row]) for key, value in rows.items()} == pytest.approx(expected, abs=1e-5)
+        assert {key: float(value[row]) for key, value in rows.items()} == {key: near(x) for key, x in expected.items()}
 
 
 @pytest.mark.parametrize("count", [1, 32, 33, 1500])

@@ -1,4 +1,4 @@
-"""A real SLURM for each test process, with accounting off so that sacct fails."""
+"""A real SLURM for each test, by default with accounting off so that sacct fails."""
 
 import os
 import subprocess
@@ -13,9 +13,10 @@ SANDBOX = Path(__file__).with_name("slurm-sandbox")
 
 
 class Cluster:
-    def __init__(self, folder):
+    def __init__(self, folder, settings):
         self.name = f"t{os.getpid()}"
         self.settings = {"RLEXP_SLURM_NAME": self.name, "RLEXP_SLURM_DIR": folder, "RLEXP_SLURM_SACCT": "0"}
+        self.settings |= settings
         self.login = ["env", *(f"{key}={value}" for key, value in self.settings.items()), SANDBOX, "run"]
 
     def __call__(self, *words):
@@ -40,10 +41,10 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster():
+def cluster(request):
     with tempfile.TemporaryDirectory(prefix="slurm") as folder:  # short, since munge's socket lies in it
         os.chmod(folder, 0o755)
-        cluster = Cluster(folder)
+        cluster = Cluster(folder, getattr(request, "param", {}))
         try:
             cluster("up")
             yield cluster

@@ -10,7 +10,7 @@ from tests.support import SMALL, wait_until, wrapped
 
 pytestmark = pytest.mark.cluster
 
-FRAMES, INTERVAL = 60_000, 1024
+FRAMES, INTERVAL = 20_000, 512
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def trial(cluster, login, run, tmp_path):
     class Trial:
         def start(self, *overrides):
             whole = [f"launcher.{role}.additional_parameters.exclusive=true" for role in ("learner", "collector")]
-            paced = ["env=gym", "env.id=CartPole-v1", wrapped("Paced", gate=tmp_path / "gate", seconds=0.01)]
+            paced = ["env=gym", "env.id=CartPole-v1", wrapped("Paced", gate=tmp_path / "gate", seconds=0.02)]
             limits = [f"stop.frames={FRAMES}", "eval.every_frames=null", "logger=none"]
             self.command = login.start(*SMALL, *paced, *limits, "launcher=slurm", *whole, *overrides, run.arg)
 

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.cluster
 
 ALONE = ["launcher=slurm", "topology.collectors=1", "algorithm.minibatch_size=64"]
 SHORT = [*SMALL, *ALONE, "stop.frames=1000", "logger=none"]
+LIMITS = {"RLEXP_SLURM_SACCT": "1", "RLEXP_SLURM_EXTRA": "AccountingStorageEnforce=limits"}
 HELD = "launcher.learner.additional_parameters.begin=now+3600"
 
 
@@ -37,11 +38,11 @@ def test_a_refusal_is_in_slurms_words_and_leaves_nothing(cluster, login, run):
     assert not cluster.queue() and not run.path.exists()
 
 
+@pytest.mark.parametrize("cluster", [LIMITS], indirect=True)
 def test_a_refusal_halfway_cancels_what_was_submitted(cluster, login, run):
-    """SLURM takes this "or" alone, as in the rehearsal, but not once rlexp has added its own "and"."""
-    setup = "launcher.collector.additional_parameters.dependency"
-    output = login.run("-m", *SHORT, HELD, f"{setup}=singleton,'after:1?after:1'", run.arg, status=2)
-    assert "dependency" in output.lower()
+    cluster("run", "sacctmgr", "--immediate", "modify", "user", "root", "set", "MaxSubmitJobs=3")
+    wait_until(lambda: "MaxSubmitJobs=3" in cluster("run", "scontrol", "show", "assoc_mgr"), "the limit")
+    assert "AssocMaxSubmitJobLimit" in login.run("-m", *SHORT, HELD, "seed=0,1", run.arg, status=2)
     assert cluster("run", "squeue", "--noheader", "--states=all", "--format=%T").split() == ["CANCELLED"] * 3
     assert not cluster.queue() and not run.path.exists()
 

@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -37,7 +38,7 @@ SERVER = """if True:
 @pytest.fixture(scope="module", params=["rpc", "gloo"])
 def server(request, tmp_path_factory):
     shell = Shell(tmp_path_factory.mktemp("server"))
-    server = shell.command(sys.executable, "-c", SERVER, request.param)
+    server = shell.command(sys.executable, "-c", SERVER, request.param, OMP_NUM_THREADS="1")
     try:
         server.transport = request.param
         server.address = wait_until(lambda: server.output.partition("at ")[2].split(), "the server")[0]
@@ -92,7 +93,8 @@ def test_the_server_outlives_connections_that_close_at_once(server):
     listening = [each.laddr for each in psutil.Process(server.process.pid).net_connections() if each.status == "LISTEN"]
     assert {address.ip for address in listening} == {"127.0.0.1"}
     for address in listening:
-        socket.create_connection(address, 2).close()
+        with suppress(ConnectionRefusedError):  # the last link's own port may have just closed
+            socket.create_connection(address, 2).close()
     time.sleep(0.5)
     round_trip(server)
 
