@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rlexp import runtime
     from rlexp.cli.api import train
-    from rlexp.core.errors import ConfigError
+    from rlexp.core.errors import ConfigError, RequestRefused, RunFinished
+    from rlexp.external.client import PolicyClient
     from rlexp.own_loop.collector import DistributedCollector
     from rlexp.own_loop.launcher import delayed_launcher
     from rlexp.run.result import Result
@@ -20,11 +21,25 @@ _HOMES = {
     "ConfigError": "rlexp.core.errors",
     "DistributedCollector": "rlexp.own_loop.collector",
     "delayed_launcher": "rlexp.own_loop.launcher",
+    "PolicyClient": "rlexp.external.client",
+    "RequestRefused": "rlexp.core.errors",
     "Result": "rlexp.run.result",
+    "RunFinished": "rlexp.core.errors",
     "load_policy": "rlexp.training.saved_policy",
     "train": "rlexp.cli.api",
 }
-__all__ = ["ConfigError", "DistributedCollector", "Result", "delayed_launcher", "load_policy", "runtime", "train"]
+__all__ = [
+    "ConfigError",
+    "DistributedCollector",
+    "PolicyClient",
+    "RequestRefused",
+    "Result",
+    "RunFinished",
+    "delayed_launcher",
+    "load_policy",
+    "runtime",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

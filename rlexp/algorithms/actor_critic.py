@@ -2,10 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
 from rlexp.algorithms.config import OnPolicy, scheduled
@@ -18,6 +18,9 @@ from rlexp.nn.networks import MLP
 from rlexp.nn.normalizers import Moments, ObservationNormalizer, RewardNormalizer
 from rlexp.nn.parameters import Params
 from rlexp.nn.step import Batch, Rows
+
+if TYPE_CHECKING:
+    from tensordict import TensorDict
 
 DIAGNOSTICS = ("loss/policy", "loss/value", "entropy")
 
@@ -50,7 +53,7 @@ class ActorCritic:
         return self.critic(params, observation.flatten(0, -2)).view(observation.shape[:-1])
 
     def normalize_and_value(
-        self, params: Params, steps: TensorDict, observations: ObservationNormalizer, rewards: RewardNormalizer
+        self, params: Params, steps: "TensorDict", observations: ObservationNormalizer, rewards: RewardNormalizer
     ) -> None:
         """Also sets `value` and `next_value` [T, N]. Within an episode the second is the first, one step on."""
         steps.update({key: observations(steps[key]) for key in ("observation", "next_observation")})
@@ -62,14 +65,14 @@ class ActorCritic:
         next_value[fresh] = self.value(params, steps["next_observation"][fresh])
         steps.update({"value": value, "next_value": next_value})
 
-    def ratio(self, params: Params, steps: TensorDict) -> Tensor:
+    def ratio(self, params: Params, steps: "TensorDict") -> Tensor:
         """[T, N]: each action's probability under `params`, over that under the policy which chose it."""
         log_prob, _ = self.log_prob_and_entropy(
             params, *(steps[key].flatten(0, 1) for key in ("observation", "action"))
         )
         return (log_prob.view(steps.batch_size) - steps["log_prob"]).exp()
 
-    def rows(self, steps: TensorDict, advantage: Tensor, target: Tensor) -> dict[str, Tensor]:
+    def rows(self, steps: "TensorDict", advantage: Tensor, target: Tensor) -> dict[str, Tensor]:
         """All of `steps` [T, N] as one batch for a loss."""
         columns = {key: steps[key] for key in ("observation", "action", "log_prob")}
         columns |= {"advantage": advantage, "target": target, "weight": steps["valid"].float()}
@@ -95,14 +98,14 @@ class ActorPolicy(Policy):
         super().__init__(config, spaces, device, initial(torch.Generator()))
 
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, np.ndarray | float]:
-        params = self.parameters.named
-        output = self.model.actor(params, self.inputs(observation)).cpu().numpy()
+        output = self.forward(self.model.actor, observation)
         if exploration is None:
             return (output.argmax(-1) if self.spaces.discrete else output), 0.0
         if self.spaces.discrete:
             return distributions.sample_categorical(output, exploration.rng)
         # The sample is recorded unclipped, as its log-probability requires; only the env sees it clipped.
-        return distributions.sample_gaussian(output, params["actor.log_std"].cpu().numpy(), exploration.rng)
+        log_std = self.parameters.named["actor.log_std"].cpu().numpy()
+        return distributions.sample_gaussian(output, log_std, exploration.rng)
 
 
 class ActorCriticLearner(Learner):
@@ -121,7 +124,7 @@ class ActorCriticLearner(Learner):
     def loss(self, batch: Batch, params: Params) -> Rows: ...
 
     @abstractmethod
-    def learn(self, steps: TensorDict, lr: float, progress: float) -> dict[str, float]:
+    def learn(self, steps: "TensorDict", lr: float, progress: float) -> dict[str, float]:
         """Take optimiser steps on normalised transitions [T, N] that have `value` and `next_value`."""
 
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:

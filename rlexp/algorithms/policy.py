@@ -11,6 +11,7 @@ from torch import Tensor
 from rlexp.algorithms.config import Algorithm
 from rlexp.core.fragment import Fragment, section
 from rlexp.core.spaces import Spaces
+from rlexp.nn.networks import MLP
 from rlexp.nn.normalizers import ObservationNormalizer
 from rlexp.nn.parameters import FlatParameters, Params
 
@@ -35,6 +36,7 @@ class Policy(ABC):
         self.spaces, self.device = spaces, device
         self.parameters = FlatParameters(layout, device)
         self.normalizer = ObservationNormalizer(spaces.observation_size, config.normalize_observations, device)
+        self._arrays = {name: x.numpy() for name, x in self.parameters.named.items()} if device.type == "cpu" else {}
 
     @abstractmethod
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, np.ndarray | float]:
@@ -50,6 +52,9 @@ class Policy(ABC):
         self.parameters.flat.copy_(weights["parameters"])
         self.normalizer.load_state_dict(section(weights, "normalizer."))
 
-    def inputs(self, observation: np.ndarray) -> Tensor:
-        """Raw observations as the networks take them."""
-        return self.normalizer(torch.from_numpy(observation).to(self.device))
+    def forward(self, network: MLP, observation: np.ndarray) -> np.ndarray:
+        """A network's output for raw observations."""
+        if self._arrays and len(observation) <= network.small_batch:
+            return network.in_numpy(self._arrays, self.normalizer.in_numpy(observation))
+        inputs = self.normalizer(torch.from_numpy(observation).to(self.device))
+        return network(self.parameters.named, inputs).cpu().numpy()

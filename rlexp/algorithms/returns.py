@@ -4,10 +4,14 @@ In all of them termination bootstraps nothing, a time limit bootstraps from the 
 lets one episode's rewards into another's. The recursions run in NumPy, whose small operations are cheaper.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
-from tensordict import TensorDict
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from tensordict import TensorDict
 
 
 def accumulate_backwards(terms: Tensor, carry: Tensor) -> Tensor:
@@ -18,18 +22,18 @@ def accumulate_backwards(terms: Tensor, carry: Tensor) -> Tensor:
     return torch.from_numpy(total).to(terms.device)
 
 
-def td_errors(steps: TensorDict, gamma: float) -> Tensor:
+def td_errors(steps: "TensorDict", gamma: float) -> Tensor:
     """One-step errors from `reward`, `value` and `next_value`; 0 for padding."""
     return (steps["reward"] + gamma * ~steps["terminated"] * steps["next_value"] - steps["value"]) * steps["valid"]
 
 
-def gae(steps: TensorDict, gamma: float, gae_lambda: float) -> Tensor:
+def gae(steps: "TensorDict", gamma: float, gae_lambda: float) -> Tensor:
     """Generalised advantage estimates (Schulman et al., 2016)."""
     return accumulate_backwards(td_errors(steps, gamma), gamma * gae_lambda * ~steps["done"])
 
 
 def vtrace(
-    steps: TensorDict, ratio: Tensor, gamma: float, trace_lambda: float, rho_max: float, c_max: float
+    steps: "TensorDict", ratio: Tensor, gamma: float, trace_lambda: float, rho_max: float, c_max: float
 ) -> tuple[Tensor, Tensor]:
     """Advantages, with no importance weight of their own, and V-trace's targets (Espeholt et al., 2018).
 
@@ -41,7 +45,7 @@ def vtrace(
     return errors + carry * following, steps["value"] + correction
 
 
-def n_step_transitions(steps: TensorDict, gamma: float, n: int) -> dict[str, Tensor]:
+def n_step_transitions(steps: "TensorDict", gamma: float, n: int) -> dict[str, Tensor]:
     """One row for each valid step, whose target is `reward + discount * value(next_observation)`.
 
     `reward` sums up to `n` steps; fewer where the episode or the fragment ends first.

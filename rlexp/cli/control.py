@@ -29,7 +29,7 @@ def status(arguments: list[str]) -> int:
     for run, each in zip(runs, statuses, strict=True):
         label = " ".join([f"#{run.path.name}", *each["swept"]]) if is_sweep else each["name"]
         phase = f" ({each['phase']})" if each["status"] == "running" and each["phase"] != "training" else ""
-        score = number(each["eval_return"] if each["status"] == "finished" else each["train_return"])
+        score = number(each["objective"] if each["status"] == "finished" else each["train_return"])
         jobs = [f"{job['role']} {job['job_id']} {job['state'].lower()} {job['where']}".strip() for job in each["jobs"]]
         rows.append([label, each["status"] + phase, f"{each['frames']:,}", score, jobs[0] if jobs else ""])
         rows += [["", "", "", "", job] for job in jobs[1:]]
@@ -61,16 +61,12 @@ def join(arguments: list[str]) -> int:
     parser.add_argument("--transport", choices=["rpc", "gloo"], help="insist on a transport; by default, the learner's")
     parser.add_argument("--wait", type=float, default=60, help="seconds to wait for a learner at HOST:PORT (60)")
     flags, terminal = parser.parse_args(arguments), Terminal()
-
-    def on_join(index: int) -> None:
-        terminal.say(f"Joined as collector {index}.")
-
     with catch_signals() as interrupt:
         if not os.path.exists(flags.run) and (match := re.fullmatch(r"[^/]+:(\d+)", flags.run)):
             if not 0 < int(match[1]) < 65536:
                 raise ConfigError(f"{match[1]} is not a port. Give the learner's transport.port.")
-            reason = join_address(flags.run, flags.transport, flags.wait, interrupt, on_join)
+            reason = join_address(flags.run, flags.transport, flags.wait, interrupt, terminal.say)
         else:
-            reason = join_folder(RunDirectory(flags.run), flags.transport, interrupt, on_join)
+            reason = join_folder(RunDirectory(flags.run), flags.transport, interrupt, terminal.say)
     terminal.say(f"Left, since {reason}.")
     return 128 + interrupt.received[0] if interrupt.received else 0

@@ -9,12 +9,13 @@ from rlexp.cli.arguments import parse_request
 from rlexp.cli.composer import Composer
 from rlexp.cli.help import help_text
 from rlexp.cli.resume import resume
+from rlexp.cli.serve import serve
 from rlexp.cli.training import Training
 from rlexp.core.errors import ConfigError, RunError, suggest
 from rlexp.core.signals import catch_signals
 from rlexp.launch.display import Display, Terminal
 
-CONTROLS = {"status": control.status, "cancel": control.cancel, "join": control.join}
+CONTROLS = {"status": control.status, "cancel": control.cancel, "join": control.join, "serve": serve}
 
 
 def main(arguments: list[str] | None = None) -> int:

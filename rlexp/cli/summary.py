@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.cells import cell_len
 
 from rlexp.core.signals import Interrupt
-from rlexp.launch.display import Terminal, count, duration, number
+from rlexp.launch.display import Terminal, count, duration, number, score
 from rlexp.launch.point import Point
 from rlexp.run.directory import RunDirectory
 from rlexp.run.result import Result
@@ -49,7 +49,7 @@ class Outcome:
                 " ".join(point.swept),
                 result.status,
                 f"{result.frames:,}",
-                number(result.eval_return),
+                score(result),
             ]
             for point, result in self.runs
         ]
@@ -67,8 +67,7 @@ def _show_run(terminal: Terminal, point: Point, result: Result) -> None:
     speed = f" ({result.fps:,.0f} frames a second)" if result.fps else ""
     work = f"{result.frames:,} frames in {duration(result.seconds)}{speed}"
     if result.status == "finished":
-        episodes = count(point.config.eval.episodes, "episode")
-        terminal.say(f"Finished: return {number(result.eval_return)} over {episodes}, after {work}.", "bold green")
+        terminal.say(f"Finished: {_verdict(result, point.config.eval.episodes)}, after {work}.", "bold green")
     else:
         terminal.say(f"{result.status.capitalize()} after {work}.", "bold")
     terminal.say(f"Run:   {run.path}")
@@ -76,6 +75,16 @@ def _show_run(terminal: Terminal, point: Point, result: Result) -> None:
         terminal.say(f"Curve: {run.curve}")
     if result.error:
         Terminal(stderr=True).say(result.error, "red")
+
+
+def _verdict(result: Result, episodes: int) -> str:
+    value = number(result.objective)
+    return {
+        "final_evaluation": f"return {value} over {count(episodes, 'episode')}",
+        "recent_evaluation": f"return {value} over the latest evaluation episodes",
+        "recent_training": f"training return {value} over the latest episodes (no simulator ran an evaluation episode)",
+        None: "no episode ended",
+    }[result.objective_source]
 
 
 def show_table(terminal: Terminal, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

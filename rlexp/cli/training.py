@@ -76,7 +76,7 @@ class Training:
             outcome.runs += zip(points, results, strict=True)
             if interrupt:
                 raise _InterruptedError
-            return [math.nan if result.eval_return is None else result.eval_return for result in results]
+            return [math.nan if result.objective is None else result.objective for result in results]
 
         new_folders = NewFolders(folder)
         try:

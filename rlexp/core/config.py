@@ -36,6 +36,18 @@ class CartPoleConfig(EnvConfig):
 
 
 @dataclass
+class ExternalEnvConfig(EnvConfig):
+    """Simulators outside rlexp, for `topology=external`."""
+
+    name: str = option_name("external")
+    id: str = setting("external", "A Gymnasium id whose spaces and time limit are borrowed.", fixed=True)
+    num_envs: int = setting(8, "A batch is this times `algorithm.rollout_length` frames from one gateway.", least=1)
+    max_episode_steps: int | None = setting(None, "An episode that ends at this length was truncated.", least=1)
+    observation_space: dict[str, Any] = setting({}, "Written out, such as `{type:Box,shape:[4]}`.", fixed=True)
+    action_space: dict[str, Any] = setting({}, "Written out, such as `{type:Discrete,n:2}`.", fixed=True)
+
+
+@dataclass
 class TopologyConfig:
     """Collector jobs; every batch comes from the current weights."""
 
@@ -55,7 +67,7 @@ class TopologyConfig:
     @property
     def remote(self) -> bool:
         """Whether the collectors are jobs of their own."""
-        return self.name in ("sync", "async")
+        return self.name in ("sync", "async", "external")
 
 
 @dataclass
@@ -81,6 +93,27 @@ class DecentralizedConfig(TopologyConfig):
     learners: int = setting(2, "Learner ranks, which average their gradients.", least=1)
     quorum: float = setting(0.6, "Once this share of ranks has finished, the rest stop; 1 cuts none.", above=0, most=1)
     min_rollout: float = setting(0.25, "The share of `rollout_length` that a rank always collects.", above=0, most=1)
+
+
+@dataclass
+class ExternalConfig(TopologyConfig):
+    """Collector jobs are HTTP gateways, and simulators outside rlexp drive the episodes."""
+
+    name: str = option_name("external")
+    collectors: int = setting(1, "Gateways. Each one's fragment is a batch.", least=1)
+    max_lag: int | None = setting(
+        None, "On-policy steps from weights more versions old are dropped; null is 16 for each gateway.", least=1
+    )
+    host: str | None = setting(None, "The gateways' address; null is loopback, and on SLURM the node's own.")
+    port: int | None = setting(
+        None, "Gateway i listens on this port plus i; null takes free ones.", least=1, most=65535
+    )
+    episode_timeout_s: float = setting(600.0, "An episode with no request for this long expires.", above=0)
+    max_open_episodes: int = setting(10_000, "Episodes that one gateway keeps open.", least=1)
+    max_queued_frames: int | None = setting(
+        None, "Simulators are slowed while a gateway holds this many frames; null is two batches.", least=1
+    )
+    max_request_mb: float = setting(16.0, "The largest body of a request, in MiB.", least=0.01)
 
 
 @dataclass
@@ -217,8 +250,8 @@ def options(*classes: Any) -> dict[str, type]:
 
 
 GROUPS = {
-    "env": options(EnvConfig, PendulumConfig, CartPoleConfig),
-    "topology": options(TopologyConfig, AsyncConfig, InlineConfig, DecentralizedConfig),
+    "env": options(EnvConfig, PendulumConfig, CartPoleConfig, ExternalEnvConfig),
+    "topology": options(TopologyConfig, AsyncConfig, InlineConfig, DecentralizedConfig, ExternalConfig),
     "transport": options(TransportConfig, GlooConfig),
     "launcher": options(LauncherConfig, SlurmConfig),
     "logger": options(LoggerConfig, NoLoggerConfig),

@@ -21,6 +21,18 @@ class RankLostError(RunError):
     """Another learner is gone. The run has not failed: its group can start again from the checkpoint."""
 
 
+class RunFinished(Exception):
+    """The run has ended, so its simulators can stop."""
+
+
+class RequestRefused(ValueError):
+    """A simulator's request was wrong, and changed nothing. It has the protocol's HTTP `status` and error `code`."""
+
+    def __init__(self, message: str, status: int = 422, code: str = "invalid") -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
 def describe(error: BaseException) -> str:
     """Our own errors explain themselves. For any other, the user needs the traceback."""
     if isinstance(error, ConfigError | RunError):

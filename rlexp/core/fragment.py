@@ -1,14 +1,20 @@
-"""The one record of experience, from the collector to the learner."""
+"""The one record of experience, from the collector to the learner.
+
+Learners work on it as a TensorDict. Most collectors never do, and are spared an import that takes as long as torch's.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from tensordict import TensorDict, pad
 from torch import Tensor
 
 from rlexp.core.spaces import Spaces
+
+if TYPE_CHECKING:
+    from tensordict import TensorDict
 
 _SINGLES = ("last_observation", "final_observation", "stream", "episode_return", "episode_length")
 
@@ -22,7 +28,7 @@ class Fragment:
     after an episode's end belongs to the next episode: a reset takes no step.
     """
 
-    steps: TensorDict
+    steps: dict[str, Tensor]
     last_observation: Tensor  # [N, D], what follows the last step
     final_observation: Tensor  # [E, D], the true last observation of each episode that ended, in row-major order
     stream: Tensor  # [N], which env each column continues
@@ -33,6 +39,10 @@ class Fragment:
     sequence: int = 0
 
     @property
+    def length(self) -> int:
+        return len(self.steps["valid"])
+
+    @property
     def frames(self) -> int:
         return int(self.steps["valid"].sum())
 
@@ -41,12 +51,14 @@ class Fragment:
         """The oldest weights that acted."""
         return int(self.steps["version"].min())
 
-    def transitions(self) -> TensorDict:
+    def transitions(self) -> "TensorDict":
         """`steps` with each step's true `next_observation`, and `done` for either kind of ending."""
+        from tensordict import TensorDict
+
         done = self.steps["terminated"] | self.steps["truncated"]
         following = torch.cat([self.steps["observation"][1:], self.last_observation[None]])
         following[done] = self.final_observation
-        return self.steps.copy().update({"next_observation": following, "done": done})
+        return TensorDict({**self.steps, "next_observation": following, "done": done}, done.shape)
 
     def to_tensors(self) -> dict[str, Tensor]:
         return {
@@ -57,7 +69,7 @@ class Fragment:
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor], collector: int, sequence: int) -> "Fragment":
-        steps = TensorDict(section(tensors, "steps/"), batch_size=tensors["steps/reward"].shape)
+        steps = section(tensors, "steps/")
         singles = {key: tensors[key] for key in _SINGLES}
         return cls(steps, **singles, extras=section(tensors, "extras/"), collector=collector, sequence=sequence)
 
@@ -66,7 +78,7 @@ class Fragment:
         """One step of padding, with which a rank that has no data takes part in an update."""
         steps = {key: torch.from_numpy(value) for key, value in allocate_steps(spaces, 1, 1).items()}
         observation, nothing = torch.zeros(1, spaces.observation_size), torch.zeros(0)
-        return cls(TensorDict(steps, [1, 1]), observation, observation[:0], torch.tensor([-1]), nothing, nothing)
+        return cls(steps, observation, observation[:0], torch.tensor([-1]), nothing, nothing)
 
 
 def allocate_steps(spaces: Spaces, length: int, width: int) -> dict[str, np.ndarray]:
@@ -82,9 +94,11 @@ def allocate_steps(spaces: Spaces, length: int, width: int) -> dict[str, np.ndar
     }
 
 
-def side_by_side(fragments: Sequence[Fragment]) -> TensorDict:
+def side_by_side(fragments: Sequence[Fragment]) -> "TensorDict":
     """The transitions of fragments as one [T, sum of N], with padding after those that are shorter."""
-    length = max(len(fragment.steps) for fragment in fragments)
+    from tensordict import pad
+
+    length = max(fragment.length for fragment in fragments)
     parts = [fragment.transitions() for fragment in fragments]
     parts = [part if len(part) == length else pad(part, [0, length - len(part)]) for part in parts]
     return parts[0] if len(parts) == 1 else torch.cat(parts, 1)

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from rlexp.core.errors import ConfigError
+from rlexp.core.space_json import space_from_json, space_to_json
 
 # Some envs write "unbounded" as the largest float32.
 _UNBOUNDED = 1e30
@@ -50,12 +51,24 @@ class Spaces:
         inside = np.minimum(np.maximum(self._middle + self._reach * actions, self._low), self._high)
         return inside.astype(self.action.dtype).reshape(len(actions), *(self.action.shape or ()))
 
+    def encode_action(self, action: np.ndarray) -> np.ndarray:
+        """One action as the env takes it -> as a policy would have given it."""
+        if isinstance(self.action, gym.Discrete):
+            return action - self.action.start
+        return ((action.ravel() - self._middle) / np.where(self._reach, self._reach, 1.0)).astype(np.float32)
+
+    def holds_actions(self, actions: np.ndarray, clipped: bool) -> bool:
+        """Whether a policy can have given these. Unless `clipped`, continuous ones may lie beyond the bounds."""
+        if self.discrete:
+            return bool(((actions >= 0) & (actions < self.action_size)).all())
+        return not (clipped and self.bounded) or bool((abs(actions) <= 1 + 1e-5).all())
+
     def to_json(self) -> dict[str, Any]:
-        return {"observation": _to_json(self.observation), "action": _to_json(self.action)}
+        return {"observation": space_to_json(self.observation), "action": space_to_json(self.action)}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Spaces":
-        return cls(_from_json(data["observation"]), _from_json(data["action"]))
+        return cls(space_from_json(data["observation"]), space_from_json(data["action"]))
 
 
 def _check_observation(space: gym.Space[Any]) -> None:
@@ -69,42 +82,3 @@ def _check_observation(space: gym.Space[Any]) -> None:
             f"The env gives images of shape {space.shape}, and there is no image encoder. "
             "To treat the pixels as one vector, add env.wrappers=[gymnasium.wrappers.FlattenObservation]."
         )
-
-
-def _to_json(space: gym.Space[Any]) -> dict[str, Any]:
-    match space:
-        case gym.Box():
-            # As text, since JSON has no infinity.
-            low, high = space.low.astype(str).tolist(), space.high.astype(str).tolist()
-            return {"type": "Box", "low": low, "high": high, "dtype": str(space.dtype)}
-        case gym.Discrete():
-            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
-        case gym.MultiDiscrete():
-            return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
-        case gym.MultiBinary():
-            return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
-        case gym.Tuple():
-            return {"type": "Tuple", "spaces": [_to_json(part) for part in space]}
-        case gym.Dict():
-            return {"type": "Dict", "spaces": [[key, _to_json(part)] for key, part in space.items()]}
-    raise TypeError(f"{space} cannot be stored")
-
-
-def _from_json(data: dict[str, Any]) -> gym.Space[Any]:
-    match data["type"]:
-        case "Box":
-            text = [np.array(data[key]) for key in ("low", "high")]
-            low, high = (np.asarray(x == "True" if data["dtype"] == "bool" else x).astype(data["dtype"]) for x in text)
-            return gym.Box(low, high, low.shape, low.dtype.type)
-        case "Discrete":
-            return gym.Discrete(data["n"], start=data["start"])
-        case "MultiDiscrete":
-            return gym.MultiDiscrete(data["nvec"], start=data["start"])
-        case "MultiBinary":
-            return gym.MultiBinary(data["n"])
-        case "Tuple":
-            return gym.Tuple([_from_json(part) for part in data["spaces"]])
-        case "Dict":
-            # As pairs, which keeps the order that the observation was flattened in.
-            return gym.Dict([(key, _from_json(part)) for key, part in data["spaces"]])
-    raise ValueError(f"unknown kind of space: {data['type']}")

@@ -2,11 +2,12 @@
 
 import inspect
 
-from rlexp.core.config import EnvConfig
+from rlexp.core.config import EnvConfig, ExternalEnvConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.spaces import Spaces
 from rlexp.envs.batched import BatchedEnv
 from rlexp.envs.classic import CartPole, Pendulum
+from rlexp.envs.external import describe_external
 from rlexp.envs.gym import GymEnvs, make_gym_env
 
 _BUILT_IN: dict[str, type[Pendulum | CartPole]] = {"pendulum": Pendulum, "cartpole": CartPole}
@@ -33,5 +34,7 @@ def make_envs(config: EnvConfig, count: int) -> BatchedEnv:
 
 def probe_spaces(config: EnvConfig) -> Spaces:
     """Make one env, to learn its spaces and that it can be made."""
+    if isinstance(config, ExternalEnvConfig):
+        return describe_external(config)[0]
     with make_envs(config, 1) as envs:
         return envs.spaces

@@ -3,10 +3,11 @@
 import os
 import re
 import shutil
+import socket
 import warnings
 from pathlib import Path
 
-from rlexp.core.config import Config, Resources
+from rlexp.core.config import Config, ExternalConfig, Resources
 from rlexp.core.errors import ConfigError
 from rlexp.core.spaces import Spaces
 from rlexp.envs import probe_spaces
@@ -25,6 +26,7 @@ def check_points(points: list[Point]) -> None:
         config = point.config
         try:
             import_user_code(config.imports, code_folders(point.run))
+            _check_pairing(config)
             if (env := repr(config.env)) not in spaces:
                 with warnings.catch_warnings(action="ignore"):  # the jobs will log them
                     spaces[env] = probe_spaces(config.env)
@@ -35,16 +37,21 @@ def check_points(points: list[Point]) -> None:
     for key in ("name", "max_parallel", "wait", "dry_run"):
         if any(getattr(point.config.launcher, key) != getattr(first, key) for point in points):
             raise ConfigError(f"launcher{f'.{key}' * (key != 'name')} holds for a whole sweep. Give it one value.")
-    ports = [point.config.transport.port for point in points if point.config.transport.port]
-    if len(set(ports)) < len(ports) and first.max_parallel != 1:
-        raise ConfigError("Runs cannot share a transport.port. Leave it out, or add launcher.max_parallel=1.")
+    for group in ("transport", "topology"):
+        ports = [port for point in points if (port := getattr(getattr(point.config, group), "port", None))]
+        if len(set(ports)) < len(ports) and first.max_parallel != 1:
+            raise ConfigError(f"Runs cannot share a {group}.port. Leave it out, or add launcher.max_parallel=1.")
 
 
 def _check(point: Point, spaces: Spaces) -> None:
     config = point.config
     _check_limits(config)
     _check_topology(config)
-    batch_frames = config.topology.collectors * config.env.num_envs * config.algorithm.rollout_length
+    batch_frames = config.env.num_envs * config.algorithm.rollout_length
+    if isinstance(config.topology, ExternalConfig):
+        _check_gateways(config, config.topology, batch_frames)
+    else:
+        batch_frames *= config.topology.collectors
     config.algorithm.check(spaces, batch_frames)
     for role, key in ROLES.items():
         _check_device(config, role, key)
@@ -63,7 +70,7 @@ def check_launcher(point: Point) -> None:
 def _check_limits(config: Config) -> None:
     if all(limit is None for limit in vars(config.stop).values()):
         raise ConfigError("Nothing would ever stop this run. Set stop.frames, stop.episodes or stop.seconds.")
-    if config.stop.eval_return is not None and config.eval.every_frames is None:
+    if config.stop.eval_return is not None and config.eval.every_frames is None and config.env.name != "external":
         raise ConfigError("stop.eval_return needs evaluations while training. Set eval.every_frames.")
     if config.algorithm.is_scheduled() and config.schedule_frames is None:
         raise ConfigError("The algorithm has a schedule, but no length for it. Set stop.frames or schedule_frames.")
@@ -87,8 +94,37 @@ def _check_topology(config: Config) -> None:
             f"topology.min_collectors={topology.min_collectors} can never be met by "
             f"topology.collectors={topology.collectors}. Lower it."
         )
-    if topology.max_lag and topology.name != "async":
+    if topology.max_lag and topology.name not in ("async", "external"):
         raise ConfigError(f"topology={topology.name} has no lag. For topology.max_lag, say topology=async.")
+
+
+def _check_pairing(config: Config) -> None:
+    if config.topology.name == "external" and config.env.name != "external":
+        raise ConfigError(
+            f"topology=external steps no env. Add env=external env.id={config.env.id} to borrow its spaces."
+        )
+    if config.env.name == "external" and config.topology.name != "external":
+        raise ConfigError("rlexp cannot step env=external. Say topology=external, or env=gym for an env that it can.")
+
+
+def _check_gateways(config: Config, topology: ExternalConfig, batch_frames: int) -> None:
+    if config.algorithm.gradients_on_collectors:
+        raise ConfigError(
+            f"algorithm={config.algorithm.name} computes gradients with the weights that acted, which a gateway does "
+            "not keep. Use topology=async with an env, or algorithm=impala with topology=external."
+        )
+    if topology.learners > 1:
+        raise ConfigError("topology=external has one learner. For more capacity, raise topology.collectors.")
+    if (topology.max_queued_frames or batch_frames) < batch_frames:
+        raise ConfigError(f"topology.max_queued_frames must hold a batch. Raise it to at least {batch_frames}.")
+    if config.launcher.name == "local":
+        for port in range(topology.port, topology.port + topology.collectors) if topology.port else [0]:
+            try:
+                socket.create_server((host := topology.host or "127.0.0.1", port)).close()
+            except (OSError, OverflowError, TypeError) as error:
+                raise ConfigError(
+                    f"A gateway cannot listen on {host}:{port}: {error}. Change topology.host or topology.port."
+                ) from error
 
 
 def _check_device(config: Config, role: str, key: str) -> None:

@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rlexp.core.config import StopConfig
+from rlexp.core.config import Config
 from rlexp.launch.backend import Jobs
 from rlexp.launch.point import Point
 from rlexp.launch.squeue import JobState
@@ -76,7 +76,7 @@ class Display:
     def following(self, point: Point) -> Iterator[None]:
         config, now = point.config, time.monotonic()
         if not point.in_sweep:
-            shape = f"{config.topology.name}, {count(config.topology.collectors, 'collector')}"
+            shape = f"{config.topology.name}, {count(config.topology.collectors, _collector(config))}"
             shape += f", {config.topology.learners} learners" * (config.topology.learners > 1)
             what = "your loop" if point.entries else f"{config.algorithm.name} on {config.env.id}"
             self.say(f"{config.name}: {what} ({shape}) in {point.run.path}")
@@ -97,7 +97,7 @@ class Display:
     def update(self, point: Point, jobs: Jobs | None = None, states: Mapping[str, JobState] | None = None) -> None:
         row, progress, now = self._rows[id(point)], read_json(point.run.progress), time.monotonic()
         self._pass_on_events(row)
-        row.fraction, row.facts = _summarize(progress, point.config.stop)
+        row.fraction, row.facts = _summarize(progress, point.config)
         if (
             jobs
             and states
@@ -118,10 +118,7 @@ class Display:
 
     def ended(self, point: Point, result: Result) -> None:
         if point.in_sweep:
-            self.say(
-                f"{point.label}: {result.status}"
-                + f", return {number(result.eval_return)}" * (result.status == "finished")
-            )
+            self.say(f"{point.label}: {result.status}" + f", return {score(result)}" * (result.status == "finished"))
 
     def _pass_on_events(self, row: _Row) -> None:
         for line in row.events.new_lines():
@@ -149,9 +146,9 @@ class Display:
             self._live.update(Group(*parts), refresh=True)
 
 
-def _summarize(progress: Mapping[str, Any], stop: StopConfig) -> tuple[float | None, str]:
+def _summarize(progress: Mapping[str, Any], config: Config) -> tuple[float | None, str]:
     """How much of the run is done, and a line about it."""
-    phase = progress.get("phase", "starting")
+    phase, stop = progress.get("phase", "starting"), config.stop
     if not progress.get("frames"):
         return None, phase
     limits = {key: limit for key in ("frames", "episodes", "seconds") if (limit := getattr(stop, key))}
@@ -161,12 +158,16 @@ def _summarize(progress: Mapping[str, Any], stop: StopConfig) -> tuple[float | N
         facts.append(f"{fps:,.0f} fps")
     if progress.get("train_return") is not None:
         facts.append(f"return {number(progress['train_return'])}")
-    facts.append(count(progress["collectors"], "collector"))
+    facts.append(count(progress["collectors"], _collector(config)))
     if phase != "training":
         facts.append(phase)
     elif fps and fraction:
         facts.append(f"{duration(progress['frames'] / fps * (1 - fraction) / fraction)} left")
     return fraction if limits else None, ", ".join(facts)
+
+
+def _collector(config: Config) -> str:
+    return "gateway" if config.topology.name == "external" else "collector"
 
 
 def _job_states(jobs: Jobs, states: Mapping[str, JobState]) -> str:
@@ -184,6 +185,10 @@ def count(amount: int, noun: str) -> str:
 
 def number(value: float | None) -> str:
     return "-" if value is None else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def score(result: Result) -> str:
+    return number(result.objective) + " (training)" * (result.objective_source == "recent_training")
 
 
 def duration(seconds: float) -> str:

@@ -1,5 +1,7 @@
 """What runs inside a job. Signals are caught before the slow imports, so this module imports no torch."""
 
+import gc
+import importlib
 import logging
 import os
 import signal
@@ -17,6 +19,7 @@ from rlexp.launch import squeue
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
 from rlexp.launch.status import learner_is_expected
+from rlexp.launch.workers import worker_maker
 from rlexp.run.directory import RunDirectory
 from rlexp.run.events import logging_to
 from rlexp.training.setup import build_config, import_user_code
@@ -52,9 +55,19 @@ def in_job(run: RunDirectory, role: str, index: int) -> Iterator[Interrupt]:
             raise
 
 
+def _import_quickly(*modules: str) -> None:
+    """torch makes a million objects that never die. Searching them for cycles is a fifth of its import, and of exit."""
+    gc.disable()
+    for module in modules:
+        importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+
+
 def learner_job(folder: str) -> None:
     run, rank = RunDirectory(folder), submitit.JobEnvironment().global_rank
     with in_job(run, "learner", rank) as interrupt:
+        _import_quickly("rlexp.training.roles", "tensordict")
         from rlexp.training.roles import run_learner
 
         config = load_config(run)
@@ -94,10 +107,12 @@ def collecting_job(run: RunDirectory, index: int) -> Iterator[Interrupt]:
 def collector_job(folder: str, index: int) -> None:
     run = RunDirectory(folder)
     with collecting_job(run, index) as interrupt:
+        _import_quickly("rlexp.training.roles")
         from rlexp.training.roles import run_collector
 
         load_config(run)
-        log.info("Ending, since %s", run_collector(whereabouts(run, index), index, interrupt))
+        reason = run_collector(whereabouts(run, index), index, interrupt, worker_maker(run.token(), run))
+        log.info("Ending, since %s", reason)
 
 
 def whereabouts(run: RunDirectory, index: int) -> "Whereabouts":

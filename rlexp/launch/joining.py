@@ -14,34 +14,30 @@ from rlexp.core.errors import ConfigError
 from rlexp.core.signals import Interrupt
 from rlexp.launch.jobs import load_config, whereabouts
 from rlexp.launch.status import is_alive
+from rlexp.launch.workers import worker_maker
 from rlexp.run.directory import RunDirectory
 from rlexp.training.setup import import_user_code
 
 
-def join_folder(run: RunDirectory, transport: str | None, interrupt: Interrupt, on_join: Callable[[int], None]) -> str:
+def join_folder(run: RunDirectory, transport: str | None, interrupt: Interrupt, say: Callable[[str], None]) -> str:
     values = run.read_config()
     topology = values["topology"]["name"]
     if values["algorithm"]["name"] == OwnLoop.name:
         raise ConfigError("delayed_launcher deals its envs out to a fixed number of jobs. Raise its num_jobs instead.")
     if not is_alive(run):
         raise ConfigError(f"The run in {run.path} is not going. Start it with `rlexp resume`, then join.")
-    if topology not in ("sync", "async"):
+    if topology not in ("sync", "async", "external"):
         raise ConfigError(f"A run with topology={topology} takes no collectors. It needs topology=sync or async.")
-
-    def register(index: int) -> None:
-        run.register("collector", index)
-        on_join(index)
-
     from rlexp.training.roles import run_collector
 
     load_config(run)
     learner = dataclasses.replace(whereabouts(run, random.randrange(2**31)), transport=transport)
     with _noise_to(run.logs / f"joined-{os.getpid()}.log"):
-        return run_collector(learner, None, interrupt, register)
+        return run_collector(learner, None, interrupt, worker_maker(run.token(), run, say))
 
 
 def join_address(
-    address: str, transport: str | None, wait_s: float, interrupt: Interrupt, on_join: Callable[[int], None]
+    address: str, transport: str | None, wait_s: float, interrupt: Interrupt, say: Callable[[str], None]
 ) -> str:
     if not (token := os.environ.get("RLEXP_TOKEN", "").strip()):
         raise ConfigError(
@@ -53,7 +49,7 @@ def join_address(
     import_user_code([], [os.getcwd()])
     learner = Whereabouts(lambda: address, lambda: True, token, wait_s, transport)
     with tempfile.TemporaryDirectory() as folder, _noise_to(Path(folder, "log")):
-        return run_collector(learner, None, interrupt, on_join)
+        return run_collector(learner, None, interrupt, worker_maker(token, None, say))
 
 
 @contextmanager

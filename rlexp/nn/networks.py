@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -16,6 +17,13 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "elu": functional.elu,
     "silu": functional.silu,
 }
+_IN_NUMPY: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "tanh": np.tanh,
+    "relu": lambda x: np.maximum(x, 0),
+    "elu": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
+    "silu": lambda x: x * (0.5 + 0.5 * np.tanh(0.5 * x)),
+}
+SMALL = 2**18  # multiplications in a layer; above it BLAS starts threads, and torch's overhead no longer matters
 
 
 class MLP:
@@ -24,13 +32,21 @@ class MLP:
     def __init__(self, name: str, inputs: int, hidden: Sequence[int], outputs: int, activation: str) -> None:
         self._shapes = list(itertools.pairwise([inputs, *hidden, outputs]))
         self._layers = [(f"{name}.{i}.weight", f"{name}.{i}.bias") for i in range(len(self._shapes))]
-        self._activation = ACTIVATIONS[activation]
+        self._activation, self._numpy_activation = ACTIVATIONS[activation], _IN_NUMPY[activation]
+        self.small_batch = SMALL // max(map(math.prod, self._shapes))
+        """Up to this many rows, `in_numpy` is faster than a call."""
 
     def __call__(self, params: Params, x: Tensor) -> Tensor:
         for weight, bias in self._layers[:-1]:
             x = self._activation(torch.addmm(params[bias], x, params[weight]))
         weight, bias = self._layers[-1]
         return torch.addmm(params[bias], x, params[weight])
+
+    def in_numpy(self, params: Mapping[str, np.ndarray], x: np.ndarray) -> np.ndarray:
+        for weight, bias in self._layers[:-1]:
+            x = self._numpy_activation(x.dot(params[weight]) + params[bias])
+        weight, bias = self._layers[-1]
+        return x.dot(params[weight]) + params[bias]
 
     def orthogonal(self, generator: torch.Generator, output_gain: float) -> dict[str, Tensor]:
         """Initial parameters as policy-gradient methods usually have them."""

@@ -55,6 +55,11 @@ class ObservationNormalizer(Moments):
             return observation
         return (observation - self._shift).mul_(self._scale).clamp_(-CLIP, CLIP)
 
+    def in_numpy(self, observation: np.ndarray) -> np.ndarray:
+        if not self.enabled:
+            return observation
+        return np.minimum(np.maximum((observation - self._arrays[0]) * self._arrays[1], -CLIP), CLIP)
+
     def update(self, rows: Tensor, ranks: Ranks) -> None:
         if self.enabled:
             super().update(rows, ranks)
@@ -65,8 +70,9 @@ class ObservationNormalizer(Moments):
         self._refresh()
 
     def _refresh(self) -> None:
-        self._shift = self.mean.float().to(self._device)
-        self._scale = (self.variance + 1e-8).rsqrt().float().to(self._device)
+        shift, scale = self.mean.float(), (self.variance + 1e-8).rsqrt().float()
+        self._shift, self._scale = shift.to(self._device), scale.to(self._device)
+        self._arrays = shift.numpy(), scale.numpy()
 
 
 class RewardNormalizer(Moments):

@@ -103,6 +103,16 @@ class RunDirectory:
         """Be the run's only `learner` or `launcher`."""
         return hold_lock(self.processes / f".{holder}.lock", self.busy_message())
 
+    def serving(self) -> AbstractContextManager[None]:
+        refusal = f"{self.path} is being served already. To serve it twice, name its policy.safetensors."
+        return hold_lock(self.processes / ".server.lock", refusal)
+
+    def is_served(self) -> bool:
+        return is_locked(self.processes / ".server.lock")
+
+    def last_port(self, gateway: int) -> Path:
+        return self.processes / f".port-{gateway}"
+
     def is_held(self) -> bool:
         """Whether a learner or a launcher is at work here."""
         return any(is_locked(self.processes / f".{holder}.lock") for holder in ("learner", "launcher"))

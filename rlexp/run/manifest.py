@@ -17,7 +17,7 @@ class DamagedError(ConfigError):
     """A stored file is missing, or is not what was written."""
 
 
-def check_format(found: int, path: Path) -> None:
+def check_format(found: int, path: Path | str) -> None:
     if found > FORMAT:
         raise ConfigError(f"{path} has format {found}, and this rlexp reads up to format {FORMAT}. Upgrade rlexp.")
 

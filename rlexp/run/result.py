@@ -27,6 +27,10 @@ class Result:
     restarts: int = 0
     """Later starts of the learner, plus collectors that were replaced while it ran."""
     error: str | None = None
+    objective: float | None = None
+    """What sweeps and reports compare: `eval_return`, unless outside simulators ran no evaluation episode."""
+    objective_source: str | None = None
+    """`final_evaluation`; with outside simulators, `recent_evaluation` or `recent_training`."""
 
 
 def write_result(result: Result) -> None:

@@ -1,13 +1,13 @@
 """The collector: envs and a policy that make fragments, in whichever process it lives."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from tensordict import TensorDict
 
-from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.algorithms.policy import Exploration, Policy, Weights
 from rlexp.core.config import Config
 from rlexp.core.errors import BadDataError
 from rlexp.core.fragment import Fragment, allocate_steps
@@ -15,6 +15,7 @@ from rlexp.core.seeds import derive_seed
 from rlexp.envs import make_envs
 from rlexp.envs.batched import BatchedEnv
 from rlexp.training.devices import resolve_device
+from rlexp.transport.wire import Message
 
 
 @dataclass
@@ -27,11 +28,29 @@ class Order:
     progress: float = 0.0
 
 
-class Collector:
+class Worker(ABC):
+    """What a collector job works with."""
+
+    index: int
+    steps = 0  # so far, which tells slow from frozen
+
+    def joined(self, index: int) -> None:
+        """A learner has welcomed this job, for the first time or after its restart."""
+        self.index = index
+
+    @abstractmethod
+    def work(self, order: Order, weights: Weights, recalled: Callable[[], bool]) -> Message:
+        """What the next exchange carries. `weights` is empty if they have not changed."""
+
+    @abstractmethod
+    def close(self, finished: bool = False) -> None:
+        """`finished` says that the whole run has ended."""
+
+
+class Collector(Worker):
     def __init__(self, envs: BatchedEnv, policy: Policy, name: str, index: int, collectors: int, seed: int) -> None:
         """`name` is the env's, for messages."""
         self.envs, self.policy, self.index = envs, policy, index
-        self.steps = 0  # so far, which tells slow from frozen
         self._name, self._collectors = name, collectors
         self._rng = np.random.default_rng(derive_seed(seed, "actions"))
         self._returns, self._lengths = np.zeros(envs.count), np.zeros(envs.count, np.int64)
@@ -43,6 +62,12 @@ class Collector:
         envs = make_envs(config.env, config.env.num_envs)
         policy = config.algorithm.make_policy(envs.spaces, resolve_device("collector_device", config.collector_device))
         return cls(envs, policy, config.env.id, index, config.topology.collectors, seed)
+
+    def work(self, order: Order, weights: Weights, recalled: Callable[[], bool]) -> Message:
+        if weights:
+            self.policy.load(weights)
+        fragment = self.collect(order, lambda steps: recalled())
+        return Message({}, fragment.to_tensors() if fragment.length == order.length else {})
 
     def collect(self, order: Order, enough: Callable[[int], bool]) -> Fragment:
         """A fragment of `order.length` steps; fewer if `enough(steps so far)`, which is asked after each step."""
@@ -72,7 +97,7 @@ class Collector:
         returns, lengths = self._tally_episodes(arrays["reward"], arrays["terminated"] | arrays["truncated"])
         self._sequence += 1
         fragment = Fragment(
-            TensorDict({key: torch.from_numpy(value) for key, value in arrays.items()}, arrays["reward"].shape),
+            {key: torch.from_numpy(value) for key, value in arrays.items()},
             last_observation=torch.from_numpy(envs.observation.copy()),
             final_observation=torch.from_numpy(finals),
             stream=torch.arange(envs.count) + self.index * envs.count,
@@ -101,7 +126,7 @@ class Collector:
         self._returns, self._lengths = sums[-1] - spent, ages[-1] - lived
         return returns, lengths
 
-    def close(self) -> None:
+    def close(self, finished: bool = False) -> None:
         self.envs.close()
 
 

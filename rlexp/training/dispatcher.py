@@ -17,7 +17,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from rlexp.algorithms.policy import Weights
@@ -33,10 +33,11 @@ log = logging.getLogger(__name__)
 HOLD_S = 1.0  # a call waits this long for work: handlers that block for longer would use up the transport's threads
 TICK_S = 0.25
 GRACE_S = 20.0  # after each arrival, `sync` keeps the places of those who have yet to come
+RUN_ENDED = "the run has ended"
 
 
 @dataclass
-class _Peer:
+class Peer:
     index: int
     pid: int
     seed: int
@@ -47,6 +48,7 @@ class _Peer:
     working: bool = False
     lost: bool = False
     dismissed: bool = False
+    report: dict[str, Any] = field(default_factory=dict)  # a gateway's latest
 
 
 class Dispatcher(Source):
@@ -67,7 +69,7 @@ class Dispatcher(Source):
         lock = threading.Lock()
         # Two conditions, so that a fragment's arrival does not wake every collector.
         self._for_learner, self._for_collectors = threading.Condition(lock), threading.Condition(lock)
-        self._peers: dict[str, _Peer] = {}
+        self._peers: dict[str, Peer] = {}
         self._retired: set[str] = set()
         self._arrivals: Counter[int] = Counter()
         self._last_arrival = time.monotonic()
@@ -91,10 +93,14 @@ class Dispatcher(Source):
             self._check_leases()
             if not self._for_learner.wait_for(self._is_ready, TICK_S if self._alive() else 0):
                 return []
-            size = self._batch_size()
-            self._queue.sort(key=lambda fragment: fragment.version)
-            batch, self._queue, self._busy = self._queue[:size], self._queue[size:], True
+            batch = self._take_batch()
         return sorted(batch, key=lambda fragment: (fragment.collector, fragment.sequence))
+
+    def _take_batch(self) -> list[Fragment]:
+        size = self._batch_size()
+        self._queue.sort(key=lambda fragment: fragment.version)
+        batch, self._queue, self._busy = self._queue[:size], self._queue[size:], True
+        return batch
 
     def health(self) -> Health:
         with self._for_learner:
@@ -109,7 +115,7 @@ class Dispatcher(Source):
             # A collector that has no run directory to look in learns of the end only by being told.
             self._for_learner.wait_for(lambda: not self._peers_to_tell(), self._topology.lease_s)
 
-    def _peers_to_tell(self) -> list[_Peer]:
+    def _peers_to_tell(self) -> list[Peer]:
         return [peer for peer in self._alive() if not peer.dismissed]
 
     def _check_leases(self) -> None:
@@ -123,7 +129,7 @@ class Dispatcher(Source):
 
     # The rules, under the lock.
 
-    def _alive(self) -> list[_Peer]:
+    def _alive(self) -> list[Peer]:
         return [peer for peer in self._peers.values() if not peer.lost]
 
     def _awaited(self) -> list[int]:
@@ -132,7 +138,7 @@ class Dispatcher(Source):
             return []
         return [index for index in self._planned if index not in self._arrivals]
 
-    def _is_frozen(self, peer: _Peer) -> bool:
+    def _is_frozen(self, peer: Peer) -> bool:
         return time.monotonic() - peer.advanced > self._topology.stall_s
 
     def _round_size(self) -> int:
@@ -152,7 +158,7 @@ class Dispatcher(Source):
     def _is_ready(self) -> bool:
         return len(self._queue) >= self._batch_size()
 
-    def _may_start(self, peer: _Peer) -> bool:
+    def _may_start(self, peer: Peer) -> bool:
         """Whether a fragment begun now would be used before it is more than `max_lag` versions old."""
         if self._order.version < 0:
             return False
@@ -199,7 +205,7 @@ class Dispatcher(Source):
             for other in [key for key, peer in self._peers.items() if peer.index == index]:
                 self._retire(other)
             now = self._last_arrival = time.monotonic()
-            self._peers[session] = _Peer(index, header["pid"], self._seed_for(index, self._arrivals[index]), now, now)
+            self._peers[session] = Peer(index, header["pid"], self._seed_for(index, self._arrivals[index]), now, now)
             self._arrivals[index] += 1
             log.info("Collector %d has joined from %s", index, header["host"])
         peer = self._peers[session]
@@ -216,7 +222,7 @@ class Dispatcher(Source):
         self._for_collectors.notify_all()
         self._for_learner.notify()
 
-    def _renew(self, peer: _Peer, progressed: bool) -> None:
+    def _renew(self, peer: Peer, progressed: bool) -> None:
         peer.seen = time.monotonic()
         if progressed:
             peer.advanced = peer.seen
@@ -224,16 +230,13 @@ class Dispatcher(Source):
             peer.lost = False
             log.warning("Collector %d is back.", peer.index)
 
-    def _exchange(self, peer: _Peer, request: Message) -> Message:
+    def _exchange(self, peer: Peer, request: Message) -> Message:
         sequence = request.header["sequence"]
         if sequence < peer.sequence:
             return Message({"kind": "wait"})
         if sequence > peer.sequence:
             peer.sequence, peer.working = sequence, False
-            if request.tensors:
-                self._queue.append(Fragment.from_tensors(request.tensors, peer.index, sequence))
-                self._drop_stale()
-                self._for_learner.notify()
+            self._receive(peer, request)
         # Already working means that our last reply was lost: give it again.
         self._for_collectors.wait_for(
             lambda: self._ending or peer.lost or peer.working or self._may_start(peer), HOLD_S
@@ -246,8 +249,14 @@ class Dispatcher(Source):
         changed = request.header["version"] != self._order.version
         return Message({"kind": "collect", "order": asdict(self._order)}, self._weights if changed else {})
 
-    def _farewell(self, peer: _Peer | None) -> Message:
+    def _receive(self, peer: Peer, request: Message) -> None:
+        if request.tensors:
+            self._queue.append(Fragment.from_tensors(request.tensors, peer.index, peer.sequence))
+            self._drop_stale()
+            self._for_learner.notify()
+
+    def _farewell(self, peer: Peer | None) -> Message:
         if peer:
             peer.dismissed = True
             self._for_learner.notify()
-        return Message({"kind": self._ending, "reason": "the run has ended"})
+        return Message({"kind": self._ending, "reason": RUN_ENDED})

@@ -6,6 +6,7 @@ same order whatever data each one has.
 
 import dataclasses
 import logging
+import math
 import time
 from collections import Counter
 
@@ -44,6 +45,7 @@ class Loop:
         self._health = Health()
         self._metrics: dict[str, float] = {}
         self._saved_at = self._staffed_at = self.counters.seconds
+        self.goal_is_met = False
 
     def run(self) -> Result:
         self._publish()
@@ -63,8 +65,11 @@ class Loop:
                 batch = []
             elif not (staffed and totals["unready"]):  # no rank has anything to block on
                 time.sleep(0.02)
-            self.recorder.report_progress(self._health, "training" if staffed else "waiting for collectors")
+            self.recorder.report_progress(self._health, self._phase(staffed))
         return self._finish()
+
+    def _phase(self, staffed: bool) -> str:
+        return "training" if staffed else "waiting for collectors"
 
     def _agree(self, batch: list[Fragment]) -> Counter[str]:
         """Sum what each rank has and knows, in one collective call. Time is rank 0's."""
@@ -125,21 +130,23 @@ class Loop:
 
     def _record(self, before: int) -> None:
         config, counters = self.config, self.counters
-
-        def passed(every: int | None) -> bool:
-            return every is not None and counters.frames // every > before // every
-
-        evaluation = {}
-        if passed(config.eval.every_frames):
-            evaluation = self.recorder.evaluate(lambda: bool(self.interrupt))
-            counters.eval_return = evaluation.get("eval/return", counters.eval_return)
-        interval = config.checkpoint.every_seconds
-        due = passed(config.checkpoint.every_frames) or (interval and counters.seconds - self._saved_at >= interval)
+        evaluation = self._evaluate_if_due(before)
+        overdue = counters.seconds - self._saved_at >= (config.checkpoint.every_seconds or math.inf)
         frames, seconds = self.tracker.since_row()
         if evaluation or seconds >= ROW_S or frames >= max(FEWEST_FRAMES_A_ROW, (config.stop.frames or 0) / ROWS_A_RUN):
             self._write_row(evaluation)
-        if due:
+        if overdue or self._has_passed(config.checkpoint.every_frames, before):
             self._save()
+
+    def _has_passed(self, every: int | None, before: int) -> bool:
+        return every is not None and self.counters.frames // every > before // every
+
+    def _evaluate_if_due(self, before: int) -> dict[str, float]:
+        if not self._has_passed(self.config.eval.every_frames, before):
+            return {}
+        evaluation = self.recorder.evaluate(lambda: bool(self.interrupt))
+        self.counters.eval_return = evaluation.get("eval/return", self.counters.eval_return)
+        return evaluation
 
     def _write_row(self, extra: dict[str, float]) -> None:
         source = {"collectors": self._health.alive, "dropped_frames": self.counters.dropped_frames}
@@ -156,7 +163,9 @@ class Loop:
     def _is_done(self) -> bool:
         stop, counters = self.config.stop, self.counters
         limits = [(getattr(stop, key), getattr(counters, key)) for key in vars(stop)]
-        return any(limit is not None and value is not None and value >= limit for limit, value in limits)
+        return self.goal_is_met or any(
+            limit is not None and value is not None and value >= limit for limit, value in limits
+        )
 
     def _finish(self) -> Result:
         self.recorder.report_progress(self._health, "finishing", force=True)  # so that no collector is replaced now

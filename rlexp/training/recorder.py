@@ -49,7 +49,7 @@ class Recorder:
         self._start, self._ranks = start, learner.ranks
         self._writes = self._ranks.rank == 0
         self._policy = config.algorithm.make_policy(learner.spaces, torch.device("cpu"))
-        self._evaluator = Evaluator(config) if self._writes else None
+        self._evaluator = Evaluator(config) if self._writes and config.env.name != "external" else None
         self._best = -math.inf
         self._reported = 0.0
         self.saved_frames = self._counters.frames or None
@@ -97,10 +97,10 @@ class Recorder:
                 if (returns := self._evaluator.returns(self._policy, seed, abandon)) is not None:
                     name = "eval/final_return" if final else "eval/return"
                     metrics = {name: float(returns.mean()), f"{name}_std": float(returns.std())}
-                    self._consider_best(metrics[name], final)
+                    self.consider_best(metrics[name], final)
             return self._ranks.gather(metrics)[0]
 
-    def _consider_best(self, score: float, final: bool) -> None:
+    def consider_best(self, score: float, final: bool) -> None:
         """The final episodes choose nothing, so the final policy is the best only if no other was evaluated."""
         if not self._run.best.exists() if final else score > self._best:
             self._best = score
@@ -140,6 +140,8 @@ class Recorder:
             seconds=round(self._tracker.now(), 3),
             fps=counters.fps and round(counters.fps, 1),
             restarts=self._start + counters.replaced,
+            objective=eval_return,
+            objective_source=None if eval_return is None else "final_evaluation",
         )
 
     def close(self) -> None:

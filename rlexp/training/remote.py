@@ -12,7 +12,8 @@ from typing import Any
 
 from rlexp.core.errors import BadDataError, RunError
 from rlexp.core.signals import Interrupt
-from rlexp.training.collector import Collector, Order
+from rlexp.training.collector import Order, Worker
+from rlexp.training.dispatcher import RUN_ENDED
 from rlexp.transport.link import Link
 from rlexp.transport.wire import LinkError, Message, RefusedError
 
@@ -43,13 +44,13 @@ class RemoteCollector:
         self,
         learner: Whereabouts,
         index: int | None,
-        make_collector: Callable[[dict[str, Any]], Collector],
+        make_collector: Callable[[dict[str, Any]], Worker],
         interrupt: Interrupt,
     ) -> None:
         """With no `index` the learner assigns one. `make_collector` is given the learner's welcome."""
         self._learner, self._index, self._make_collector, self._interrupt = learner, index, make_collector, interrupt
         self._session = uuid.uuid4().hex
-        self._collector: Collector | None = None
+        self._collector: Worker | None = None
         self._link: Link | None = None
         self._link_lock = threading.Lock()
         self._last_answer = time.monotonic()
@@ -80,34 +81,32 @@ class RemoteCollector:
                     self._try_call({"kind": "leave", "fault": fault})
                 self._hang_up()
             if self._collector:
-                self._collector.close()
+                self._collector.close(self._dismissal == RUN_ENDED or not self._learner.is_expected())
 
-    def _join(self) -> Collector:
+    def _join(self) -> Worker:
         hello = {"kind": "hello", "index": self._index, "pid": os.getpid(), "host": socket.gethostname()}
         welcome = self._call(hello).header
         self._learner.patience_s = welcome["patience_s"]
         self._joined = True
         log.info("Joined as collector %d", welcome["index"])
         self._collector = self._collector or self._make_collector(welcome)
-        self._collector.index = welcome["index"]
+        self._collector.joined(welcome["index"])
         return self._collector
 
-    def _work(self, collector: Collector) -> None:
+    def _work(self, collector: Worker) -> None:
         """Until the learner no longer knows us: it has restarted, and its versions have nothing to do with ours."""
-        version, sequence, tensors = None, 0, None
+        version, sequence, made = None, 0, Message({})
         while True:
-            reply = self._call({"kind": "exchange", "sequence": sequence, "version": version}, tensors)
-            tensors = None
+            reply = self._call(
+                {"kind": "exchange", "sequence": sequence, "version": version, **made.header}, made.tensors
+            )
+            made = Message({})
             if reply.header["kind"] == "rejoin":
                 return
             if reply.header["kind"] == "collect":
                 order = Order(**reply.header["order"])
-                if reply.tensors:
-                    collector.policy.load(reply.tensors)
                 version, sequence, self._recalled = order.version, sequence + 1, False
-                fragment = collector.collect(order, lambda steps: self._recalled or bool(self._interrupt))
-                if len(fragment.steps) == order.length:
-                    tensors = fragment.to_tensors()
+                made = collector.work(order, reply.tensors, lambda: self._recalled or bool(self._interrupt))
 
     def _call(self, header: dict[str, Any], tensors: Any = None) -> Message:
         """Call until a learner answers, dialling as often as it takes, for `patience_s` at most."""

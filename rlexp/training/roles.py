@@ -16,8 +16,10 @@ from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json
 from rlexp.run.result import Result, unfinished_result, write_result
 from rlexp.run.wandb_mirror import WandbMirror
-from rlexp.training.collector import Collector, collector_seed
+from rlexp.training.collector import Collector, Worker, collector_seed
 from rlexp.training.dispatcher import Dispatcher
+from rlexp.training.external_loop import ExternalLoop
+from rlexp.training.gateways import GatewayDispatcher
 from rlexp.training.loop import Loop
 from rlexp.training.recorder import Recorder
 from rlexp.training.remote import RemoteCollector, Whereabouts
@@ -65,7 +67,8 @@ def run_learner(
             stack.callback(recorder.close)
             source = _open_source(run, config, ranks, start, interrupt, stack)
             stack.callback(source.close, final=False)
-            result = Loop(config, learner, source, tracker, recorder, interrupt).run()
+            loop = ExternalLoop if config.topology.name == "external" else Loop
+            result = loop(config, learner, source, tracker, recorder, interrupt).run()
         except RankLostError:
             raise
         except Exception as error:
@@ -112,7 +115,8 @@ def _open_source(
         return InlineSource(collectors, interrupt, None)
     welcome = {"config": config_values(config), "patience_s": topology.patience_s}
     one_at_a_time = config.algorithm.gradients_on_collectors and topology.name == "async"
-    dispatcher = Dispatcher(topology, ranks, welcome, seed_for, interrupt.halt, one_at_a_time)
+    kind = GatewayDispatcher if topology.name == "external" else Dispatcher
+    dispatcher = kind(topology, ranks, welcome, seed_for, interrupt.halt, one_at_a_time)
     transport = dataclasses.replace(config.transport, port=config.transport.port and config.transport.port + ranks.rank)
     interface = listening_interface(transport, config.launcher.name)
     server = Server(transport, interface, run.token(), dispatcher.handle, topology.collectors)
@@ -125,17 +129,16 @@ def _open_source(
 
 
 def run_collector(
-    learner: Whereabouts, index: int | None, interrupt: Interrupt, on_join: Callable[[int], object] = bool
+    learner: Whereabouts, index: int | None, interrupt: Interrupt, make_worker: Callable[[Config, int, int], Worker]
 ) -> str:
     """Collect until there is no more to do, and return why. Everything but the learner's address comes from it."""
     with ExitStack() as stack:
 
-        def make_collector(welcome: dict[str, Any]) -> Collector:
+        def make_collector(welcome: dict[str, Any]) -> Worker:
             import_user_code(welcome["config"]["imports"])
             config = build_config(welcome["config"])
             stack.enter_context(tuned_torch(config.launcher.collector.cpus_per_task))
             runtime._seed(welcome["seed"])
-            on_join(welcome["index"])
-            return Collector.from_config(config, welcome["index"], welcome["seed"])
+            return make_worker(config, welcome["index"], welcome["seed"])
 
         return RemoteCollector(learner, index, make_collector, interrupt).run()

@@ -34,12 +34,28 @@ class PolicyFile:
     parameters: dict[str, Tensor]
     normalizer: dict[str, Any]
 
+    def algorithm(self) -> Algorithm:
+        return build_option("algorithm", self.about["algorithm"])
+
+    def policy(self) -> Policy:
+        policy = self.algorithm().make_policy(Spaces.from_json(self.about["spaces"]), torch.device("cpu"))
+        self.load_into(policy)
+        return policy
+
+    def load_into(self, policy: Policy) -> None:
+        policy.parameters.load_state_dict(self.parameters)
+        policy.normalizer.load_state_dict(self.normalizer)
+
 
 def read_policy(path: Path) -> PolicyFile:
+    return unpack_policy(path.read_bytes(), path)
+
+
+def unpack_policy(data: bytes, path: Path | str) -> PolicyFile:
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            about = json.loads(file.metadata()["rlexp"])
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
+        tensors = safetensors.torch.load(data)
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])  # the library gives it only for a file
+        about = json.loads(header["__metadata__"]["rlexp"])
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} is damaged, or is not a policy that rlexp saved.") from error
     check_format(about["format"], path)
@@ -69,9 +85,4 @@ class SavedPolicy:
 
 def load_policy(path: str | os.PathLike[str]) -> SavedPolicy:
     """Open a run's final policy, a checkpoint's, or a file such as `best.safetensors`, on the CPU."""
-    file = read_policy(find_policy(Path(path)))
-    algorithm = build_option("algorithm", file.about["algorithm"])
-    policy = algorithm.make_policy(Spaces.from_json(file.about["spaces"]), torch.device("cpu"))
-    policy.parameters.load_state_dict(file.parameters)
-    policy.normalizer.load_state_dict(file.normalizer)
-    return SavedPolicy(policy)
+    return SavedPolicy(read_policy(find_policy(Path(path))).policy())

@@ -19,7 +19,6 @@ from rlexp.run.directory import RunDirectory
 from rlexp.run.manifest import MANIFEST, find_policy, list_checkpoints
 from rlexp.training.devices import choose_compiler, resolve_device
 from rlexp.training.saved_policy import read_policy
-from rlexp.training.setup import build_option
 from rlexp.training.tracker import Counters
 
 log = logging.getLogger(__name__)
@@ -53,8 +52,7 @@ def check_init_from(config: Config, spaces: Spaces) -> None:
     """Refuse weights that would not fit this run's policy, or that would mean something else in it."""
     file = read_policy(find_policy(str(config.init_from)))
     theirs, refusal = file.about["algorithm"], f"init_from={config.init_from} does not fit this run"
-    their_policy = build_option("algorithm", theirs).make_policy(Spaces.from_json(file.about["spaces"]), CPU)
-    policy = config.algorithm.make_policy(spaces, CPU)
+    their_policy, policy = file.policy(), config.algorithm.make_policy(spaces, CPU)
     if type(their_policy) is not type(policy):
         raise ConfigError(f"{refusal}: it is a policy of {theirs['name']}. Say algorithm={theirs['name']}.")
     for key in ("hidden", "activation", "normalize_observations"):

@@ -20,6 +20,10 @@ class Counters:
     spent: dict[str, float] = field(default_factory=dict)  # seconds by activity
     train_return: float | None = None
     eval_return: float | None = None
+    # With outside simulators: the gateways' counts, and the returns of the latest episodes.
+    gateways: dict[str, int] = field(default_factory=dict)
+    recent_training: list[float] = field(default_factory=list)
+    recent_evaluation: list[float] = field(default_factory=list)
 
     @property
     def fps(self) -> float | None:
@@ -52,9 +56,8 @@ class Tracker:
         """Add a batch's `frames`, `episodes`, `return` and `length`, each summed over all ranks."""
         counters, now = self.counters, time.monotonic()
         counters.frames += int(totals["frames"])
-        counters.episodes += int(totals["episodes"])
         counters.version += 1
-        self._window.update(totals)
+        self.count_episodes(int(totals["episodes"]), totals["return"], totals["length"])
         self._lag = max(self._lag, lag)
         # The steady state begins after this start's first optimiser step, which pays for imports and compiling.
         if self._steady_since is not None:
@@ -62,6 +65,10 @@ class Tracker:
             counters.steady_seconds += now - self._steady_since
         if learned or self._steady_since is not None:
             self._steady_since = now
+
+    def count_episodes(self, count: int, total_return: float, total_length: float) -> None:
+        self.counters.episodes += count
+        self._window.update({"episodes": count, "return": total_return, "length": total_length})
 
     def since_row(self) -> tuple[int, float]:
         """Frames and seconds since the last row of metrics."""

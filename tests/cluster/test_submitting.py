@@ -41,7 +41,7 @@ def test_a_refusal_is_in_slurms_words_and_leaves_nothing(cluster, login, run):
 @pytest.mark.parametrize("cluster", [LIMITS], indirect=True)
 def test_a_refusal_halfway_cancels_what_was_submitted(cluster, login, run):
     cluster("run", "sacctmgr", "--immediate", "modify", "user", "root", "set", "MaxSubmitJobs=3")
-    wait_until(lambda: "MaxSubmitJobs=3" in cluster("run", "scontrol", "show", "assoc_mgr"), "the limit")
+    wait_until(lambda: "MaxSubmitJobs=3" in cluster("run", "scontrol", "show", "assoc_mgr", "flags=assoc"), "the limit")
     assert "AssocMaxSubmitJobLimit" in login.run("-m", *SHORT, HELD, "seed=0,1", run.arg, status=2)
     assert cluster("run", "squeue", "--noheader", "--states=all", "--format=%T").split() == ["CANCELLED"] * 3
     assert not cluster.queue() and not run.path.exists()
@@ -71,7 +71,7 @@ def test_status_cancel_and_resume_with_no_launcher(cluster, login, run):
     login.run(*ENDLESS, *ALONE, HELD, "launcher.wait=false", run.arg)
     status = json.loads(login.run("status", run.path, "--json"))
     assert status["status"] == "pending"
-    assert [(job["role"], job["where"]) for job in status["jobs"]][0] == ("learner", "(BeginTime)")
+    assert (status["jobs"][0]["role"], status["jobs"][0]["where"]) == ("learner", "(BeginTime)")
     assert "still going" in login.run("resume", run.path, status=2)
 
     cluster("run", "scontrol", "update", f"JobId={status['jobs'][0]['job_id']}", "StartTime=now")

@@ -10,7 +10,9 @@ PROGRAM = """
 import gymnasium as gym, torch, rlexp
 from tensordict.nn import TensorDictModule
 
-@rlexp.delayed_launcher(num_jobs=2, framework=FRAMEWORK, submitit_collection_conf={"slurm_partition": "p", "timeout_min": 5})
+RESOURCES = {"slurm_partition": "p", "timeout_min": 5}
+
+@rlexp.delayed_launcher(num_jobs=2, framework=FRAMEWORK, submitit_collection_conf=RESOURCES)
 def main(first):
     print("hello from the job")
     envs = [lambda: gym.make("Pendulum-v1", max_episode_steps=7)] * 4

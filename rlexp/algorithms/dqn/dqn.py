@@ -43,7 +43,7 @@ class DQNPolicy(Policy):
         super().__init__(config, spaces, device, self.network.initial(torch.Generator()))
 
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, float]:
-        greedy = self.network.advantage(self.parameters.named, self.inputs(observation)).cpu().numpy().argmax(1)
+        greedy = self.forward(self.network.advantage, observation).argmax(1)
         if exploration is None:
             return greedy, 0.0
         epsilon = 1.0 if exploration.warming_up else self.config.epsilon(exploration)

@@ -31,7 +31,7 @@ class PPO(OnPolicy):
         if self.minibatch_size > batch_frames:
             raise ConfigError(
                 f"algorithm.minibatch_size={self.minibatch_size} is more than a batch of {batch_frames} frames "
-                "(topology.collectors x env.num_envs x algorithm.rollout_length). Lower it, or raise one of those."
+                "(env.num_envs x algorithm.rollout_length from each collector). Lower it, or raise one of those."
             )
 
     def planned_steps(self, frames: int) -> float:

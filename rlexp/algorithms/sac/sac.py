@@ -34,14 +34,14 @@ class SACPolicy(Policy):
         self.actor = Actor(config, spaces)
         super().__init__(config, spaces, device, self.actor.uniform(torch.Generator()))
 
-    def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, np.ndarray | float]:
+    def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, float]:
         if exploration and exploration.warming_up:
             return uniform_actions(self.spaces, len(observation), exploration.rng), 0.0
-        shape = (len(observation), self.spaces.action_size)
-        noise = exploration.rng.standard_normal(shape, np.float32) if exploration else np.zeros(shape, np.float32)
-        inputs = self.inputs(observation), torch.from_numpy(noise).to(self.device)
-        action, log_prob = self.actor.sample(self.parameters.named, *inputs)
-        return action.cpu().numpy(), log_prob.cpu().numpy()
+        output, size = self.forward(self.actor, observation), self.spaces.action_size
+        raw, log_std = output[:, :size], output[:, size:]
+        if exploration:
+            raw = raw + np.exp(log_std.clip(*LOG_STD_RANGE)) * exploration.rng.standard_normal(raw.shape, np.float32)
+        return np.tanh(raw), 0.0
 
 
 class SACLearner(OffPolicyLearner):

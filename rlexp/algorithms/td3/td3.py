@@ -18,8 +18,8 @@ class Actor(MLP):
     def __init__(self, config: TD3, spaces: Spaces) -> None:
         super().__init__("actor", spaces.observation_size, config.hidden, spaces.action_size, config.activation)
 
-    def __call__(self, params: Params, x: Tensor) -> Tensor:
-        return super().__call__(params, x).tanh()
+    def action(self, params: Params, observation: Tensor) -> Tensor:
+        return self(params, observation).tanh()
 
 
 class TD3Policy(Policy):
@@ -30,7 +30,7 @@ class TD3Policy(Policy):
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, float]:
         if exploration and exploration.warming_up:
             return uniform_actions(self.spaces, len(observation), exploration.rng), 0.0
-        action = self.actor(self.parameters.named, self.inputs(observation)).cpu().numpy()
+        action = np.tanh(self.forward(self.actor, observation))
         if exploration:
             action += self.config.exploration_noise * exploration.rng.standard_normal(action.shape, np.float32)
         return action.clip(-1, 1), 0.0
@@ -51,7 +51,7 @@ class TD3Learner(OffPolicyLearner):
     def critic_loss(self, batch: Batch, params: Params, target_actor: Params, target_critics: Params) -> Rows:
         config, following = self.config, batch["next_observation"]
         noise = (config.target_noise * batch["noise"]).clamp(-config.target_noise_clip, config.target_noise_clip)
-        next_action = (self.actor(target_actor, following) + noise).clamp(-1, 1)
+        next_action = (self.actor.action(target_actor, following) + noise).clamp(-1, 1)
         target = batch["reward"] + batch["discount"] * torch.minimum(
             *self.critics(target_critics, following, next_action)
         )
@@ -60,7 +60,8 @@ class TD3Learner(OffPolicyLearner):
         return loss, {"loss/critic": loss, "mean_q": q1}
 
     def actor_loss(self, batch: Batch, params: Params, critics: Params) -> Rows:
-        [q1] = self.critics(critics, batch["observation"], self.actor(params, batch["observation"]), count=1)
+        observation = batch["observation"]
+        [q1] = self.critics(critics, observation, self.actor.action(params, observation), count=1)
         return -q1, {"loss/actor": -q1}
 
     def learn(self, lr: float, progress: float) -> None:

@@ -1,0 +1,58 @@
+"""`rlexp serve DIR`."""
+
+import os
+import secrets
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from rlexp.cli.arguments import Parser
+from rlexp.core.config import ExternalConfig
+from rlexp.core.errors import ConfigError, RunError
+from rlexp.core.settings import build
+from rlexp.core.signals import catch_signals
+from rlexp.launch.display import Terminal
+from rlexp.launch.jobs import load_config
+from rlexp.launch.status import is_alive
+from rlexp.run.directory import RunDirectory
+from rlexp.run.manifest import find_policy
+from rlexp.training.setup import tuned_torch
+
+
+def serve(arguments: list[str]) -> int:
+    parser = Parser("rlexp serve", description="Answer simulators with a trained policy's actions, until Ctrl-C.")
+    parser.add_argument("dir", help="a run's folder, a checkpoint, or a policy file")
+    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on; 0.0.0.0 is every one (loopback)")
+    parser.add_argument("--port", type=int, default=None, help="the port to listen on (a free one)")
+    flags, terminal = parser.parse_args(arguments), Terminal()
+    if flags.port and not 0 < flags.port < 65536:
+        raise ConfigError(f"{flags.port} is not a port. Choose one from 1 to 65535, or leave --port out.")
+    path, run = find_policy(Path(flags.dir)), RunDirectory(flags.dir)
+    topology = load_config(run).topology if run.config.exists() else None
+    limits = topology if isinstance(topology, ExternalConfig) else build(ExternalConfig, {})
+    # Simulators that are given the folder of a run in training must not be led to a policy that learns nothing.
+    publishes = bool(topology) and os.access(run.path, os.W_OK) and not (topology is limits and is_alive(run))
+    with catch_signals() as interrupt, ExitStack() as stack:
+        if publishes:
+            run.create()
+            stack.enter_context(run.serving())
+            stack.callback(run.forget, "server")
+        from rlexp.external.server import listen
+        from rlexp.external.serving import serve_policy
+
+        try:
+            listener = stack.enter_context(listen(flags.host, flags.port or 0))
+        except RunError as error:
+            raise ConfigError(str(error)) from error
+        given = os.environ.get("RLEXP_TOKEN")
+        token = run.token() if publishes else given or secrets.token_hex(32)
+        stack.enter_context(tuned_torch(1))
+        server = serve_policy(path, limits, token, listener)
+        stack.callback(server.close, finished=False)
+        if publishes:
+            run.register("server", 0, url=server.url)
+        call = repr(str(run.path)) if publishes else repr(server.url) + f", token={token!r}" * (not given)
+        terminal.say(f"Serving {path} at {server.url}. In a simulator: client = rlexp.PolicyClient({call})")
+        while not interrupt:
+            time.sleep(0.1)
+    return 128 + interrupt.received[0]

@@ -1,0 +1,35 @@
+"""An env that rlexp never steps. All that it knows of one is its spaces and its time limit."""
+
+from typing import Any
+
+import gymnasium
+
+from rlexp.core.config import ExternalEnvConfig
+from rlexp.core.errors import ConfigError
+from rlexp.core.space_json import space_from_json
+from rlexp.core.spaces import Spaces
+from rlexp.envs.gym import make_gym_env
+
+
+def describe_external(config: ExternalEnvConfig) -> tuple[Spaces, int | None]:
+    """What the config writes out comes first, and the rest is borrowed from `env.id`."""
+    spaces: dict[str, gymnasium.Space[Any]] = {}
+    limit = config.max_episode_steps
+    if config.id != ExternalEnvConfig.id:
+        with make_gym_env(config) as env:
+            spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+            limit = env.spec.max_episode_steps if env.spec else limit
+    elif config.kwargs or config.wrappers:
+        raise ConfigError("env.kwargs and env.wrappers are for an env.id to borrow spaces from. Leave them out.")
+    for key in ("observation_space", "action_space"):
+        if written := getattr(config, key):
+            try:
+                spaces[key] = space_from_json(written)
+            except (ValueError, OverflowError) as error:
+                raise ConfigError(f"env.{key} is not a space. {error}") from error
+        elif key not in spaces:
+            raise ConfigError(
+                f"env=external needs env.{key}. Borrow both spaces, as in env.id=CartPole-v1, or write them out: "
+                "'env.observation_space={type:Box,shape:[4]}' 'env.action_space={type:Discrete,n:2}'"
+            )
+    return Spaces(spaces["observation_space"], spaces["action_space"]), limit

@@ -1,0 +1,1 @@
+"""Simulators outside rlexp: the HTTP gateway, and its client."""

@@ -1,0 +1,172 @@
+"""`PolicyClient`. With remote inference it imports no torch."""
+
+import math
+import os
+import threading
+import uuid
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from rlexp.core.errors import ConfigError, RequestRefused, RunFinished
+from rlexp.external.connection import Connection
+from rlexp.external.finding import make_finder
+from rlexp.external.parsing import read_number
+
+if TYPE_CHECKING:
+    from rlexp.external.local_inference import LocalInference
+
+
+@dataclass
+class _Episode:
+    training: bool
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)  # at the gateway, where no other client may share it
+    steps: int = 0
+    total_reward: float = 0.0  # that has been sent
+    reward: float = 0.0  # since the last action
+
+    def opening(self) -> dict[str, Any]:
+        fields = {"training_enabled": self.training, "step": self.steps, "total_reward": self.total_reward}
+        return {"episode_id": self.name, **fields}
+
+    def turn(self, observation: Any) -> dict[str, Any]:
+        return {"episode_id": self.name, "step": self.steps, "observation": observation, "reward": self.reward}
+
+
+class PolicyClient:
+    """Lets a simulator that owns its loop ask a run for actions, and teach it. docs/external.md has the details.
+
+    `address` is a gateway's URL, or a run's folder. With `inference_mode="local"` the policy runs in this process,
+    and its weights are fetched every `update_interval` seconds; with None, only by `update_policy_weights`.
+    `timeout` is the most seconds to wait for a gateway: by default 60, and the run's `topology.patience_s` while the
+    run is known to be alive. Threads may share a client, and take turns.
+
+    Any method may raise RunFinished, RequestRefused, or ConnectionError when the timeout has passed.
+    """
+
+    def __init__(
+        self,
+        address: str | os.PathLike[str],
+        inference_mode: str = "remote",
+        update_interval: float | None = 10.0,
+        token: str | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        if inference_mode not in ("remote", "local"):
+            raise ConfigError(f"inference_mode must be 'remote' or 'local', not {inference_mode!r}.")
+        for name, value in {"update_interval": update_interval, "timeout": timeout}.items():
+            if value is not None and not (isinstance(value, int | float) and 0 <= value <= math.inf):
+                raise ConfigError(f"{name} must be a number of seconds, or None, not {value!r}.")
+        self._connection = Connection(os.fspath(address), make_finder(os.fspath(address), token), timeout)
+        self._local: LocalInference | None = None
+        if inference_mode == "local":
+            from rlexp.external import local_inference
+
+            self._local = local_inference.LocalInference(self._connection, update_interval)
+        self._post = (self._local or self._connection).post
+        self._action_space = self._connection.info["action_space"]
+        self._episodes: dict[Hashable, _Episode] = {}
+        self._lock = threading.RLock()
+
+    def start_episode(self, episode_id: str | None = None, training_enabled: bool = True) -> str:
+        """An episode with `training_enabled=False` gets deterministic actions, and counts as evaluation."""
+        with self._lock:
+            episode = _Episode(bool(training_enabled))
+            episode_id = episode.name if episode_id is None else episode_id
+            if episode_id in self._episodes:
+                raise RequestRefused(f"The episode {episode_id!r} is already open. End it first.", 409, "taken")
+            self._post("/v1/episodes", episode.opening())
+            self._episodes[episode_id] = episode
+            return episode_id
+
+    def get_action(self, episode_id: str | Sequence[str], observation: Any) -> Any:
+        """For a list of ids, `observation` and the result are dicts by id, and all take one round trip."""
+        if not isinstance(episode_id, list | tuple):
+            return self._step({episode_id: observation})[0]
+        if not isinstance(observation, Mapping) or not all(each in observation for each in episode_id):
+            raise RequestRefused("With a list of episode ids, observation must be a dict with an entry for each.")
+        observations = {each: observation[each] for each in episode_id}
+        return dict(zip(observations, self._step(observations), strict=True))
+
+    def log_action(self, episode_id: str, observation: Any, action: Any) -> None:
+        """Take a step with an action that was chosen elsewhere. Only off-policy algorithms can learn from it."""
+        self._step({episode_id: observation}, action=action)
+
+    def log_returns(self, episode_id: str, reward: float, info: Mapping[str, Any] | None = None) -> None:
+        """Add to the reward of the last action. It travels with the episode's next request."""
+        with self._lock:
+            episode = self._find(episode_id)
+            episode.reward = read_number(episode.reward + read_number(reward, "reward"), "reward")
+
+    def end_episode(self, episode_id: str, observation: Any, truncated: bool = False) -> None:
+        """`truncated` says that a time limit ended it, as reaching `env.max_episode_steps` does too."""
+        with self._lock:
+            episode = self._find(episode_id)
+            body = {**episode.turn(observation), "truncated": bool(truncated)}
+            self._about({episode_id: episode}, "/v1/episodes/end", body)
+            del self._episodes[episode_id]
+
+    def update_policy_weights(self) -> None:
+        """Fetch the newest weights now. Remote inference always has them."""
+        with self._lock:
+            if self._local:
+                self._local.update()
+
+    def close(self) -> None:
+        """Send any steps that are still here, and hang up. Open episodes are left to expire."""
+        with self._lock:
+            if self._local:
+                with suppress(RunFinished):
+                    self._local.send()
+            self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if error[0] is None:
+            self.close()
+        self._connection.close()
+
+    def _find(self, episode_id: Any) -> _Episode:
+        if not isinstance(episode_id, Hashable) or episode_id not in self._episodes:
+            message = f"There is no open episode {episode_id!r}: it has ended, or was never started by this client."
+            raise RequestRefused(message, 404, "unknown_episode")
+        return self._episodes[episode_id]
+
+    def _step(self, observations: Mapping[Any, Any], **more: Any) -> list[Any]:
+        with self._lock:
+            episodes = {each: self._find(each) for each in observations}
+            steps = [episode.turn(observations[each]) | more for each, episode in episodes.items()]
+            actions = self._about(episodes, "/v1/actions", {"steps": steps})["actions"]
+            for episode in episodes.values():
+                episode.steps += 1
+                episode.total_reward += episode.reward
+                episode.reward = 0.0
+        if self._action_space["type"] == "Discrete":
+            return actions
+        return [np.array(action, self._action_space.get("dtype")) for action in actions]
+
+    def _about(self, episodes: Mapping[Any, _Episode], path: str, body: dict[str, Any]) -> Any:
+        """A request about `episodes`. A gateway that has taken another's place is first told how far they are."""
+        for attempts_left in reversed(range(3 * len(episodes) + 1)):
+            try:
+                return self._post(path, body)
+            except RequestRefused as refusal:
+                named = next((each for each, episode in episodes.items() if episode.name in str(refusal)), None)
+                if named is None:
+                    raise
+                episode = episodes[named]
+                if refusal.code not in ("unknown_episode", "out_of_order") or not attempts_left:
+                    if refusal.code == "episode_expired":
+                        del self._episodes[named]
+                    message = str(refusal).replace(repr(episode.name), repr(named))
+                    raise RequestRefused(message, refusal.status, refusal.code) from None
+            # Under a new name, since the client may be back at a gateway that knows an earlier part of the episode.
+            entry = next(each for each in body.get("steps", [body]) if each["episode_id"] == episode.name)
+            entry["episode_id"] = episode.name = uuid.uuid4().hex
+            self._post("/v1/episodes", episode.opening())

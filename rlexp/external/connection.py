@@ -1,0 +1,126 @@
+"""A client's line to its gateway. Every request is safe to repeat, so it is repeated until it is answered."""
+
+import http.client
+import json
+import logging
+import socket
+import time
+from contextlib import suppress
+from typing import Any
+
+from rlexp.core.errors import RequestRefused, RunFinished
+from rlexp.external.finding import Finder
+
+log = logging.getLogger(__name__)
+
+WAIT_S = 60.0
+ANSWER_S = 20.0
+NOTE_S = 10.0  # of waiting, after which the user is told why nothing happens
+STARTING_S = 5.0  # for `resume` or `serve` to show in a folder whose run has ended
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a {type(value).__name__} is not a number, an array, a list or a dict")
+
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_plain, check_circular=False)
+
+
+class Connection:
+    def __init__(self, address: str, finder: Finder, timeout: float | None) -> None:
+        self._address, self._finder, self._timeout = address, finder, timeout
+        self._http: http.client.HTTPConnection | None = None
+        self._finished: str | None = None
+        self.info: dict[str, Any] = {}
+        self.info = self.post("/v1/info", None)
+
+    def post(self, path: str, body: Any) -> Any:
+        """A GET if there is no `body`."""
+        try:
+            data = None if body is None else _ENCODER.encode(body).encode()
+        except (TypeError, ValueError, RecursionError) as error:
+            raise RequestRefused(f"This cannot be sent as JSON: {error}.") from None
+        if data and len(data) > (most := self.info["max_request_bytes"]):
+            raise RequestRefused(f"The body is over {most} bytes, which is topology.max_request_mb.", 413, "too_large")
+        reply = self.fetch(path, data)
+        try:
+            return json.loads(reply)
+        except ValueError:
+            raise ConnectionError(f"What answers at {self._address} is not an rlexp gateway.") from None
+
+    def fetch(self, path: str, data: bytes | None = None) -> bytes:
+        began, pause, noted = time.monotonic(), 0.01, False
+        while not self._finished:
+            status, reply = self._attempt(path, data)
+            waited = time.monotonic() - began
+            if status == 200:
+                return reply
+            if status == 410:
+                self._finished = "The run has ended."
+            elif status not in (0, 429, 502, 503):
+                raise self._refusal(status, reply)
+            elif (self.info or waited > STARTING_S) and (ending := self._finder.ending()):
+                self._finished = ending
+            else:
+                trouble = "its learner is behind or away" if status == 429 else reply.decode(errors="replace")
+                if waited > (limit := self._limit(status)):
+                    raise ConnectionError(f"No answer from the gateway at {self._address} for {limit:g} s: {trouble}.")
+                if waited > NOTE_S and not noted:
+                    log.warning("Waiting up to %g s for the gateway at %s: %s.", limit, self._address, trouble)
+                    noted = True
+                time.sleep(pause := min(pause * 1.3, 0.25))
+        self.close()
+        raise RunFinished(self._finished)
+
+    def _limit(self, status: int) -> float:
+        if self._timeout is not None:
+            return self._timeout
+        return max(WAIT_S, self.info["patience_s"] if status == 429 and self.info else self._finder.patience_s())
+
+    def _attempt(self, path: str, data: bytes | None) -> tuple[int, bytes]:
+        """The status and the body; or 0 and the reason why there is no answer."""
+        if self._has_heard_the_end():
+            return 410, b""
+        try:
+            if not self._http:
+                if not (url := self._finder.url()):
+                    return 0, b"the run has published none"
+                self._headers = {"Authorization": f"Bearer {self._finder.token()}".encode(errors="surrogateescape")}
+                seconds = min(ANSWER_S, max(3.0, self._timeout or ANSWER_S))
+                self._http = http.client.HTTPConnection(url.removeprefix("http://"), timeout=seconds)
+            self._http.request("GET" if data is None else "POST", path, data, self._headers)
+            response = self._http.getresponse()
+            return response.status, response.read()
+        except (OSError, http.client.HTTPException) as error:
+            self.close()
+            return 0, (getattr(error, "strerror", None) or repr(error)).encode()
+        except BaseException:  # Ctrl-C, say: the next request must not be given this one's answer
+            self.close()
+            raise
+
+    def _has_heard_the_end(self) -> bool:
+        """A gateway leaves a 410 on each idle connection. Sending first would make the kernel discard it."""
+        if not self._http or not (line := self._http.sock):
+            return False
+        seconds = line.gettimeout()
+        line.setblocking(False)
+        try:
+            with suppress(OSError):
+                return line.recv(12, socket.MSG_PEEK) == b"HTTP/1.1 410"
+            return False
+        finally:
+            line.settimeout(seconds)
+
+    def _refusal(self, status: int, reply: bytes) -> Exception:
+        try:
+            error = json.loads(reply)
+            return RequestRefused(error["message"], status, error["error"])
+        except (ValueError, KeyError, TypeError):
+            return ConnectionError(f"{self._address} answered {status}, as no rlexp gateway should: {reply[:200]!r}")
+
+    def close(self) -> None:
+        if self._http:
+            self._http.close()
+        self._http = None

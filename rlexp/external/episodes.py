@@ -1,0 +1,201 @@
+"""Episodes that a simulator drives: from its requests to actions for it, and steps for the learner.
+
+A gateway keeps them for its remote clients, and a client with local inference keeps its own. A request is read and
+checked in full before it changes anything.
+"""
+
+import secrets
+import time
+import uuid
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.core.errors import RequestRefused
+from rlexp.external.backlog import Backlog, Ending, Step
+from rlexp.external.parsing import read_number, read_object, read_value
+
+REMEMBERED = 10_000  # closed episodes, so that a late request is told what became of its own
+
+_START = {"episode_id": str, "training_enabled": bool, "step": int, "total_reward": object}
+_OBSERVED = {"episode_id": str, "observation": object}
+_TURN = {"reward": object, "step": int, "action": object}
+_END = {"reward": object, "step": int, "truncated": bool}
+
+
+@dataclass
+class Rules:
+    algorithm: str
+    learning: bool
+    """False where a policy is only served."""
+    on_policy: bool
+    max_episode_steps: int | None
+    episode_timeout_s: float
+    max_open_episodes: int
+
+
+@dataclass(slots=True)
+class _Episode:
+    key: int
+    training: bool
+    steps: int
+    total_reward: float
+    seen: float
+    answer: Any = None  # the last action as the simulator got it, for a retry
+    pending: tuple[np.ndarray, Any, float, int] | None = None  # the step that awaits its reward and next observation
+
+
+class Turn(NamedTuple):
+    episode_id: str
+    step: int | None
+    observation: np.ndarray
+    reward: float
+    logged: Any  # the simulator's own action, if it has chosen one
+
+
+class Episodes:
+    def __init__(self, policy: Policy, exploration: Exploration, rules: Rules) -> None:
+        self.policy, self.exploration, self.rules, self.version = policy, exploration, rules, 0
+        self.backlog = Backlog()
+        self.open: dict[str, _Episode] = {}
+        self._closed: OrderedDict[str, int | None] = OrderedDict()  # the length, or None for one that expired
+
+    def held(self) -> int:
+        """Frames that were accepted, and are still here."""
+        return len(self.backlog.steps) + sum(episode.pending is not None for episode in self.open.values())
+
+    def start(self, body: Any) -> str:
+        fields = read_object(body, "The body", {}, _START)
+        name, steps = fields.get("episode_id") or uuid.uuid4().hex, fields.get("step", 0)
+        training = fields.get("training_enabled", True) and self.rules.learning
+        total_reward = read_number(fields.get("total_reward", 0.0), "total_reward")
+        if (twin := self.open.get(name)) and (twin.answer, twin.training) == (None, training):
+            return name  # a retry
+        if twin or name in self._closed:
+            raise RequestRefused(f"The episode id {name!r} is taken. Leave it out to get a new one.", 409, "taken")
+        if len(self.open) >= self.rules.max_open_episodes:
+            message = f"{len(self.open)} episodes are open, which is topology.max_open_episodes. End some, or raise it."
+            raise RequestRefused(message, 409, "too_many_episodes")
+        self.open[name] = _Episode(secrets.randbits(48), training, steps, total_reward, time.monotonic())
+        return name
+
+    def read_turns(self, body: Any) -> list[Turn]:
+        entries = read_object(body, "The body", {"steps": list}, {})["steps"]
+        turns = [self._read(read_object(entry, "A step", _OBSERVED, _TURN)) for entry in entries]
+        if len({turn.episode_id for turn in turns}) < len(turns):
+            raise RequestRefused("steps names an episode twice. An episode takes one step in a request.")
+        return turns
+
+    def _read(self, fields: dict[str, Any]) -> Turn:
+        spaces, name = self.policy.spaces, fields["episode_id"]
+        try:
+            observation = spaces.encode(read_value(spaces.observation, fields["observation"], "observation")).copy()
+            reward = read_number(fields.get("reward", 0.0), "reward")
+            logged = read_value(spaces.action, fields["action"], "action", True) if "action" in fields else None
+        except RequestRefused as error:
+            raise RequestRefused(f"In episode {name!r}, {error}") from None
+        return Turn(name, fields.get("step"), observation, reward, logged)
+
+    def check(self, turns: Sequence[Turn]) -> bool:
+        """Refuse what `act` cannot do. Returns whether it would add to the backlog."""
+        adds = False
+        for turn in turns:
+            episode = self._find(turn.episode_id)
+            episode.seen = time.monotonic()
+            if turn.logged is not None and episode.training and self.rules.on_policy:
+                raise RequestRefused(
+                    f"algorithm={self.rules.algorithm} is on-policy, so it learns only from actions that it chose. Use "
+                    "get_action, or an off-policy algorithm (sac, td3, dqn), which learns from logged actions.",
+                    422,
+                    "on_policy",
+                )
+            if not _is_retry(episode, turn):
+                _check_order(episode, turn)
+                adds |= episode.training
+        return adds
+
+    def act(self, turns: Sequence[Turn]) -> list[Any]:
+        """An action for each checked turn, from one forward pass for training episodes and one for the others."""
+        spaces, episodes = self.policy.spaces, [self.open[turn.episode_id] for turn in turns]
+        asking: dict[bool, list[tuple[_Episode, Turn]]] = {}
+        for episode, turn in zip(episodes, turns, strict=True):
+            if _is_retry(episode, turn):
+                continue
+            if turn.logged is None:
+                asking.setdefault(episode.training, []).append((episode, turn))
+            else:
+                self._advance(episode, turn, turn.logged.tolist(), spaces.encode_action(turn.logged), 0.0)
+        for training, pairs in asking.items():
+            observations = np.array([turn.observation for _, turn in pairs])
+            actions, log_probs = self.policy.act(observations, self.exploration if training else None)
+            each = log_probs.tolist() if isinstance(log_probs, np.ndarray) else [log_probs] * len(pairs)
+            for pair, *chosen in zip(pairs, spaces.decode(actions).tolist(), actions, each, strict=True):
+                self._advance(*pair, *chosen)
+        return [episode.answer for episode in episodes]
+
+    def _advance(self, episode: _Episode, turn: Turn, answer: Any, action: Any, log_prob: float) -> None:
+        self._complete(episode, turn, False, False)
+        episode.steps, episode.answer = episode.steps + 1, answer
+        if episode.training:
+            episode.pending = turn.observation, action, log_prob, self.version
+            self.backlog.counts["accepted"] += 1
+
+    def _complete(self, episode: _Episode, turn: Turn, terminated: bool, truncated: bool) -> None:
+        episode.total_reward += turn.reward
+        if episode.pending:
+            following = turn.reward, turn.observation, terminated, truncated
+            self.backlog.steps.append(Step(episode.key, episode.steps - 1, *episode.pending, *following))
+
+    def end(self, body: Any) -> None:
+        fields = read_object(body, "The body", _OBSERVED, _END)
+        turn, limit = self._read(fields), self.rules.max_episode_steps
+        if turn.step is not None and self._closed.get(turn.episode_id) == turn.step:
+            return  # a retry
+        episode = self._find(turn.episode_id)
+        _check_order(episode, turn)
+        truncated = fields.get("truncated", False) or (limit is not None and episode.steps >= limit)
+        self._complete(episode, turn, not truncated, truncated)
+        if episode.steps and self.rules.learning:
+            self.backlog.endings.append(Ending(episode.training, episode.total_reward, episode.steps))
+        self._close(turn.episode_id, episode.steps)
+
+    def expire(self) -> None:
+        """An abandoned episode's finished steps are as good as any. Its last one has no outcome, and is dropped."""
+        oldest = time.monotonic() - self.rules.episode_timeout_s
+        for name, episode in [pair for pair in self.open.items() if pair[1].seen < oldest]:
+            self.backlog.counts.update(expired_episodes=1, dropped_abandoned=int(episode.pending is not None))
+            self._close(name, None)
+
+    def _close(self, name: str, length: int | None) -> None:
+        del self.open[name]
+        self._closed[name] = length
+        if len(self._closed) > REMEMBERED:
+            self._closed.popitem(last=False)
+
+    def _find(self, name: str) -> _Episode:
+        if episode := self.open.get(name):
+            return episode
+        if name not in self._closed:
+            raise RequestRefused(f"There is no episode {name!r}. Start it first.", 404, "unknown_episode")
+        if self._closed[name] is not None:
+            raise RequestRefused(f"The episode {name!r} has ended. Start a new one.", 409, "episode_ended")
+        raise RequestRefused(
+            f"The episode {name!r} expired after {self.rules.episode_timeout_s:g} s with no request. Start a new one, "
+            "and for a slow simulator raise topology.episode_timeout_s.",
+            409,
+            "episode_expired",
+        )
+
+
+def _is_retry(episode: _Episode, turn: Turn) -> bool:
+    return turn.step == episode.steps - 1 and episode.answer is not None
+
+
+def _check_order(episode: _Episode, turn: Turn) -> None:
+    if turn.step not in (None, episode.steps):
+        message = f"The episode {turn.episode_id!r} is at step {episode.steps}, not {turn.step}."
+        raise RequestRefused(message, 409, "out_of_order")

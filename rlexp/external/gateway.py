@@ -1,0 +1,97 @@
+"""A gateway: a collector whose envs are other people's programs."""
+
+import socket
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from rlexp.algorithms.config import OnPolicy
+from rlexp.algorithms.policy import Exploration, Weights
+from rlexp.core.config import Config, ExternalConfig, ExternalEnvConfig
+from rlexp.core.errors import RunError
+from rlexp.core.seeds import derive_seed
+from rlexp.envs.external import describe_external
+from rlexp.external.backlog import as_fragment
+from rlexp.external.desk import Desk
+from rlexp.external.episodes import Episodes, Rules
+from rlexp.external.server import GatewayServer, listen
+from rlexp.training.collector import Order, Worker
+from rlexp.training.devices import resolve_device
+from rlexp.transport.network import choose_interface
+from rlexp.transport.wire import Message
+
+REPORT_S = 0.05  # with no fragment to send, a gateway reports and asks for weights this often
+LAG_A_GATEWAY = 16
+
+
+class Gateway(Worker):
+    def __init__(
+        self, config: Config, index: int, seed: int, token: str, last_port: int, announce: Callable[[str], None]
+    ) -> None:
+        """`last_port` is tried first, so that a replacement has its forerunner's URL. `announce` is given the URL."""
+        topology = config.topology
+        assert isinstance(topology, ExternalConfig) and isinstance(config.env, ExternalEnvConfig)
+        spaces, time_limit = describe_external(config.env)
+        device = resolve_device("collector_device", config.collector_device)
+        policy = config.algorithm.make_policy(spaces, device)
+        rng = np.random.default_rng(derive_seed(seed, "actions"))
+        on_policy = isinstance(config.algorithm, OnPolicy)
+        limits = time_limit, topology.episode_timeout_s, topology.max_open_episodes
+        rules = Rules(config.algorithm.name, True, on_policy, *limits)
+        self._episodes = Episodes(policy, Exploration(rng, collector=index, collectors=topology.collectors), rules)
+        fragment_frames = config.env.num_envs * config.algorithm.rollout_length
+        self._desk = Desk(self._episodes, config.algorithm, topology, fragment_frames)
+        self._max_lag = LAG_A_GATEWAY * topology.collectors if topology.max_lag is None else topology.max_lag
+        self._listener = _listen(config, topology, index, last_port)
+        self._token, self._announce = token, announce
+        self._server: GatewayServer | None = None
+
+    def joined(self, index: int) -> None:
+        """A learner that has started again knows nothing of what this gateway holds."""
+        self.index = index
+        with self._desk.lock:
+            self._episodes.backlog.counts = Counter(accepted=self._episodes.held())
+
+    def work(self, order: Order, weights: Weights, recalled: Callable[[], bool]) -> Message:
+        desk, episodes, backlog = self._desk, self._episodes, self._episodes.backlog
+        with desk.lock:
+            if weights:
+                episodes.policy.load(weights)
+            episodes.version = order.version
+            episodes.exploration.warming_up, episodes.exploration.progress = order.warming_up, order.progress
+            desk.finished |= not order.length
+        if not self._server:
+            self._server = GatewayServer(desk, self._token, self._listener)
+            self._announce(self._server.url)
+        with desk.lock:
+            desk.lock.wait_for(lambda: len(backlog.steps) >= desk.fragment_frames or desk.finished, REPORT_S)
+            if episodes.rules.on_policy and len(backlog.steps) >= desk.fragment_frames:
+                backlog.drop_stale(order.version, self._max_lag)
+            ready = len(backlog.steps) >= desk.fragment_frames and not desk.finished
+            steps = backlog.take(desk.fragment_frames * ready)
+            report = {"counts": backlog.counts, "endings": list(backlog.endings), "last": desk.finished}
+            report |= {"held": episodes.held(), "open": len(episodes.open)}
+            backlog.counts = Counter()
+            backlog.endings.clear()
+        self._server.wake()
+        if not steps:
+            return Message({"report": report})
+        fragment = as_fragment(steps, episodes.policy.spaces, self.index)
+        episodes.policy.prepare(fragment)
+        return Message({"report": report}, fragment.to_tensors())
+
+    def close(self, finished: bool = False) -> None:
+        if self._server:
+            self._server.close(finished or self._desk.finished)
+        self._listener.close()
+
+
+def _listen(config: Config, topology: ExternalConfig, index: int, last_port: int) -> socket.socket:
+    host = topology.host or choose_interface(None, public=config.launcher.name != "local").ip
+    if topology.port:
+        return listen(host, topology.port + index)
+    try:
+        return listen(host, last_port)
+    except RunError:
+        return listen(host, 0)

@@ -1,0 +1,72 @@
+"""The policy inside the client. It takes the requests that a gateway would, and sends on the finished steps in bulk."""
+
+import math
+import time
+import uuid
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from rlexp.algorithms.policy import Exploration
+from rlexp.external.backlog import as_columns
+from rlexp.external.connection import Connection
+from rlexp.external.episodes import Episodes, Rules
+from rlexp.training.saved_policy import unpack_policy
+
+MOST_STEPS, SEND_S = 256, 0.5
+BYTES_A_NUMBER = 25
+
+
+class LocalInference:
+    def __init__(self, connection: Connection, update_interval: float | None) -> None:
+        self._connection, self._interval = connection, update_interval
+        file = unpack_policy(connection.fetch("/v1/policy"), "The gateway's policy")
+        rules = Rules(**{field.name: connection.info[field.name] for field in fields(Rules)})
+        self._episodes = Episodes(file.policy(), Exploration(np.random.default_rng()), rules)
+        spaces = self._episodes.policy.spaces
+        step_bytes = BYTES_A_NUMBER * (2 * spaces.observation_size + spaces.action_size + 8)
+        self._most_steps = max(1, min(MOST_STEPS, connection.info["max_request_bytes"] // step_bytes - 1))
+        self._id, self._sequence, self._sent_at = uuid.uuid4().hex, 0, time.monotonic()
+        self._parcel: dict[str, Any] | None = None
+        self.update()
+
+    def update(self) -> None:
+        file, episodes = unpack_policy(self._connection.fetch("/v1/policy"), "The gateway's policy"), self._episodes
+        file.load_into(episodes.policy)
+        episodes.version = file.about["version"]
+        episodes.exploration = Exploration(episodes.exploration.rng, **file.about["exploration"])
+        self._update_at = time.monotonic() + (math.inf if self._interval is None else self._interval)
+
+    def post(self, path: str, body: dict[str, Any]) -> Any:
+        episodes = self._episodes
+        if path == "/v1/episodes":
+            return {"episode_id": episodes.start(body)}
+        if path == "/v1/episodes/end":
+            episodes.end(body)
+            self.send()  # now, since a script may exit after any episode
+            return {}
+        turns = episodes.read_turns(body)
+        episodes.check(turns)
+        if len(episodes.backlog.steps) >= self._most_steps or time.monotonic() - self._sent_at > SEND_S:
+            self.send()
+        if time.monotonic() >= self._update_at:
+            self.update()
+        return {"actions": episodes.act(turns)}
+
+    def send(self) -> None:
+        episodes, backlog = self._episodes, self._episodes.backlog
+        while True:
+            if not self._parcel:  # one that got no answer goes again as it was
+                steps = backlog.take(min(self._most_steps, len(backlog.steps)))
+                endings = [] if backlog.steps else [backlog.endings.popleft() for _ in range(len(backlog.endings))]
+                self._sequence += 1
+                self._parcel = {"client_id": self._id, "sequence": self._sequence, "steps": as_columns(steps)}
+                self._parcel["endings"] = [ending._asdict() for ending in endings]
+            version = self._connection.post("/v1/experience", self._parcel)["version"]
+            self._parcel, self._sent_at = None, time.monotonic()
+            if not backlog.steps and not backlog.endings:
+                break
+        # An on-policy learner drops steps from old weights, and a whole interval can be hundreds of updates.
+        if episodes.rules.on_policy and version != episodes.version and self._interval is not None:
+            self._update_at = 0.0

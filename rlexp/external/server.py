@@ -1,0 +1,133 @@
+"""The gateway's HTTP side: a token, limits and routes, on a thread of its own. docs/openapi.yaml describes it."""
+
+import asyncio
+import hmac
+import json
+import logging
+import os
+import socket
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from aiohttp import web
+
+from rlexp.core.errors import RequestRefused, RunError
+from rlexp.external.desk import Desk
+from rlexp.external.parsing import parse_body
+from rlexp.transport.network import choose_interface
+
+log = logging.getLogger(__name__)
+
+ROUTES = {
+    "/v1/info": ("GET", Desk.info),
+    "/v1/policy": ("GET", Desk.policy),
+    "/v1/episodes": ("POST", Desk.start),
+    "/v1/actions": ("POST", Desk.actions),
+    "/v1/episodes/end": ("POST", Desk.end),
+    "/v1/experience": ("POST", Desk.experience),
+}
+BODY_S = 30.0  # for a body to arrive
+IDLE_S = 24 * 3600.0  # a connection is kept for this long, since the end of the run is announced on it
+LINGER_S = 1.0  # for clients that make a connection for each request to hear of the end
+FAREWELL = b"HTTP/1.1 410 Gone\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), backlog=1024)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise RunError(f"Cannot listen on {host}:{port}: {reason}. Choose another host or port.") from error
+
+
+class GatewayServer:
+    def __init__(self, desk: Desk, token: str, listener: socket.socket) -> None:
+        self._desk, self._credentials = desk, f"Bearer {token}".encode(errors="surrogateescape")
+        ip, port = listener.getsockname()
+        self.url = f"http://{choose_interface(None, public=True).ip if ip == '0.0.0.0' else ip}:{port}"
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="http", daemon=True)
+        self._thread.start()
+        self._wait_for(self._open(listener))
+
+    def _wait_for(self, work: Any) -> None:
+        asyncio.run_coroutine_threadsafe(work, self._loop).result(30)
+
+    async def _open(self, listener: socket.socket) -> None:
+        self._server = web.Server(self._handle, access_log=None, keepalive_timeout=IDLE_S, auto_decompress=False)
+        self._runner = web.ServerRunner(self._server, shutdown_timeout=0.2)
+        await self._runner.setup()
+        await web.SockSite(self._runner, listener, backlog=1024).start()
+        self._expiry = asyncio.create_task(self._expire())
+
+    async def _expire(self) -> None:
+        while True:
+            await asyncio.sleep(min(1.0, self._desk.episodes.rules.episode_timeout_s))
+            with self._desk.lock:
+                self._desk.episodes.expire()
+
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
+        try:
+            reply = await self._route(request)(self._desk, parse_body(await self._read(request)))
+        except RequestRefused as refusal:
+            if refusal.status not in (410, 429):
+                self._desk.count("refused_requests")
+            headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "0"}}.get(refusal.status)
+            body = {"error": refusal.code, "message": str(refusal)}
+            return web.json_response(body, status=refusal.status, headers=headers)
+        if isinstance(reply, bytes):
+            return web.Response(body=reply, content_type="application/octet-stream")
+        return web.Response(body=json.dumps(reply).encode(), content_type="application/json")
+
+    def _route(self, request: web.BaseRequest) -> Callable[[Desk, Any], Awaitable[Any]]:
+        given = request.headers.get("Authorization", "").encode(errors="surrogateescape")
+        if not hmac.compare_digest(given[:7].title() + given[7:], self._credentials):
+            message = "The token is wrong or missing. It is in the run's token file; send it as a bearer token."
+            raise RequestRefused(message, 401, "wrong_token")
+        if request.path not in ROUTES:
+            raise RequestRefused(f"There is no such path. These exist: {', '.join(ROUTES)}.", 404, "unknown_path")
+        method, handler = ROUTES[request.path]
+        if request.method != method:
+            raise RequestRefused(f"{request.path} takes {method}.", 405, "wrong_method")
+        self._desk.check_running()
+        return handler
+
+    async def _read(self, request: web.BaseRequest) -> bytes:
+        body, most = bytearray(), self._desk.most_bytes
+        try:
+            async with asyncio.timeout(BODY_S):
+                while max(len(body), request.content_length or 0) <= most:
+                    if not (more := await request.content.readany()):
+                        return bytes(body)
+                    body += more
+        except TimeoutError:
+            raise RequestRefused(f"The body did not arrive within {BODY_S:g} s.", 408, "too_slow") from None
+        except (ConnectionError, web.RequestPayloadError):
+            raise RequestRefused("The body was cut short.", 400, "malformed") from None
+        raise RequestRefused(f"The body is over {most} bytes, which is topology.max_request_mb.", 413, "too_large")
+
+    def wake(self) -> None:
+        """Let requests that wait for room look again."""
+        self._loop.call_soon_threadsafe(self._desk.room.set)
+
+    def close(self, finished: bool) -> None:
+        """Unless `finished`, clients find the port closed and wait for the next gateway."""
+        self._wait_for(self._close(finished))
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join(5)
+
+    async def _close(self, finished: bool) -> None:
+        if finished:
+            self._desk.finished = True
+            self._desk.room.set()
+            await asyncio.sleep(LINGER_S)
+            # A slow simulator makes its next request when nothing listens here, and could not tell the end of the
+            # run from a restart. So the answer is left for it on its idle connection.
+            for connection in self._server.connections:
+                with suppress(OSError, RuntimeError):
+                    if connection.transport:
+                        connection.transport.write(FAREWELL)
+        self._expiry.cancel()
+        await self._runner.cleanup()
