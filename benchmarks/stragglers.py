@@ -4,11 +4,13 @@ cd benchmarks && python stragglers.py
 """
 
 import statistics
+import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import gymnasium
-from experiments import run_once
+from results import run_once
 
 from rlexp import runtime
 
@@ -22,7 +24,12 @@ class Sleepy(gymnasium.Wrapper):
         return self.env.step(action)
 
 
+def speed(quorum: float) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        return run_once([*WORK, f"topology.quorum={quorum}"], Path(folder))["fps"]
+
+
 if __name__ == "__main__":
-    rounds = [[run_once([*WORK, f"topology.quorum={quorum}"])[0]["fps"] for quorum in (1, 0.6)] for _ in range(3)]
+    rounds = [[speed(quorum) for quorum in (1, 0.6)] for _ in range(3)]
     waiting, cutting = map(statistics.median, zip(*rounds, strict=True))
     print(f"waiting for all: {waiting:.0f} fps; cutting: {cutting:.0f} fps; {cutting / waiting:.2f} times")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rlexp import runtime
-    from rlexp.cli.api import train
+    from rlexp.cli.api import train, train_ensemble
     from rlexp.core.errors import ConfigError, RequestRefused, RunFinished
     from rlexp.external.client import PolicyClient
     from rlexp.own_loop.collector import DistributedCollector
@@ -27,6 +27,7 @@ _HOMES = {
     "RunFinished": "rlexp.core.errors",
     "load_policy": "rlexp.training.saved_policy",
     "train": "rlexp.cli.api",
+    "train_ensemble": "rlexp.cli.api",
 }
 __all__ = [
     "ConfigError",
@@ -39,6 +40,7 @@ __all__ = [
     "load_policy",
     "runtime",
     "train",
+    "train_ensemble",
 ]
 
 

@@ -89,6 +89,18 @@ class Faulty(Cue):
         return True
 
 
+class Scribe(Cue):
+    """Reads files by relative paths, writes one, and fails in the folder that the file `doomed` names."""
+
+    def __init__(self, settings, doomed):
+        super().__init__()
+        if Path.cwd().name.startswith("member_"):
+            with open("diary.txt", "a") as diary:
+                print(Path.cwd().name, Path(settings).read_text(), Path("data/fixed.txt").read_text(), file=diary)
+            if Path(doomed).read_text() == Path.cwd().name:
+                raise OSError("<b>the simulator</b> fell over")
+
+
 class Paced(gym.Wrapper):
     """Sleeps at each step until the file `gate` exists, so that a run lasts for as long as a test needs it to."""
 
@@ -117,5 +129,5 @@ class SlowOnOne(gym.Wrapper):
         return self.env.step(action)
 
 
-for cls in (Doors, Cue, Faulty):
+for cls in (Doors, Cue, Faulty, Scribe):
     gym.register(f"{cls.__name__}-v0", cls)

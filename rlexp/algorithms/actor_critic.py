@@ -107,6 +107,10 @@ class ActorPolicy(Policy):
         log_std = self.parameters.named["actor.log_std"].cpu().numpy()
         return distributions.sample_gaussian(output, log_std, exploration.rng)
 
+    def greedy(self, params: Params, observation: Tensor) -> Tensor:
+        output = self.model.actor(params, observation)
+        return output.argmax(-1) if self.spaces.discrete else output
+
 
 class ActorCriticLearner(Learner):
     """Normalises a batch and computes its values; a subclass learns from it."""

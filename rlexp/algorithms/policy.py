@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rlexp.algorithms.config import Algorithm
+from rlexp.core.errors import ConfigError
 from rlexp.core.fragment import Fragment, section
 from rlexp.core.spaces import Spaces
 from rlexp.nn.networks import MLP
@@ -44,6 +45,10 @@ class Policy(ABC):
 
         An algorithm that never reads the log-probabilities gives 0.
         """
+
+    def greedy(self, params: Params, observation: Tensor) -> Tensor:
+        """`act` with no exploration, in torch, for normalised observations. Only `rlexp export` needs it."""
+        raise ConfigError(f"{type(self).__name__} cannot be exported. Give it a `greedy` method.")
 
     def prepare(self, fragment: Fragment) -> None:  # noqa: B027 (most policies add nothing)
         """Add to a finished fragment's `extras` what is better computed on the collector."""

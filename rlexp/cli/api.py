@@ -1,13 +1,24 @@
-"""The command line as a function."""
+"""The command line as functions."""
 
+import dataclasses
+import json
+import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from rlexp.cli.arguments import parse_request
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from rlexp.cli.arguments import Request, parse_request
+from rlexp.cli.overrides import escape
+from rlexp.cli.summary import Outcome
 from rlexp.cli.training import Training
 from rlexp.core.errors import ConfigError
 from rlexp.core.signals import catch_signals
+from rlexp.launch import shipped
 from rlexp.launch.display import Display
+from rlexp.launch.point import NewFolders
+from rlexp.run.directory import find_runs
 from rlexp.run.result import Result
 
 
@@ -17,15 +28,69 @@ def train(overrides: Sequence[str] = ()) -> Result:
     Raises ConfigError where the command would exit with 2. A run that fails is a Result, with `status` and `error`.
     A signal is passed on once the run has checkpointed, so Ctrl-C raises KeyboardInterrupt.
     """
+    training = Training(_request(overrides))
+    if training.config.ensemble.members:
+        raise ConfigError("train makes one run. For ensemble.members, use rlexp.train_ensemble.")
+    return _run(training).runs[0][1]
+
+
+def train_ensemble(
+    overrides: Sequence[str],
+    members: int,
+    max_parallel: int | None = None,
+    env_fn: Callable[[], Any] | None = None,
+    init_from: str | os.PathLike[str] | None = None,
+    output_dir: str | os.PathLike[str] | None = None,
+) -> dict[int, Result]:
+    """Train `members` runs with independent seeds, or with an earlier `output_dir` those that are unfinished.
+
+    `env_fn` makes a Gymnasium env. It is called inside the members' processes, and never in this one.
+    """
+    request = _request(overrides)
+    if members is None or (env_fn is not None and not callable(env_fn)):
+        raise ConfigError("members must be a number, and env_fn a function or class that makes an env.")
+    given = {"ensemble.members": members, "launcher.max_parallel": max_parallel}
+    given |= {key: path and _literal(path) for key, path in (("init_from", init_from), ("run_dir", output_dir))}  # type: ignore[misc]
+    lines = [*request.overrides, *(f"{key}={value}" for key, value in given.items() if value is not None)]
+    if env_fn:
+        lines += ["env=gym", f"env.id={json.dumps(shipped.ID)}"]
+    training = Training(dataclasses.replace(request, overrides=lines))
+    if env_fn is None:
+        return dict(enumerate(result for _, result in _run(training).runs))
+    if training.config.env.kwargs:
+        raise ConfigError("env_fn is called with no arguments. Bind them with functools.partial, not env.kwargs.")
+    folder, new_folders = training.folder, NewFolders(training.folder)
+    try:
+        lines += [
+            f"run_dir={_literal(folder)}",
+            f"env.kwargs.pickle={_literal(shipped.ship(env_fn, folder / '.submitit'))}",
+        ]
+        return dict(
+            enumerate(result for _, result in _run(Training(dataclasses.replace(request, overrides=lines))).runs)
+        )
+    finally:
+        if not find_runs(folder):
+            new_folders.remove()
+
+
+def _literal(path: str | os.PathLike[str]) -> str:
+    return QuotedString(escape(os.fspath(path)), Quote.single).with_quotes()
+
+
+def _request(overrides: Sequence[str]) -> Request:
     if isinstance(overrides, str) or not all(isinstance(each, str) for each in overrides):
-        raise ConfigError('train takes a list of strings, such as ["+experiment=pendulum", "seed=1"].')
+        raise ConfigError('The overrides must be a list of strings, such as ["+experiment=pendulum", "seed=1"].')
     request = parse_request(list(overrides))
     if request.sweep or request.show_config or request.help or request.version:
-        raise ConfigError("train makes one run. For -m, --cfg and --help, use the command line.")
-    training, display = Training(request), Display()
+        raise ConfigError("For -m, --cfg and --help, use the command line.")
+    return request
+
+
+def _run(training: Training) -> Outcome:
+    display = Display()
     with catch_signals() as interrupt:
         outcome = training.run(interrupt, display)
         outcome.show(display.terminal)
     if interrupt.received:
         signal.raise_signal(interrupt.received[0])
-    return outcome.runs[0][1]
+    return outcome

@@ -25,6 +25,7 @@ from rlexp.training.setup import OPTIONS, build_config
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # in a wheel, or a checkout
+NO_OPTUNA = "Install it: pip install 'rlexp[optuna]', or in a checkout '.[optuna]'"
 
 
 class Composer(ConfigLoaderImpl):
@@ -73,12 +74,14 @@ class Composer(ConfigLoaderImpl):
 
     def _choice(self, key: str, value: Any, line: str) -> str:
         if key.startswith("hydra."):
-            return f"++{line}"
+            return f"++{line.lstrip('+')}"
         options = self.get_group_options(key)
         if not (key == "experiment" and value is None) and not self.repository.config_exists(f"{key}/{value}"):
             hint = suggest(str(value), options, f"{key}=")
             if key == "env" and "-v" in str(value):
                 hint = f"For a Gymnasium id, say env.id={value}"
+            elif (key, value) == ("hydra/sweeper", "optuna"):
+                hint = NO_OPTUNA
             elif key == "experiment" and not hint.startswith("Did"):
                 hint += " For your own, add --config-dir FOLDER, which holds experiment/NAME.yaml."
             raise ConfigError(f"There is no {key} called {value}. {hint}")
@@ -93,7 +96,7 @@ class Composer(ConfigLoaderImpl):
                     self._composed[tuple(choices)] = self.load_configuration("config", choices, RunMode.RUN)
             except MissingConfigException as error:
                 group, _, name = str(error.missing_cfg_file).rpartition("/")
-                hint = suggest(name, error.options or [], f"{group}: ")
+                hint = NO_OPTUNA if name == "optuna" else suggest(name, error.options or [], f"{group}: ")
                 raise ConfigError(f"{str(error).splitlines()[0]}. {hint}") from error
             except HydraException as error:
                 cause = error.__cause__ or error.__context__

@@ -8,8 +8,10 @@ from rlexp.cli.arguments import Parser
 from rlexp.cli.summary import show_table
 from rlexp.core.errors import ConfigError
 from rlexp.core.signals import catch_signals
-from rlexp.launch.display import Terminal, count, number
+from rlexp.core.words import count, number
+from rlexp.launch.display import Terminal
 from rlexp.launch.joining import join_address, join_folder
+from rlexp.launch.point import label
 from rlexp.launch.status import is_alive, queued_jobs, run_status
 from rlexp.launch.stopping import cancel_runs
 from rlexp.run.directory import RunDirectory, require_runs
@@ -17,21 +19,22 @@ from rlexp.run.directory import RunDirectory, require_runs
 
 def status(arguments: list[str]) -> int:
     parser = Parser("rlexp status", description="Show how far a run or a sweep is, and the state of its SLURM jobs.")
-    parser.add_argument("dir", help="the folder of a run or of a sweep")
+    parser.add_argument("dir", help="the folder of a run, a sweep or an ensemble")
     parser.add_argument("--json", action="store_true", help="print an object for a run, and a list for a sweep")
     flags = parser.parse_args(arguments)
-    runs, terminal = require_runs(flags.dir), Terminal()
-    statuses, is_sweep = [run_status(run) for run in runs], runs[0].path != RunDirectory(flags.dir).path
+    folder, runs, terminal = RunDirectory(flags.dir).path, require_runs(flags.dir), Terminal()
+    statuses, is_sweep = [run_status(run) for run in runs], runs[0].path != folder
     if flags.json:
         print(json.dumps(statuses if is_sweep else statuses[0], indent=2))
         return 0
     rows = []
     for run, each in zip(runs, statuses, strict=True):
-        label = " ".join([f"#{run.path.name}", *each["swept"]]) if is_sweep else each["name"]
+        name = label(str(run.path.relative_to(folder)), each["swept"]) if is_sweep else each["name"]
         phase = f" ({each['phase']})" if each["status"] == "running" and each["phase"] != "training" else ""
         score = number(each["objective"] if each["status"] == "finished" else each["train_return"])
+        score += " (training)" * (each["objective_source"] == "recent_training")
         jobs = [f"{job['role']} {job['job_id']} {job['state'].lower()} {job['where']}".strip() for job in each["jobs"]]
-        rows.append([label, each["status"] + phase, f"{each['frames']:,}", score, jobs[0] if jobs else ""])
+        rows.append([name, each["status"] + phase, f"{each['frames']:,}", score, jobs[0] if jobs else ""])
         rows += [["", "", "", "", job] for job in jobs[1:]]
     show_table(terminal, ["run", "status", "frames", "return", "jobs" * any(row[-1] for row in rows)], rows)
     for run, each in zip(runs, statuses, strict=True):
@@ -44,7 +47,7 @@ def cancel(arguments: list[str]) -> int:
     parser = Parser(
         "rlexp cancel", description="Stop a run or a sweep at a checkpoint, and wait until its jobs are gone."
     )
-    parser.add_argument("dir", help="the folder of a run or of a sweep")
+    parser.add_argument("dir", help="the folder of a run, a sweep or an ensemble")
     folder = parser.parse_args(arguments).dir
     runs = [run for run in require_runs(folder) if is_alive(run) or queued_jobs(run)]
     if not runs:

@@ -13,15 +13,19 @@ Train
   rlexp +experiment=pendulum seed=3 algorithm.lr=1e-3         override any key
   rlexp algorithm=sac env.id=HalfCheetah-v5 stop.frames=1e6   any algorithm on any Gymnasium env
   rlexp -m +experiment=pendulum seed=0,1,2                    a sweep: one run for each combination
+  rlexp +experiment=pendulum ensemble.members=10              an ensemble: ten independent seeds, and a report
   rlexp +experiment=pendulum launcher=slurm                   the same run, as SLURM jobs
   rlexp --config-dir my_conf +experiment=mine                 your own my_conf/experiment/mine.yaml
   rlexp topology=external env=external env.id=CartPole-v1     learn from simulators that use rlexp.PolicyClient
 
-Act on a run or a sweep (each has its own --help)
+Act on a run, a sweep or an ensemble (each has its own --help)
   rlexp status DIR [--json]       how far it is, and the state of its jobs
   rlexp cancel DIR                stop at a checkpoint, as Ctrl-C does
   rlexp resume DIR [overrides]    carry on, or extend with a higher stop.frames
   rlexp join DIR|HOST:PORT        add a collector from this shell
+  rlexp report DIR...             rank settings over their seeds, and write report.html
+  rlexp eval DIR [--video]        play the trained policy
+  rlexp export DIR                write it as ONNX and for torch.export
   rlexp serve DIR                 answer outside simulators with the trained policy
 
 Groups, as group=option (the first is the default)

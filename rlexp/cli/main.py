@@ -4,7 +4,7 @@ import os
 import sys
 from importlib import metadata
 
-from rlexp.cli import control
+from rlexp.cli import control, results
 from rlexp.cli.arguments import parse_request
 from rlexp.cli.composer import Composer
 from rlexp.cli.help import help_text
@@ -16,6 +16,7 @@ from rlexp.core.signals import catch_signals
 from rlexp.launch.display import Display, Terminal
 
 CONTROLS = {"status": control.status, "cancel": control.cancel, "join": control.join, "serve": serve}
+CONTROLS |= {"report": results.report, "eval": results.evaluate, "export": results.export}
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -23,22 +23,22 @@ from rlexp.training.setup import OPTIONS, build_config, import_user_code, switch
 
 def resume(arguments: list[str], interrupt: Interrupt, display: Display) -> Outcome:
     parser = Parser("rlexp resume", description="Carry a run, or a sweep's unfinished runs, on from their checkpoints.")
-    parser.add_argument("dir", help="the folder of a run or of a sweep")
+    parser.add_argument("dir", help="the folder of a run, a sweep or an ensemble")
     parser.add_argument("overrides", nargs="*", default=[], help="changes, such as stop.frames=2e6 or launcher=slurm")
     flags = parser.parse_args(arguments)
     folder, runs = RunDirectory(flags.dir).path, require_runs(flags.dir)
-    is_sweep, overrides = runs[0].path != folder, [normalize(each, sweeping=False) for each in flags.overrides]
+    overrides = [normalize(each, sweeping=False) for each in flags.overrides]
+    if any(line.startswith("ensemble.members=") for line in overrides):
+        raise ConfigError("resume adds no members. Repeat the ensemble's command, with its run_dir and more members.")
+    within, command = None if runs[0].path == folder else folder, ["resume", *arguments]
     points = [
-        Point(
-            _changed(run, overrides), run, read_json(run.provenance).get("swept", []), is_sweep, ["resume", *arguments]
-        )
+        Point(changed_config(run, overrides), run, read_json(run.provenance).get("swept", []), within, command)
         for run in runs
     ]
-    results = launch(points, interrupt, display, resuming=True)
-    return Outcome(folder, is_sweep, list(zip(points, results, strict=True)))
+    return Outcome(folder, list(zip(points, launch(points, interrupt, display, resuming=True), strict=True)))
 
 
-def _changed(run: RunDirectory, overrides: list[str]) -> Config:
+def changed_config(run: RunDirectory, overrides: list[str]) -> Config:
     values: dict[str, Any] = run.read_config()
     if values["algorithm"]["name"] == OwnLoop.name:
         raise ConfigError(f"{run.path} ran a training loop of your own, which has no checkpoint. Run its script again.")

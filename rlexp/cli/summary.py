@@ -4,20 +4,28 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
+from rlexp.core.errors import ConfigError
 from rlexp.core.signals import Interrupt
-from rlexp.launch.display import Terminal, count, duration, number, score
+from rlexp.core.words import count, duration, number
+from rlexp.launch.concluding import conclude
+from rlexp.launch.display import Terminal, score
 from rlexp.launch.point import Point
 from rlexp.run.directory import RunDirectory
 from rlexp.run.result import Result
+
+if TYPE_CHECKING:
+    from rlexp.analysis.comparison import Task
+
+NUMBERS = ("frames", "return", "seeds", "IQM", "mean", "95% interval", "P(beats next)", "std", "min", "max")
 
 
 @dataclass
 class Outcome:
     folder: Path
-    is_sweep: bool
     runs: list[tuple[Point, Result]] = field(default_factory=list)
 
     def statuses(self) -> set[str]:
@@ -30,13 +38,14 @@ class Outcome:
 
     def show(self, terminal: Terminal) -> None:
         folder, statuses = shlex.quote(str(self.folder)), self.statuses()
-        if "planned" in statuses:
+        if "planned" in statuses or not statuses:
             return
         if "submitted" in statuses:
             terminal.say(f"Submitted. To follow it: rlexp status {folder}")
             return
-        if self.is_sweep:
+        if self.runs[0][0].within:
             self._show_table(terminal)
+            self._show_report(terminal)
         else:
             _show_run(terminal, *self.runs[0])
         if "interrupted" in statuses:
@@ -45,7 +54,7 @@ class Outcome:
     def _show_table(self, terminal: Terminal) -> None:
         rows = [
             [
-                point.run.path.name,
+                point.place,
                 " ".join(point.swept),
                 result.status,
                 f"{result.frames:,}",
@@ -54,12 +63,30 @@ class Outcome:
             for point, result in self.runs
         ]
         terminal.say("")
-        show_table(terminal, ["#", "overrides", "status", "frames", "return"], rows)
-        terminal.say(f"\nThe runs are in {self.folder}")
+        show_table(terminal, ["#", "overrides" * any(row[1] for row in rows), "status", "frames", "return"], rows)
         errors = Terminal(stderr=True)
         for point, result in self.runs:
             if result.error:
                 errors.say(f"\n{point.label} {result.status}: {result.error}", "red")
+
+    def _show_report(self, terminal: Terminal) -> None:
+        terminal.say("")
+        try:
+            show_ranking(terminal, conclude(self.folder))
+            terminal.say(f"Report: {self.folder / 'report.html'}")
+        except (OSError, ConfigError) as error:
+            Terminal(stderr=True).say(f"The report could not be written: {error}")
+        terminal.say(f"The runs are in {self.folder}")
+
+
+def show_ranking(terminal: Terminal, tasks: Sequence["Task"]) -> None:
+    from rlexp.analysis.tables import HEADER, text_row
+
+    for task in tasks:
+        rows = [text_row(setting) for setting in task.settings]
+        terminal.say(task.env, "bold")
+        show_table(terminal, [*HEADER[:-1], HEADER[-1] * any(row[-1] for row in rows)], rows)
+        terminal.say(f"{task.verdict}\n")
 
 
 def _show_run(terminal: Terminal, point: Point, result: Result) -> None:
@@ -94,5 +121,5 @@ def show_table(terminal: Terminal, header: Sequence[str], rows: Sequence[Sequenc
         cells = []
         for title, text, width in zip(header, row, widths, strict=True):
             padding = " " * (width - cell_len(text))
-            cells.append(padding + text if title in ("frames", "return") else text + padding)
+            cells.append(padding + text if title in NUMBERS else text + padding)
         terminal.say("  ".join(cells).rstrip(), "bold" if row is header else None)

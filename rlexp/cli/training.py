@@ -1,5 +1,6 @@
 """The main command: compose one run or a sweep, and hand it to Hydra's launcher."""
 
+import functools
 import math
 import warnings
 from collections.abc import Sequence
@@ -18,12 +19,14 @@ from rlexp.cli.arguments import Request
 from rlexp.cli.composer import Composer, to_config
 from rlexp.cli.overrides import PARSER, escape, normalize
 from rlexp.cli.summary import Outcome
+from rlexp.core.config import Config
 from rlexp.core.errors import ConfigError
 from rlexp.core.signals import Interrupt
 from rlexp.launch.display import Display
+from rlexp.launch.ensembles import expand, objective
 from rlexp.launch.fan_out import launch
 from rlexp.launch.point import NewFolders, Point, new_folder
-from rlexp.run.directory import RunDirectory
+from rlexp.run.directory import RunDirectory, find_members, find_runs
 from rlexp.training.setup import config_values
 
 
@@ -53,6 +56,15 @@ class Training:
         self._swept |= set(self._master.hydra.sweeper.get("params") or ()) if request.sweep else set()
         self._grid = [each for each in parsed if not each.is_hydra_override() and not each.is_interval_sweep()]
 
+    @property
+    def config(self) -> Config:
+        """The run's, or the first point's."""
+        return to_config(self._master)
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        return RunDirectory(self.config.run_dir or new_folder(str(self.config.name))).path
+
     def configs(self) -> str:
         """Each point's config as YAML, for `--cfg job`."""
         documents = []
@@ -62,29 +74,33 @@ class Training:
         return "---\n".join(documents)
 
     def run(self, interrupt: Interrupt, display: Display) -> Outcome:
-        config = to_config(self._master)
-        folder = RunDirectory(config.run_dir or new_folder(str(config.name))).path
-        outcome = Outcome(folder, self._request.sweep)
-        if self._request.sweep and RunDirectory(folder).config.exists():
-            raise ConfigError(f"{folder} holds a single run, and this is a sweep. Choose another run_dir.")
+        outcome = Outcome(folder := self.folder)
+        if self._request.sweep and (RunDirectory(folder).config.exists() or find_members(folder)):
+            raise ConfigError(f"{folder} holds a run or an ensemble, and this is a sweep. Choose another run_dir.")
 
         def run_batch(composed: Sequence[DictConfig], overrides: Sequence[list[str]], first: int) -> list[float]:
             points = [
                 self._point(folder, first + i, *each) for i, each in enumerate(zip(composed, overrides, strict=True))
             ]
-            results = launch(points, interrupt, display)
-            outcome.runs += zip(points, results, strict=True)
+            groups = [expand(point) for point in points]
+            runs = [run for group in groups for run in group]
+            results = iter(finished := launch(runs, interrupt, display))
+            outcome.runs += zip(runs, finished, strict=True)
             if interrupt:
                 raise _InterruptedError
-            return [math.nan if result.objective is None else result.objective for result in results]
+            scores = [objective([next(results).objective for _ in group]) for group in groups]
+            return [math.nan if score is None else score for score in scores]
 
         new_folders = NewFolders(folder)
         try:
             self._through_hydra(folder, run_batch)
         except _InterruptedError:
             pass
+        except ValueError as error:  # Optuna looks for the best trial, also where none has a return
+            if isinstance(error, ConfigError) or not outcome.runs or "finished" in outcome.statuses():
+                raise
         finally:
-            if not any(folder.glob("*/config.yaml" if self._request.sweep else "config.yaml")):
+            if not find_runs(folder):
                 new_folders.remove()
         return outcome
 
@@ -95,6 +111,8 @@ class Training:
             plugins.instantiate_launcher(**setup).launch([self._lines], initial_job_idx=0)  # type: ignore[arg-type]
             return
         master.hydra.sweep.dir = escape(str(folder))
+        if "direction" in master.hydra.sweeper and not any("direction=" in each for each in self._request.overrides):
+            master.hydra.sweeper.direction = "maximize"  # Optuna's default would search for the worst return
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 sweeper = plugins.instantiate_sweeper(**setup)  # type: ignore[arg-type]
@@ -115,4 +133,4 @@ class Training:
             for each in parsed
             if each.key_or_group in self._swept
         ]
-        return Point(config, RunDirectory(folder / str(number)), swept, in_sweep=True, command=command)
+        return Point(config, RunDirectory(folder / str(number)), swept, folder, command)

@@ -41,7 +41,7 @@ class YamlFiles(FileConfigSource):
         if package == "_global_":
             _check_top_level(path, values)
         # A heading with nothing under it changes nothing.
-        headings = {*OPTIONS, "stop", "eval", "checkpoint", "defaults"}
+        headings = {*OPTIONS, "stop", "eval", "checkpoint", "ensemble", "defaults"}
         values = {key: value for key, value in values.items() if value is not None or key not in headings}
         config = OmegaConf.create(whole_numbers(values, ""))
         return ConfigResult(self.provider, f"file://{self.path}", config, {"package": package})

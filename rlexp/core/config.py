@@ -216,6 +216,12 @@ class CheckpointConfig:
 
 
 @dataclass
+class EnsembleConfig:
+    members: int | None = setting(None, "Train this many runs, with independent seeds; null is a single run.", least=1)
+    links: list[str] = setting([], "Files and folders here that are linked into each member's working folder.")
+
+
+@dataclass
 class Config:
     algorithm: Any = setting(None, "The algorithm and its hyperparameters.")
     env: EnvConfig = setting(EnvConfig(), "The task.")
@@ -226,6 +232,7 @@ class Config:
     stop: StopConfig = setting(StopConfig(), "The first condition that is met ends the run.")
     eval: EvalConfig = setting(EvalConfig(), "Evaluation, on envs of its own.")
     checkpoint: CheckpointConfig = setting(CheckpointConfig(), "A run also checkpoints when it ends or is signalled.")
+    ensemble: EnsembleConfig = setting(EnsembleConfig(), "Many seeds of the run.")
     seed: int = setting(0, "Every random stream of the run derives from it.", least=0, fixed=True)
     name: str | None = setting(None, "The run's name; null is the experiment's, or the algorithm's and the env's.")
     run_dir: str | None = setting(None, "The run's folder; null makes a new one under `outputs/`.")
@@ -234,11 +241,16 @@ class Config:
     compile: bool | str = setting(
         "auto", "Compile the optimiser step; `auto` does when the run is long enough.", choices=("auto", True, False)
     )
-    init_from: str | None = setting(None, "A run, checkpoint or policy file whose weights a new run starts from.")
+    init_from: str | None = setting(None, "A run, checkpoint, policy file or ensemble to take the weights of.")
     imports: list[str] = setting([], "Your modules, imported in every job: to register an env, say.")
     schedule_frames: int | None = setting(
         None, "Frames over which schedules run; null is `stop.frames` at the first start.", least=1
     )
+
+    @property
+    def batch_frames(self) -> int:
+        fragments = 1 if self.topology.name == "external" else self.topology.collectors
+        return fragments * self.env.num_envs * self.algorithm.rollout_length
 
     def progress(self, frames: int) -> float:
         """How far the schedules have run, from 0 to 1."""

@@ -1,5 +1,6 @@
 """The border between an env's own observations and actions and the arrays that policies work with."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,17 @@ class Spaces:
         inside = np.minimum(np.maximum(self._middle + self._reach * actions, self._low), self._high)
         return inside.astype(self.action.dtype).reshape(len(actions), *(self.action.shape or ()))
 
+    def scaling(self) -> tuple[np.ndarray, ...]:
+        """What `decode` adds to a continuous action, multiplies it by, and clips it to from below and above."""
+        return self._middle, self._reach, self._low, self._high
+
+    def fits(self, other: "Spaces") -> bool:
+        """Whether a policy for `other` can act here."""
+        return self.observation_size == other.observation_size and self.action == other.action
+
+    def __str__(self) -> str:
+        return f"observations {self.observation} and actions {self.action}"
+
     def encode_action(self, action: np.ndarray) -> np.ndarray:
         """One action as the env takes it -> as a policy would have given it."""
         if isinstance(self.action, gym.Discrete):
@@ -69,6 +81,15 @@ class Spaces:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Spaces":
         return cls(space_from_json(data["observation"]), space_from_json(data["action"]))
+
+
+def leaves(space: gym.Space[Any], path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], gym.Space[Any]]]:
+    """The parts that are no Dict or Tuple, each with the keys that lead to it, in the order of flattening."""
+    if isinstance(space, gym.Dict | gym.Tuple):
+        for key, part in space.items() if isinstance(space, gym.Dict) else enumerate(space):
+            yield from leaves(part, (*path, key))
+    else:
+        yield path, space
 
 
 def _check_observation(space: gym.Space[Any]) -> None:

@@ -1,6 +1,7 @@
 """Gymnasium's envs, stepped in turn."""
 
 import pkgutil
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,7 +47,11 @@ class GymEnvs(BatchedEnv):
 def make_gym_env(config: EnvConfig) -> Env:
     limit = {} if config.max_episode_steps is None else {"max_episode_steps": config.max_episode_steps}
     try:
-        env = gymnasium.make(config.id, **{"disable_env_checker": True, **config.kwargs, **limit})
+        if factory := _find_factory(config.id):
+            env = factory(**config.kwargs)
+            env = gymnasium.wrappers.TimeLimit(env, **limit) if limit else env
+        else:
+            env = gymnasium.make(config.id, **{"disable_env_checker": True, **config.kwargs, **limit})
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
         hint = suggest(config.id.rpartition(":")[2], gymnasium.registry)
         if not hint.startswith("Did"):
@@ -57,6 +62,13 @@ def make_gym_env(config: EnvConfig) -> Env:
     for wrapper in config.wrappers:
         env = _wrap(env, wrapper if isinstance(wrapper, dict) else {"id": wrapper})
     return env
+
+
+def _find_factory(name: str) -> Any:
+    """The class or function at an import path; None for what may be a Gymnasium id."""
+    if not (match := re.fullmatch(r"([\w.]+)[:.](\w+)", name)) or name in gymnasium.registry:
+        return None
+    return getattr(pkgutil.resolve_name(match[1]), match[2], None)
 
 
 def _wrap(env: Env, wrapper: dict[str, Any]) -> Env:

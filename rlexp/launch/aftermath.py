@@ -6,10 +6,12 @@ run needs no launcher to survive.
 
 import os
 import sys
+import traceback
 from contextlib import suppress
 
 from rlexp.algorithms.config import OwnLoop
 from rlexp.launch import squeue
+from rlexp.launch.concluding import conclude_if_last
 from rlexp.launch.status import slurm_jobs
 from rlexp.run.directory import RunDirectory
 from rlexp.run.events import tell
@@ -73,7 +75,16 @@ def end_batch_script(run: RunDirectory) -> int:
     if result.status != "interrupted":  # SLURM may be preempting the learner, and then it needs its collectors again
         with suppress(squeue.SlurmError):
             squeue.cancel(slurm_jobs(run).collectors.values(), "--state=PENDING")
+    if (place := read_json(run.provenance).get("place")) and run.path.match(place) and not _is_awaited(run):
+        try:
+            conclude_if_last(run, run.path.parents[place.count("/")])
+        except Exception:  # the job's status is the run's
+            traceback.print_exc()
     return int(result.status != "finished")
+
+
+def _is_awaited(run: RunDirectory) -> bool:
+    return bool(run.read_config()["launcher"]["wait"])
 
 
 if __name__ == "__main__":

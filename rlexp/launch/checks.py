@@ -11,6 +11,7 @@ from rlexp.core.config import Config, ExternalConfig, Resources
 from rlexp.core.errors import ConfigError
 from rlexp.core.spaces import Spaces
 from rlexp.envs import probe_spaces
+from rlexp.launch import shipped
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
 from rlexp.run.manifest import list_checkpoints
@@ -27,12 +28,12 @@ def check_points(points: list[Point]) -> None:
         try:
             import_user_code(config.imports, code_folders(point.run))
             _check_pairing(config)
-            if (env := repr(config.env)) not in spaces:
+            if (env := repr(config.env)) not in spaces and config.env.id != shipped.ID:  # only members call env_fn
                 with warnings.catch_warnings(action="ignore"):  # the jobs will log them
                     spaces[env] = probe_spaces(config.env)
-            _check(point, spaces[env])
+            _check(point, spaces.get(env))
         except ConfigError as error:
-            raise ConfigError(f"At {point.label}: {error}" if point.in_sweep else str(error)) from error
+            raise ConfigError(f"At {point.label}: {error}" if point.swept else str(error)) from error
     first = points[0].config.launcher
     for key in ("name", "max_parallel", "wait", "dry_run"):
         if any(getattr(point.config.launcher, key) != getattr(first, key) for point in points):
@@ -43,20 +44,18 @@ def check_points(points: list[Point]) -> None:
             raise ConfigError(f"Runs cannot share a {group}.port. Leave it out, or add launcher.max_parallel=1.")
 
 
-def _check(point: Point, spaces: Spaces) -> None:
+def _check(point: Point, spaces: Spaces | None) -> None:
     config = point.config
     _check_limits(config)
     _check_topology(config)
-    batch_frames = config.env.num_envs * config.algorithm.rollout_length
     if isinstance(config.topology, ExternalConfig):
-        _check_gateways(config, config.topology, batch_frames)
-    else:
-        batch_frames *= config.topology.collectors
-    config.algorithm.check(spaces, batch_frames)
+        _check_gateways(config, config.topology, config.batch_frames)
+    if spaces:
+        config.algorithm.check(spaces, config.batch_frames)
     for role, key in ROLES.items():
         _check_device(config, role, key)
     check_launcher(point)
-    if config.init_from and not list_checkpoints(point.run.checkpoints):
+    if spaces and config.init_from and not list_checkpoints(point.run.checkpoints):
         from rlexp.training.starting import check_init_from
 
         check_init_from(config, spaces)

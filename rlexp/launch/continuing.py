@@ -26,7 +26,7 @@ def settle(point: Point, deliberate: bool) -> Result | None:
         config.init_from = str(Path(config.init_from).expanduser().absolute())
     if not run.config.exists():
         if find_runs(run.path):
-            raise ConfigError(f"{run.path} holds a sweep. Carry it on with `rlexp resume`, or choose another run_dir.")
+            raise ConfigError(f"{run.path} holds several runs. Carry them on with `rlexp resume`, or change run_dir.")
     elif is_alive(run):
         raise ConfigError(run.busy_message())
     elif (values := run.read_config()) and list_checkpoints(run.checkpoints):

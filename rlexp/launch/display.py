@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console, Group
@@ -14,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rlexp.core.config import Config
+from rlexp.core.words import count, duration, number
 from rlexp.launch.backend import Jobs
 from rlexp.launch.point import Point
 from rlexp.launch.squeue import JobState
@@ -59,6 +61,12 @@ class Display:
         self._live: Live | None = None
         self._drawn = 0.0
         self._said: set[str] = set()
+        self._planned: list[Point] = []
+        self._results: dict[Path, Result] = {}
+
+    def plan(self, points: list[Point], finished: Mapping[Path, Result]) -> None:
+        """The table of a sweep or an ensemble also shows the runs that wait, and those that have ended."""
+        self._planned, self._results = [point for point in points if point.within], dict(finished)
 
     def say(self, text: str) -> None:
         self.terminal.say(text)
@@ -75,7 +83,7 @@ class Display:
     @contextmanager
     def following(self, point: Point) -> Iterator[None]:
         config, now = point.config, time.monotonic()
-        if not point.in_sweep:
+        if not point.within:
             shape = f"{config.topology.name}, {count(config.topology.collectors, _collector(config))}"
             shape += f", {config.topology.learners} learners" * (config.topology.learners > 1)
             what = "your loop" if point.entries else f"{config.algorithm.name} on {config.env.id}"
@@ -117,15 +125,17 @@ class Display:
             row.said, row.said_frames = now, frames
 
     def ended(self, point: Point, result: Result) -> None:
-        if point.in_sweep:
-            self.say(f"{point.label}: {result.status}" + f", return {score(result)}" * (result.status == "finished"))
+        self._results[point.run.path] = result
+        if point.within and not self.terminal.is_terminal:
+            self.say(f"{point.label}: {_outcome(result)}")
 
     def _pass_on_events(self, row: _Row) -> None:
         for line in row.events.new_lines():
-            if not row.point.in_sweep:
+            if not row.point.within:
                 self.say(line)
             elif line.startswith("wandb is offline"):
-                self.say_once(line.replace(str(row.point.run.path), f"{row.point.run.path.parent}/*"))
+                every = row.point.within.joinpath(*"*" * len(Path(row.point.place).parts))
+                self.say_once(line.replace(str(row.point.run.path), str(every)))
             else:
                 self.say(f"{row.point.label}: {line}")
 
@@ -133,8 +143,8 @@ class Display:
         if not self._live or time.monotonic() - self._drawn < 0.2:
             return
         self._drawn = time.monotonic()
-        parts: list[Any] = []
-        for row in self._rows.values():
+        parts: list[Any] = [self._table()] if self._planned else []
+        for row in () if self._planned else self._rows.values():
             line = Table.grid(padding=(0, 1), expand=True)
             line.add_column(no_wrap=True)
             line.add_column(ratio=1)
@@ -144,6 +154,35 @@ class Display:
             parts += [line, Text(f"  {row.facts}"), *([Text(f"  {row.jobs}", "dim")] if row.jobs else [])]
         with suppress(OSError):
             self._live.update(Group(*parts), refresh=True)
+
+    def _table(self) -> Table:
+        """A line for each run. Where the terminal is too short for all, those at work come first."""
+        room = max(1, self.terminal.height - 3)
+        shown = {id(point) for point in sorted(self._planned, key=lambda point: id(point) not in self._rows)[:room]}
+        table = Table.grid(padding=(0, 1))
+        table.add_column(no_wrap=True, max_width=self.terminal.width // 3)
+        table.add_column(width=12)
+        table.add_column(no_wrap=True, max_width=self.terminal.width * 2 // 3 - 14)
+        for point in self._planned:
+            if id(point) not in shown:
+                continue
+            if row := self._rows.get(id(point)):
+                fraction, text = row.fraction, Text(row.facts if row.fraction else row.jobs or row.facts)
+            elif result := self._results.get(point.run.path):
+                fraction = float(result.status == "finished")
+                text = Text(_outcome(result), "green" if fraction else "red")
+            else:
+                fraction, text = 0.0, Text("waiting", "dim")
+            table.add_row(Text(point.label, "bold"), ProgressBar(1.0, fraction or 0.0, pulse=fraction is None), text)
+        if hidden := len(self._planned) - len(shown):
+            table.add_row(
+                Text(f"and {hidden} more"), "", Text(f"{len(self._results)} of {len(self._planned)} have ended")
+            )
+        return table
+
+
+def _outcome(result: Result) -> str:
+    return result.status + f", return {score(result)}" * (result.status == "finished")
 
 
 def _summarize(progress: Mapping[str, Any], config: Config) -> tuple[float | None, str]:
@@ -179,19 +218,5 @@ def _job_states(jobs: Jobs, states: Mapping[str, JobState]) -> str:
     return "; ".join(parts + [f"collector {','.join(indices)} {state}" for state, indices in alike.items()])
 
 
-def count(amount: int, noun: str) -> str:
-    return f"{amount} {noun}{'s' * (amount != 1)}"
-
-
-def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
-
-
 def score(result: Result) -> str:
     return number(result.objective) + " (training)" * (result.objective_source == "recent_training")
-
-
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -12,6 +12,7 @@ from rlexp.launch.backend import Backend, Jobs
 from rlexp.launch.checks import check_points
 from rlexp.launch.continuing import notes, settle
 from rlexp.launch.display import Display
+from rlexp.launch.ensembles import record_ensembles
 from rlexp.launch.in_process import run_in_process
 from rlexp.launch.local import LocalBackend, runs_that_fit
 from rlexp.launch.point import NewFolders, Point
@@ -29,12 +30,14 @@ def launch(points: list[Point], interrupt: Interrupt, display: Display, resuming
         return [run_as_rank(points[0], interrupt, display, resuming)]
     results = {point.run.path: result for point in points if (result := settle(point, resuming))}
     todo = [point for point in points if point.run.path not in results]
-    for path in results:
-        display.say(f"{path} has already finished. A higher stop.frames extends it.")
+    if results:
+        which = f"{len(results)} of {len(points)} runs" if points[0].within else next(iter(results))
+        display.say(f"Already finished: {which}. A higher stop.frames extends a run.")
     if todo:
         check_points(todo)
         for note in dict.fromkeys(note for point in todo for note in notes(point.config)):
             display.say(note)
+        display.plan(points, results)
         results |= {result.run_dir: result for result in start_jobs(todo, interrupt, display)}
     return [results[point.run.path] for point in points]
 
@@ -48,8 +51,14 @@ def _on_this_machine(points: list[Point], interrupt: Interrupt, display: Display
     for point in points:
         point.prepare()
         record_jobs(point.run, "local", Jobs())
+    record_ensembles(points)
     topology = points[0].config.topology
-    if not points[0].in_sweep and not topology.remote and topology.learners == 1:
+    if (
+        not points[0].within
+        and not points[0].config.ensemble.members
+        and not topology.remote
+        and topology.learners == 1
+    ):
         return [run_in_process(points[0], interrupt, display)]
     backend = LocalBackend()
     window = points[0].config.launcher.max_parallel or runs_that_fit(points)
@@ -79,6 +88,7 @@ def _on_slurm(points: list[Point], interrupt: Interrupt, display: Display) -> li
         for folder in reversed(folders):
             folder.remove()
         raise ConfigError(f"SLURM refused a job, so none is left in the queue.\n{error}") from error
+    record_ensembles(points)
     if not launcher.wait and not interrupt:
         return [Result(point.run.path, "submitted") for point in points]
     return _Watch(backend, interrupt, display).run(supervisors, len(supervisors))
@@ -136,3 +146,4 @@ class _Watch:
                 self._active.pop(supervisor).close()
                 self._display.ended(supervisor.point, result)
                 self._results.append(result)
+                record_ensembles([supervisor.point])

@@ -20,6 +20,7 @@ from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
 from rlexp.launch.status import learner_is_expected
 from rlexp.launch.workers import worker_maker
+from rlexp.launch.workspace import enter_workspace
 from rlexp.run.directory import RunDirectory
 from rlexp.run.events import logging_to
 from rlexp.training.setup import build_config, import_user_code
@@ -70,7 +71,7 @@ def learner_job(folder: str) -> None:
         _import_quickly("rlexp.training.roles", "tensordict")
         from rlexp.training.roles import run_learner
 
-        config = load_config(run)
+        enter_workspace(run, config := load_config(run))
         with closing(_join_ranks(run, config)) as ranks:
             result = run_learner(run, config, interrupt, ranks)
             timed_out = any(ranks.gather(TIME_LIMIT in interrupt.received)) if result.status == "interrupted" else False
@@ -110,7 +111,7 @@ def collector_job(folder: str, index: int) -> None:
         _import_quickly("rlexp.training.roles")
         from rlexp.training.roles import run_collector
 
-        load_config(run)
+        enter_workspace(run, load_config(run))
         reason = run_collector(whereabouts(run, index), index, interrupt, worker_maker(run.token(), run))
         log.info("Ending, since %s", reason)
 

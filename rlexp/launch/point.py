@@ -20,15 +20,21 @@ class Point:
     run: RunDirectory
     swept: list[str] = field(default_factory=list)
     """The overrides in which it differs from the other points."""
-    in_sweep: bool = False
+    within: Path | None = None
+    """The folder of the sweep or the ensemble that it is part of."""
     command: list[str] = field(default_factory=list)
     """The arguments that asked for it."""
     entries: tuple[Callable[[str], None], Callable[[str, int], None]] | None = None
     """What the learner job and each collector job call with the run's folder, if not rlexp's own."""
 
     @property
+    def place(self) -> str:
+        """Its folder within the sweep or the ensemble: `3`, `member_0` or `3/member_0`."""
+        return str(self.run.path.relative_to(self.within)) if self.within else ""
+
+    @property
     def label(self) -> str:
-        return f"#{self.run.path.name} {' '.join(self.swept)}".strip() if self.in_sweep else str(self.config.name)
+        return label(self.place, self.swept) if self.within else str(self.config.name)
 
     def prepare(self) -> None:
         """Write what its jobs will read, and clear what earlier jobs left that would mislead them."""
@@ -38,11 +44,15 @@ class Point:
         if self.entries:  # the rest describes a loop that is not ours
             values = {key: values[key] for key in ("name", "run_dir", "algorithm", "topology", "transport", "launcher")}
         run.write_config(values)
-        record_provenance(run, self.command, self.swept)
+        record_provenance(run, self.command, self.swept, self.place)
         for file in [run.result, run.halt, run.deaths, run.jobs, *run.processes.glob(".ranks-*")]:
             file.unlink(missing_ok=True)
         run.forget("*")
         run.set_phase("starting")
+
+
+def label(place: str, swept: list[str]) -> str:
+    return " ".join(["#" * place[0].isdecimal() + place, *swept])
 
 
 def slug(name: str) -> str:

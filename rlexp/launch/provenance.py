@@ -18,7 +18,7 @@ from rlexp.run.files import read_json, write_json
 PACKAGES = ("rlexp", "torch", "tensordict", "gymnasium", "numpy", "hydra-core", "submitit", "wandb")
 
 
-def record_provenance(run: RunDirectory, command: list[str], swept: list[str]) -> None:
+def record_provenance(run: RunDirectory, command: list[str], swept: list[str], place: str) -> None:
     """The first launch is the file's top level. Each later one is added under `resumed`."""
     launch = {
         "command": command,
@@ -30,7 +30,11 @@ def record_provenance(run: RunDirectory, command: list[str], swept: list[str]) -
         "git": _git(os.getcwd()),
     }
     first = read_json(run.provenance)
-    record = {**first, "resumed": [*first.get("resumed", []), launch]} if first else {**launch, "swept": swept}
+    record = (
+        {**first, "resumed": [*first.get("resumed", []), launch]}
+        if first
+        else {**launch, "swept": swept, "place": place}
+    )
     write_json(run.provenance, record)
 
 

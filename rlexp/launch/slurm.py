@@ -105,7 +105,7 @@ class SlurmBackend(Backend):
 
     def _parameters(self, point: Point, role: str, indices: Sequence[int] = ()) -> dict[str, Any]:
         config, run = point.config, point.run
-        name = f"{config.name}-{run.path.name}" if point.in_sweep else str(config.name)
+        name = f"{config.name}-{point.place}" if point.within else str(config.name)
         if role == "collector":
             log = f"collector-{'%a' if len(indices) > 1 else indices[0]}.log"
             return sbatch_parameters(run, name, role, config.launcher.collector, log)

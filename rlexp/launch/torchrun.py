@@ -45,8 +45,10 @@ def is_torchrun() -> bool:
 
 def run_as_rank(point: Point, interrupt: Interrupt, display: Display, resuming: bool) -> Result:
     config, size = point.config, runtime.torch.world_size
-    if point.in_sweep or config.launcher.name != "local":
-        raise ConfigError("torchrun starts the ranks of one run. Leave out -m and launcher=slurm, or torchrun.")
+    if point.within or config.launcher.name != "local":
+        raise ConfigError(
+            "torchrun starts the ranks of one run. Leave out -m, ensemble.members and launcher=slurm, or torchrun."
+        )
     if not resuming and config.topology.learners not in (size, type(config.topology)().learners):
         raise ConfigError(f"torchrun started {size} learners. Leave topology.learners out, or change torchrun's count.")
     config.topology.learners = size

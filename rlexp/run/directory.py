@@ -1,6 +1,7 @@
 """Where each thing lies in a run's folder."""
 
 import os
+import re
 import secrets
 import socket
 import stat
@@ -37,6 +38,11 @@ class RunDirectory:
         self.submitit = self.path / ".submitit"
         self._token = self.path / "token"
 
+    @property
+    def member(self) -> int | None:
+        """Its number, if it is named like an ensemble's member."""
+        return int(match[1]) if (match := re.fullmatch(r"member_([0-9]+)", self.path.name)) else None
+
     def create(self) -> None:
         """Make whatever is missing. Jobs load pickles from here, so only the owner may write."""
         self.path.mkdir(parents=True, exist_ok=True)
@@ -53,7 +59,7 @@ class RunDirectory:
 
     def read_config(self) -> dict[str, Any]:
         try:
-            values = yaml.safe_load(self.config.read_bytes())
+            values = yaml.load(self.config.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         except (FileNotFoundError, NotADirectoryError):
             raise ConfigError(f"{self.path} is not a run: it has no config.yaml. Name a run's folder.") from None
         except yaml.YAMLError as error:
@@ -122,15 +128,20 @@ class RunDirectory:
 
 
 def find_runs(path: str | os.PathLike[str]) -> list[RunDirectory]:
-    """The run at `path`, or else the runs of the sweep there, in order."""
+    """The run at `path`, or else the runs of the sweep or the ensemble there, in order."""
     top = RunDirectory(path)
     if top.config.is_file():
         return [top]
-    points = [config.parent for config in top.path.glob("*/config.yaml") if config.parent.name.isdecimal()]
-    return [RunDirectory(point) for point in sorted(points, key=lambda point: int(point.name))]
+    points = sorted((each for each in top.path.glob("*/") if each.name.isdecimal()), key=lambda each: int(each.name))
+    return find_members(top.path) or [run for point in points for run in find_runs(point)]
+
+
+def find_members(path: Path) -> list[RunDirectory]:
+    runs = [RunDirectory(config.parent) for config in path.glob("member_*/config.yaml")]
+    return sorted((run for run in runs if run.member is not None), key=lambda run: run.member or 0)
 
 
 def require_runs(path: str | os.PathLike[str]) -> list[RunDirectory]:
     if runs := find_runs(path):
         return runs
-    raise ConfigError(f"There is no run in {path}: it has no config.yaml. Name the folder of a run or of a sweep.")
+    raise ConfigError(f"There is no run in {path}: it has no config.yaml. Name a run, a sweep or an ensemble.")

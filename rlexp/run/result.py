@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json, write_json
+from rlexp.run.metrics import read_metrics
 
 
 @dataclass
@@ -31,6 +32,15 @@ class Result:
     """What sweeps and reports compare: `eval_return`, unless outside simulators ran no evaluation episode."""
     objective_source: str | None = None
     """`final_evaluation`; with outside simulators, `recent_evaluation` or `recent_training`."""
+
+    @property
+    def returns(self) -> list[float]:
+        """The reward history: each `train/return` of the run's metrics."""
+        return reward_history(RunDirectory(self.run_dir))
+
+
+def reward_history(run: RunDirectory) -> list[float]:
+    return [row["train/return"] for row in read_metrics(run.metrics) if "train/return" in row]
 
 
 def write_result(result: Result) -> None:

@@ -8,7 +8,7 @@ import re
 import shlex
 import threading
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -44,7 +44,16 @@ def is_logged_in() -> bool:
 
 
 class WandbMirror:
-    def __init__(self, run: RunDirectory, config: LoggerConfig, name: str, values: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        run: RunDirectory,
+        config: LoggerConfig,
+        name: str,
+        values: Mapping[str, Any],
+        level: int = logging.WARNING,
+    ) -> None:
+        """At `level` it logs where the run can be seen."""
+        self._level = level
         self._run, self._config, self._name, self._values = run, config, name, values
         self._exit_code = 1
         self._tasks: queue.Queue[Callable[[Any], None] | None] = queue.Queue()
@@ -58,6 +67,19 @@ class WandbMirror:
 
     def log_checkpoint(self, folder: Path) -> None:
         self._submit(lambda session: _log_checkpoint(session, folder))
+
+    def log_report(self, rows: Sequence[Mapping[str, Any]], picture: Path) -> None:
+        """`rows` are a report's settings, the best first."""
+
+        def task(session: Any) -> None:
+            import wandb
+
+            table = wandb.Table(list(rows[0]), [list(row.values()) for row in rows], allow_mixed_types=True)
+            session.log({"report/table": table, "report/curves": wandb.Image(str(picture))})
+            session.summary.update({f"best/{key}": value for key, value in rows[0].items()})
+
+        self._submit(task)
+        self._exit_code = 0
 
     def summarize(self, result: Result) -> None:
         summary = {f"result/{key}": value for key, value in vars(result).items() if key != "run_dir"}
@@ -126,9 +148,9 @@ class WandbMirror:
         session.define_metric("frames")
         session.define_metric("*", step_metric="frames")
         if mode == "offline":
-            log.warning("wandb is offline. %s", self._how_to_sync())
+            log.log(self._level, "wandb is offline. %s", self._how_to_sync())
         elif mode == "online":
-            log.warning("wandb: %s", session.url)
+            log.log(self._level, "wandb: %s", session.url)
         return session
 
     def _how_to_sync(self) -> str:

@@ -19,7 +19,9 @@ class Evaluator:
     def __init__(self, config: Config) -> None:
         self._config = config
         episodes = config.eval.episodes
-        self._envs = make_envs(config.env, min(episodes, MOST_GYM_ENVS) if config.env.name == "gym" else episodes)
+        # No more than a collector has, for simulators of which a process can hold only one.
+        most = min(MOST_GYM_ENVS, config.env.num_envs)
+        self._envs = make_envs(config.env, min(episodes, most) if config.env.name == "gym" else episodes)
 
     def returns(self, policy: Policy, seed: int, abandon: Callable[[], bool] = bool) -> np.ndarray | None:
         """The return of each of `eval.episodes` episodes; None if `abandon()` came true first."""

@@ -89,7 +89,8 @@ def run_learner(
 
 
 def _label(run: RunDirectory) -> str:
-    return " ".join([run.read_config()["name"], *read_json(run.provenance).get("swept", [])])
+    member = [run.path.name] * (run.member is not None)
+    return " ".join([run.read_config()["name"], *read_json(run.provenance).get("swept", []), *member])
 
 
 def _draw(run: RunDirectory, config: Config) -> None:

@@ -32,6 +32,7 @@ def start_learner(run: RunDirectory, config: Config, ranks: Ranks) -> tuple[Lear
     context = Context(
         probe_spaces(config.env), config.seed, device, ranks, choose_compiler(config, device, ranks.rank == 0)
     )
+    config.algorithm.check(context.spaces, config.batch_frames)  # the launcher cannot for an env that it may not make
     learner: Learner = config.algorithm.make_learner(context)
     if checkpoint := load_newest(run.checkpoints, ranks):
         learner.load_state_dict(checkpoint.state["learner"])
@@ -42,6 +43,8 @@ def start_learner(run: RunDirectory, config: Config, ranks: Ranks) -> tuple[Lear
             log.warning("Resuming at %s frames.", f"{counters.frames:,}")
         return learner, counters
     if config.init_from:
+        if ranks.rank == 0:
+            check_init_from(config, context.spaces)
         files = pack_state(_read_weights(Path(config.init_from)) if ranks.rank == 0 else {})
         weights = unpack_state(*map(ranks.broadcast, files.values()))
         learner.start_from(weights["parameters"], weights["normalizers"])
@@ -60,8 +63,7 @@ def check_init_from(config: Config, spaces: Spaces) -> None:
             raise ConfigError(f"{refusal}: it needs algorithm.{key}={json.dumps(theirs[key]).replace(' ', '')}.")
     shapes = [{name: x.shape for name, x in each.parameters.named.items()} for each in (their_policy, policy)]
     if shapes[0] != shapes[1]:
-        trained_on = f"observations {their_policy.spaces.observation} and actions {their_policy.spaces.action}"
-        raise ConfigError(f"{refusal}: its networks are for {trained_on}. Use an env with those.")
+        raise ConfigError(f"{refusal}: its networks are for {their_policy.spaces}. Use an env with those.")
 
 
 def _read_weights(path: Path) -> dict[str, Any]:

@@ -42,6 +42,9 @@ class _Carrier:
             return internal.PythonUDF(self.call, tensors, {})
         return tensors[0] if tensors else None
 
+    def _register_reducer(self, kind: type, reducer: object) -> None:
+        """Parts of torch call this when they are imported, as they may be at any time by an env or a policy."""
+
     def call(self, request: Tensor | None = None) -> Tensor | None:
         """There is no `request` in the call that a starting agent makes to itself."""
         return as_tensor(self._answer(as_bytes(request))) if self._answer and request is not None else None

@@ -128,3 +128,13 @@ def test_delayed_launcher_submits_to_slurm(cluster, login):
     output = login.command(sys.executable, ROOT / "examples/own_loop.py").wait(seconds=200)
     assert "learner job" in output and int(output.split()[-1]) < 30
     assert not cluster.queue()
+
+
+def test_an_ensemble_with_no_launcher_waiting_writes_its_record_and_report(cluster, login, run):
+    login.run(*SHORT, "ensemble.members=3", "launcher.max_parallel=2", "launcher.wait=false", run.arg)
+    assert run.json("ensemble")["summary"]["members"] == 3
+    wait_until((run.path / "report.html").exists, "the report", 200)
+    cluster.wait_until_empty()
+    members = run.json("ensemble")["members"].values()
+    assert [member["status"] for member in members] == ["finished"] * 3
+    assert len({tuple(member["returns"]) for member in members}) == 3

@@ -68,6 +68,12 @@ def test_a_sweep_is_one_group_with_a_run_for_each_point(tmp_path):
     runs = [of_kind(read_pieces(Run(tmp_path / "my sweep" / point))[0], "run")[0] for point in "01"]
     assert [run.run_group for run in runs] == ["my sweep"] * 2
     assert runs[0].run_id != runs[1].run_id and runs[1].display_name.endswith("seed=1")
+    [summary] = read_pieces(Run(tmp_path / "my sweep"))
+    assert of_kind(summary, "run")[0].run_group == "my sweep"
+    scores = [Run(tmp_path / "my sweep" / point).result["eval_return"] for point in "01"]
+    logged = {key: x for update in of_kind(summary, "summary") for key, x in values(update.update).items()}
+    assert logged["best/mean"] == sum(scores) / 2
+    assert any(key.startswith("report/table") for key in values(of_kind(summary, "history")[0].item))
 
 
 def test_training_goes_on_when_wandb_fails(train):

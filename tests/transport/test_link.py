@@ -30,6 +30,7 @@ SERVER = """if True:
         return Message(request.header, {name: 2 * x for name, x in request.tensors.items()})
 
     server = Server(TransportConfig(sys.argv[1], timeout_s=2), loopback(), "token", double, 1)
+    import torch.distributed.nn  # it registers with RPC's pickler, which is ours by now
     print("at", server.address, flush=True)
     time.sleep(200)
 """

@@ -50,6 +50,9 @@ class DQNPolicy(Policy):
         at_random = exploration.rng.random(len(greedy)) < epsilon
         return np.where(at_random, uniform_actions(self.spaces, len(greedy), exploration.rng), greedy), 0.0
 
+    def greedy(self, params: Params, observation: Tensor) -> Tensor:
+        return self.network.advantage(params, observation).argmax(1)
+
 
 class DQNLearner(OffPolicyLearner):
     def __init__(self, config: QLearning, context: Context) -> None:

@@ -43,6 +43,9 @@ class SACPolicy(Policy):
             raw = raw + np.exp(log_std.clip(*LOG_STD_RANGE)) * exploration.rng.standard_normal(raw.shape, np.float32)
         return np.tanh(raw), 0.0
 
+    def greedy(self, params: Params, observation: Tensor) -> Tensor:
+        return self.actor(params, observation)[:, : self.spaces.action_size].tanh()
+
 
 class SACLearner(OffPolicyLearner):
     def __init__(self, config: SAC, context: Context) -> None:

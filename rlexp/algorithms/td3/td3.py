@@ -35,6 +35,9 @@ class TD3Policy(Policy):
             action += self.config.exploration_noise * exploration.rng.standard_normal(action.shape, np.float32)
         return action.clip(-1, 1), 0.0
 
+    def greedy(self, params: Params, observation: Tensor) -> Tensor:
+        return self.actor.action(params, observation)
+
 
 class TD3Learner(OffPolicyLearner):
     def __init__(self, config: TD3, context: Context) -> None:

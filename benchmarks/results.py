@@ -1,0 +1,101 @@
+"""Runs every shipped experiment as a user does, and writes docs/results.md: `make results`.
+
+Runs are kept in outputs/results, and one that is there is not repeated. Name experiments to run only those.
+"""
+
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[1]
+KEPT = Path(os.environ.get("RLEXP_RESULTS", ROOT / "outputs/results"))
+
+
+class Row(NamedTuple):
+    seeds: int
+    goal: float | None
+    zoo: str = ""
+    cleanrl: str = ""
+
+
+# One at a time, with their own topologies.
+SHORT = {
+    "pendulum": Row(10, -200, "-172 at 100k"),
+    "pendulum_sac": Row(3, -200, "-157 at 20k"),
+    "pendulum_td3": Row(5, -200, "-152 at 20k"),
+    "cartpole": Row(3, 475, "500 at 100k"),
+    "cartpole_dqn": Row(5, 475, "500 at 50k"),
+    **{f"cartpole_{name}": Row(5, 475) for name in ("impala", "appo", "a3c", "apex", "ddppo")},
+}
+# Two at a time, each on one core with topology=inline, which gives the weights that their own `sync` would.
+LONG = {
+    "halfcheetah_sac": Row(1, 4000, "9535 at 1M", "9635 at 1M"),
+    "halfcheetah": Row(3, 1443, "5819", "1443"),
+    "hopper": Row(3, 2383, "2410", "2383"),
+    "lunarlander": Row(3, 200, "242"),
+    "acrobot": Row(3, -100, "-73.5 at 1M"),
+    "acrobot_dqn": Row(3, -100, "-76.6"),
+}
+
+
+def run_once(arguments: list[str], folder: Path) -> dict:
+    """The run's result.json, with the seconds of the whole command and the peak memory of its largest process."""
+    if not (record := folder / "measured.json").exists():
+        command = [sys.executable, "-m", "rlexp", *arguments, "logger.mode=offline", f"run_dir={folder}"]
+        began, process = time.monotonic(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"{' '.join(arguments)} failed")
+        measured = {"whole_seconds": time.monotonic() - began, "megabytes": usage.ru_maxrss / 1024}
+        record.write_text(json.dumps(json.loads((folder / "result.json").read_text()) | measured))
+    return json.loads(record.read_text())
+
+
+def measure(name: str, seed: int) -> dict:
+    inline = ["topology=inline"] * (name in LONG)
+    return run_once([f"+experiment={name}", f"seed={seed}", *inline], KEPT / name / str(seed))
+
+
+def shown(value: float) -> str:
+    return f"{value:.0f}" if abs(value) >= 30 else f"{value:.2f}"
+
+
+def line(name: str, row: Row) -> str:
+    results = [measure(name, seed) for seed in range(row.seeds)]
+    returns, seconds = [each["eval_return"] for each in results], [each["whole_seconds"] for each in results]
+    mean = shown(statistics.fmean(returns)) + (f" ± {shown(statistics.stdev(returns))}" if returns[1:] else "")
+    met = "" if row.goal is None else f"{row.goal:g}: {sum(each >= row.goal for each in returns)} of {row.seeds}"
+    cells = [f"`{name}`", f"{results[0]['frames']:,}", mean, ", ".join(map(shown, returns)), met, row.zoo, row.cleanrl]
+    cells += [f"{statistics.median(seconds):.0f}, {max(seconds):.0f}"]
+    cells += [f"{statistics.median(each[key] for each in results):,.0f}" for key in ("fps", "megabytes")]
+    return f"| {' | '.join(cells)} |"
+
+
+def table(rows: dict[str, Row]) -> str:
+    header = (
+        "| Experiment | Frames | Return | Seed by seed | Goal: seeds at it | Zoo | CleanRL | Seconds: median, most "
+    )
+    return "\n".join([header + "| Frames a second | MB |", "|---" * 10 + "|", *(line(*each) for each in rows.items())])
+
+
+if __name__ == "__main__":
+    names = sys.argv[1:] or [*SHORT, *LONG]
+    for group, workers in ((SHORT, 1), (LONG, 2)):
+        with ThreadPoolExecutor(workers) as pool:
+            runs = [(name, seed) for name in names if name in group for seed in range(group[name].seeds)]
+            for (name, seed), result in zip(runs, pool.map(lambda run: measure(*run), runs), strict=True):
+                print(
+                    f"{name}, seed {seed}: {shown(result['eval_return'])} in {result['whole_seconds']:.0f} s",
+                    flush=True,
+                )
+    if not sys.argv[1:]:
+        page = Path(__file__).with_suffix(".md").read_text()
+        machine = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
+        (ROOT / "docs/results.md").write_text(page.format(short=table(SHORT), long=table(LONG), machine=machine))

@@ -1,0 +1,1 @@
+"""From runs to answers: statistics, reports, videos and exported policies."""

@@ -1,0 +1,103 @@
+"""Settings, ranked, and what may be concluded from them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlexp.analysis.records import Record, group_by_setting
+from rlexp.analysis.statistics import FEWEST_TO_TELL, Estimate, chance_to_beat, differ, estimate, iqm
+
+ACTIVITIES = ("collecting", "learning", "waiting", "evaluating", "checkpointing")
+
+
+class Setting:
+    """Runs that differ in nothing but the seed. Finished runs are scored; the others only while none has finished."""
+
+    def __init__(self, label: str, records: list[Record]) -> None:
+        self.label, self.records, self.rank = label, records, 0
+        scored = [record for record in records if record.finished] or [record for record in records if record.score()]
+        # The same seed again is no new evidence, and would narrow the intervals.
+        self.scored = list({record.config["seed"]: record for record in scored}.values())
+        self.repeats = len(scored) - len(self.scored)
+        scores = [score for record in self.scored if (score := record.score())]
+        self.scores = [value for value, _ in scores]
+        self.kinds = sorted({kind for _, kind in scores if kind})
+        self.mean, self.iqm = (estimate(self.scores, f) if scores else Estimate(None) for f in (np.mean, iqm))
+        self.statuses = Counter(record.status["status"] for record in records)
+        self.beats_next: float | None = None
+        speeds = [record.status["fps"] for record in records if record.status["fps"]]
+        self.fps = float(np.median(speeds)) if speeds else None
+        spent = {activity: sum(record.spent.get(activity, 0) for record in records) for activity in ACTIVITIES}
+        self.shares = {activity: seconds / (sum(spent.values()) or 1) for activity, seconds in spent.items()}
+
+    @property
+    def notes(self) -> str:
+        others = [f"{count} {status}" for status, count in self.statuses.items() if status != "finished"]
+        repeats = [f"{self.repeats} with a repeated seed left out"] * bool(self.repeats)
+        return ", ".join([*(f"return: {kind}" for kind in self.kinds), *others, *repeats])
+
+    @property
+    def advice(self) -> str:
+        shares, topology = self.shares, self.records[0].config["topology.name"]
+        if not any(shares.values()):
+            return "Nothing has been timed yet."
+        if shares["waiting"] > 0.25:
+            return "Learners wait for each other, so more would not help. Even out their collectors."
+        if shares["evaluating"] > 0.4:
+            return "Evaluation takes the time, so neither would help much. Raise eval.every_frames."
+        if shares["learning"] > 1.5 * shares["collecting"]:
+            return "The learner is the limit: more learners or a GPU would help, and more collectors would not."
+        if shares["collecting"] > 1.5 * shares["learning"]:
+            more = {"external": "simulators or gateways", "inline": "collectors under topology=sync"}
+            return f"The learner waits for data: more {more.get(topology, 'collectors')} would help, given free CPUs."
+        overlap = " topology=async overlaps them." * (topology in ("sync", "inline"))
+        return f"Collecting and learning take about as long, so more of either alone gains little.{overlap}"
+
+
+@dataclass
+class Task:
+    """The settings on one env, the best first. Returns on different envs are never compared."""
+
+    env: str
+    settings: list[Setting]
+
+    @property
+    def ranked(self) -> list[Setting]:
+        return [setting for setting in self.settings if setting.scores]
+
+    @property
+    def verdict(self) -> str:
+        if not (ranked := self.ranked):
+            return "No run has a return yet."
+        fewest = min(len(setting.scores) for setting in ranked[:2])
+        if fewest < FEWEST_TO_TELL:
+            what = "which setting is best" if ranked[1:] else "how much the return varies"
+            return f"Too few seeds to tell {what}: {fewest}, where it takes {FEWEST_TO_TELL} or more."
+        if not ranked[1:]:
+            return f"One setting, with {fewest} seeds."
+        first, second = ranked[:2]
+        chance = f"a run of #1 beats one of #2 with probability {first.beats_next:.2f}"
+        if any("so far" in kind for kind in first.kinds + second.kinds):
+            return f"Too early to tell, since runs are unfinished: so far {chance}."
+        if (first.beats_next or 0) > 0.5 and differ(first.scores, second.scores):
+            failures = " Its failed runs are not counted." * bool(first.statuses["failed"])
+            return f"#1 is better than #2: {chance}.{failures}"
+        return f"Too few seeds to tell #1 from #2: {chance}, which may be luck."
+
+
+def compare(records: Sequence[Record]) -> list[Task]:
+    by_env = defaultdict(list)
+    for record in records:
+        by_env[record.config["env.id"]].append(record)
+    tasks = []
+    for env, some in by_env.items():
+        settings = [Setting(*pair) for pair in group_by_setting(some).items()]
+        task = Task(env, sorted(settings, key=lambda each: -each.iqm.value if each.scores else np.inf))
+        for rank, setting in enumerate(task.settings, 1):
+            setting.rank = rank
+        for setting, following in zip(task.ranked, task.ranked[1:], strict=False):
+            setting.beats_next = chance_to_beat(setting.scores, following.scores)
+        tasks.append(task)
+    return tasks

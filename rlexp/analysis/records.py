@@ -1,0 +1,97 @@
+"""What a report needs of a run, and which runs are seeds of one setting."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlexp.run.directory import RunDirectory
+from rlexp.run.metrics import read_metrics
+
+# These cannot change what is learned, so they split a setting only when they were swept.
+_INCIDENTAL = re.compile(
+    r"name|(logger|launcher|checkpoint|ensemble)\..*|transport\.(port|interface)|topology\.(port|host)"
+)
+_NEVER = ("seed", "run_dir")
+_SERIES = {"evaluation": ("eval/return", "eval/final_return"), "training": ("train/return",), "speed": ("perf/fps",)}
+
+
+@dataclass
+class Record:
+    run: RunDirectory
+    status: dict[str, Any]
+    """As `rlexp status --json` gives it."""
+    config: dict[str, Any]
+    """By dotted keys."""
+    series: dict[str, np.ndarray]
+    """Rows of frames, seconds and a value."""
+    spent: dict[str, float]
+
+    @property
+    def finished(self) -> bool:
+        return self.status["status"] == "finished" and self.status["objective"] is not None
+
+    def score(self) -> tuple[float, str] | None:
+        """The objective, or else the latest return; and what kind of return it is, unless a final evaluation."""
+        if self.finished:
+            return self.status["objective"], "training" * (self.status["objective_source"] == "recent_training")
+        for kind, note in (("evaluation", "so far"), ("training", "training so far")):
+            if len(self.series[kind]) and self.status["status"] != "failed":
+                return float(self.series[kind][-1, 2]), note
+        return None
+
+
+def read_record(run: RunDirectory, status: dict[str, Any]) -> Record:
+    rows, config = read_metrics(run.metrics), _flatten(run.read_config())
+    series = {
+        kind: np.array([(row["frames"], row["seconds"], row[key]) for row in rows for key in keys if key in row])
+        for kind, keys in _SERIES.items()
+    }
+    last = rows[-1] if rows else {}
+    spent = {key.removeprefix("time/"): value for key, value in last.items() if key.startswith("time/")}
+    if config.get("init_from"):  # members that continue an ensemble's members have one setting
+        config["init_from"] = re.sub(r"/member_\d+$", "", config["init_from"])
+    if config.get("schedule_frames") == config.get("stop.frames"):
+        config["schedule_frames"] = None
+    return Record(run, status, config, series, spent)
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def group_by_setting(records: Sequence[Record]) -> dict[str, list[Record]]:
+    """By the overrides that differ among them; by the run's name if none does."""
+    swept = {each.partition("=")[0] for record in records for each in record.status["swept"]}
+    keys = [
+        key
+        for key in dict.fromkeys(key for record in records for key in record.config)
+        if key not in _NEVER and (key in swept or not _INCIDENTAL.fullmatch(key)) and _tells_apart(key, records)
+    ]
+    groups = defaultdict(list)
+    for record in records:
+        overrides = [f"{key.removesuffix('.name')}={_text(record.config[key])}" for key in keys if key in record.config]
+        groups[" ".join(overrides) or (str(records[0].config["name"]) if not keys else "defaults")].append(record)
+    return groups
+
+
+def _tells_apart(key: str, records: Sequence[Record]) -> bool:
+    """Two algorithms differ in most keys, and their names say so. Their keys count where one algorithm's differ."""
+    option = f"{key.partition('.')[0]}.name" if key.startswith(("algorithm.", "topology.")) else key
+    values = defaultdict(set)
+    for record in records:
+        values[record.config.get(option) if option != key else None].add(_text(record.config.get(key)))
+    return any(len(each) > 1 for each in values.values())
+
+
+def _text(value: Any) -> str:
+    return (
+        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+    )

@@ -1,0 +1,46 @@
+"""A report's files: `report.html`, `report.csv` and `report.png`."""
+
+import base64
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from rlexp.analysis import charts, tables
+from rlexp.analysis.comparison import ACTIVITIES, Task
+from rlexp.analysis.statistics import chance_to_beat
+from rlexp.run.files import write_atomic
+
+
+def write_report(tasks: Sequence[Task], title: str, folder: Path) -> Path:
+    """Returns the page's path."""
+    files = {
+        "report.csv": tables.as_csv(tables.data_rows(tasks)).encode(errors="backslashreplace"),
+        "report.png": charts.overview(tasks),
+        "report.html": _page(tasks, title).encode(errors="backslashreplace"),
+    }
+    for name, data in files.items():
+        write_atomic(folder / name, data, durable=False)
+    return folder / "report.html"
+
+
+def _page(tasks: Sequence[Task], title: str) -> str:
+    def picture(name: str, task: Task) -> str:
+        return f"data:image/svg+xml;base64,{base64.b64encode(charts.panel(name, task)).decode()}"
+
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    template = environment.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))
+    return template.render(
+        title=title,
+        tasks=tasks,
+        records=[record for task in tasks for setting in task.settings for record in setting.records],
+        now=time.strftime("%Y-%m-%d %H:%M"),
+        header=tables.HEADER,
+        text_row=tables.text_row,
+        panels=charts.PANELS,
+        picture=picture,
+        colours=charts.COLOURS,
+        activities=ACTIVITIES,
+        chance_to_beat=chance_to_beat,
+    )

@@ -1,0 +1,45 @@
+"""Statistics over seeds, after Agarwal et al. (2021), "Deep RL at the Edge of the Statistical Precipice"."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+FEWEST_FOR_AN_INTERVAL, FEWEST_TO_TELL = 3, 5
+
+
+class Estimate(NamedTuple):
+    value: Any
+    low: Any = None
+    high: Any = None
+
+
+def iqm(scores: Any, axis: int = 0) -> Any:
+    """The interquartile mean: the mean of what is left when a quarter, rounded down, is cut from each end."""
+    return stats.trim_mean(scores, 0.25, axis=axis)
+
+
+def estimate(scores: Any, statistic: Callable[..., Any], resamples: int = 2000) -> Estimate:
+    """A statistic of `scores` [seeds, ...], with its 95% bootstrap interval if there are seeds enough for one."""
+    scores, count = np.asarray(scores, float), len(scores)
+    if count < FEWEST_FOR_AN_INTERVAL:
+        return Estimate(statistic(scores, axis=0))
+    # Plain percentiles are too narrow for few seeds. These are widened as Student's t is (Hesterberg, 2015).
+    level = 1 - 2 * stats.norm.cdf(stats.t.ppf(0.025, count - 1) * math.sqrt(count / (count - 1)))
+    options = {"n_resamples": resamples, "batch": 250, "method": "percentile", "rng": np.random.default_rng(0)}
+    with warnings.catch_warnings(action="ignore"):  # that equal scores give an interval of no width
+        interval = stats.bootstrap([scores], statistic, confidence_level=level, **options).confidence_interval
+    return Estimate(statistic(scores, axis=0), *interval)
+
+
+def chance_to_beat(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    """The probability that a run of ours scores above one of theirs. A tie counts half."""
+    return float((np.sign(np.subtract.outer(ours, theirs)).mean() + 1) / 2)
+
+
+def differ(ours: Sequence[float], theirs: Sequence[float]) -> bool:
+    """Whether that probability is not one half, by the Mann-Whitney test at 5%."""
+    return bool(stats.mannwhitneyu(ours, theirs).pvalue < 0.05)

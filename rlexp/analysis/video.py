@@ -1,0 +1,100 @@
+"""An episode as a film, with no display."""
+
+import dataclasses
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from PIL import Image
+
+from rlexp.core.config import EnvConfig
+from rlexp.core.errors import ConfigError, RunError
+from rlexp.envs.gym import make_gym_env
+from rlexp.training.saved_policy import SavedPolicy
+
+MOST_STEPS = 3000
+
+
+def choose_file(asked: str, folder: Path) -> Path:
+    file = Path(asked) if asked else folder / ("eval.mp4" if shutil.which("ffmpeg") else "eval.gif")
+    if file.suffix not in (".gif", ".mp4"):
+        raise ConfigError(f"--video {file} must end in .mp4 or .gif.")
+    if file.suffix == ".mp4" and not shutil.which("ffmpeg"):
+        raise ConfigError("An .mp4 needs ffmpeg, which is not on PATH. Install it, or name a .gif.")
+    if not os.access(file.parent, os.W_OK):
+        raise ConfigError(f"Cannot write {file}: {file.parent} is not a folder that you may write.")
+    return file.absolute()
+
+
+def film(policy: SavedPolicy, config: EnvConfig, seed: int, file: Path) -> float:
+    """Returns the reward that the film shows."""
+    os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy", PYGAME_HIDE_SUPPORT_PROMPT="1")
+    rewards = []
+    with make_gym_env(dataclasses.replace(config, kwargs={**config.kwargs, "render_mode": "rgb_array"})) as env:
+
+        def pictures(observation: object) -> Iterator[np.ndarray]:
+            for _ in range(MOST_STEPS):
+                observation, reward, terminated, truncated, _ = env.step(policy.act(observation))
+                rewards.append(float(reward))
+                yield np.asarray(env.render())
+                if terminated or truncated:
+                    return
+
+        observation, _ = env.reset(seed=seed % 2**31)
+        first = _first_picture(env, config.id)
+        write = _write_gif if file.suffix == ".gif" else _write_mp4
+        write(file, first, pictures(observation), env.metadata.get("render_fps") or 30)
+    return sum(rewards)
+
+
+def _first_picture(env: gymnasium.Env[object, object], name: str) -> np.ndarray:
+    try:
+        picture = np.asarray(env.render())
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise ConfigError(f"{name} draws with pygame. Install it: {sys.executable} -m pip install pygame-ce") from error
+    except Exception as error:
+        hint = " With no display, MuJoCo needs MUJOCO_GL=egl or osmesa, and that library." * ("mujoco" in sys.modules)
+        raise ConfigError(f"{name} could not be drawn. {type(error).__name__}: {error}.{hint}") from error
+    if picture.ndim != 3 or picture.shape[2] != 3 or picture.dtype != np.uint8:
+        raise ConfigError(
+            f"{name} gives no picture. Its render() must return uint8 [H, W, 3] for render_mode=rgb_array."
+        )
+    return picture
+
+
+def _write_gif(file: Path, first: np.ndarray, rest: Iterator[np.ndarray], fps: float) -> None:
+    images = map(Image.fromarray, rest)
+    Image.fromarray(first).save(file, save_all=True, append_images=images, duration=max(20, 1000 / fps), loop=0)
+
+
+def _write_mp4(file: Path, first: np.ndarray, rest: Iterator[np.ndarray], fps: float) -> None:
+    source = [
+        "-f",
+        "rawvideo",
+        "-pix_fmt",
+        "rgb24",
+        "-s",
+        f"{first.shape[1]}x{first.shape[0]}",
+        "-r",
+        str(fps),
+        "-i",
+        "-",
+    ]
+    playable = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p"]
+    command = ["ffmpeg", "-y", "-loglevel", "error", *source, *playable, str(file)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as ffmpeg:
+        assert ffmpeg.stdin
+        try:
+            ffmpeg.stdin.write(first.tobytes())
+            for picture in rest:
+                ffmpeg.stdin.write(picture.tobytes())
+            ffmpeg.communicate(timeout=300)
+        except (BrokenPipeError, subprocess.TimeoutExpired):
+            ffmpeg.kill()
+    if ffmpeg.returncode:
+        raise RunError(f"ffmpeg could not write {file}. Name a .gif, which needs no ffmpeg.")

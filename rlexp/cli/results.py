@@ -1,0 +1,163 @@
+"""The commands that work on what runs have produced: `report`, `eval` and `export`."""
+
+import contextlib
+import json
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+from rlexp.algorithms.config import OwnLoop
+from rlexp.cli.arguments import Parser
+from rlexp.cli.overrides import normalize
+from rlexp.cli.resume import changed_config
+from rlexp.cli.summary import show_ranking, show_table
+from rlexp.core.config import Config, ExternalEnvConfig
+from rlexp.core.errors import ConfigError
+from rlexp.core.seeds import derive_seed
+from rlexp.core.words import count, number
+from rlexp.envs import probe_spaces
+from rlexp.launch.concluding import compare_runs
+from rlexp.launch.display import Terminal
+from rlexp.launch.jobs import load_config
+from rlexp.launch.provenance import code_folders
+from rlexp.run.directory import RunDirectory, find_runs, require_runs
+from rlexp.run.manifest import POLICY, find_policy, list_checkpoints
+from rlexp.training.setup import build_option, switch_option, tuned_torch
+
+CHECKPOINT_HELP = "`final` (the default; the newest, if the run is unfinished), `best`, or a checkpoint's frames"
+
+
+def report(arguments: list[str]) -> int:
+    parser = Parser("rlexp report", description="Rank settings over their seeds, and write report.html, .csv and .png.")
+    parser.add_argument("dirs", nargs="+", metavar="dir", help="a run, a sweep, an ensemble, or a folder of those")
+    parser.add_argument("--out", help="the folder to write in; by default a single dir, or else the current folder")
+    flags, terminal = parser.parse_args(arguments), Terminal()
+    found: dict[Path, RunDirectory] = {}
+    for folder in map(Path, flags.dirs):
+        inside = find_runs(folder) or [run for child in sorted(folder.glob("*/")) for run in find_runs(child)]
+        found |= {run.path.resolve(): run for run in inside or require_runs(folder)}
+    if not (runs := [run for run in found.values() if run.read_config()["algorithm"]["name"] != OwnLoop.name]):
+        raise ConfigError("A training loop of your own records no returns, so there is nothing to report.")
+    from rlexp.analysis.report import write_report
+
+    show_ranking(terminal, tasks := compare_runs(runs))
+    out = _output_folder(flags.out or ("." if flags.dirs[1:] else flags.dirs[0]))
+    names = [RunDirectory(os.path.abspath(folder)).path.name for folder in flags.dirs]
+    title = ", ".join(names[:3]) + f" and {len(names) - 3} more" * bool(names[3:])
+    terminal.say(f"Report: {write_report(tasks, title, out)}")
+    return 0
+
+
+def _output_folder(name: str | Path) -> Path:
+    folder = Path(name).expanduser().absolute()
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise ConfigError(f"Cannot write in {folder}. Name another folder with --out.")
+    return folder
+
+
+def _policies(name: str, checkpoint: str | None) -> list[tuple[RunDirectory | None, Path]]:
+    """Each policy file that is meant, with its run if it lies in one."""
+    if runs := find_runs(name):
+        # In a sweep or an ensemble, a run that failed early takes nothing from the others.
+        some = [run for run in runs if run.policy.exists() or list_checkpoints(run.checkpoints)]
+        return [(run, _choose(run, checkpoint or "final")) for run in some or runs]
+    file = find_policy(name).absolute()
+    if checkpoint:
+        raise ConfigError(f"{name} is one policy already. Leave out --checkpoint, or name the run's folder.")
+    homes = [RunDirectory(folder) for folder in list(file.parents)[:3]]
+    return [(next((run for run in homes if run.config.is_file() and run.provenance.is_file()), None), file)]
+
+
+def _choose(run: RunDirectory, checkpoint: str) -> Path:
+    choices = {"final": find_policy(run.path), **({"best": run.best} if run.best.exists() else {})}
+    choices |= {folder.name: folder / POLICY for folder in list_checkpoints(run.checkpoints)}
+    if checkpoint not in choices:
+        raise ConfigError(f"{run.path} has no checkpoint {checkpoint}. Choose from: {', '.join(choices)}.")
+    return choices[checkpoint]
+
+
+def evaluate(arguments: list[str]) -> int:
+    parser = Parser("rlexp eval", description="Play a trained policy's deterministic actions on fresh episodes.")
+    parser.add_argument("dir", help="a run, a sweep, an ensemble, or a checkpoint or policy file inside a run")
+    parser.add_argument("overrides", nargs="*", default=[], help="changes to the env, such as env.kwargs.g=12")
+    parser.add_argument("--episodes", type=int, help="how many (the run's eval.episodes)")
+    parser.add_argument("--seed", type=int, default=0, help="the same seed gives the same episodes (0)")
+    parser.add_argument("--checkpoint", help=CHECKPOINT_HELP)
+    parser.add_argument("--video", nargs="?", const="", metavar="FILE", help="film one more episode, as .mp4 or .gif")
+    parser.add_argument("--json", action="store_true", help="print an object for a run, and a list for several")
+    flags, terminal, outcomes = parser.parse_intermixed_args(arguments), Terminal(), []
+    if flags.episodes is not None and flags.episodes < 1:
+        raise ConfigError(f"--episodes must be at least 1, but is {flags.episodes}.")
+    if other := next((each for each in flags.overrides if not each.lstrip("+").startswith(("env", "eval."))), None):
+        raise ConfigError(f"{other} would change nothing. eval takes overrides of env and eval alone; see its --help.")
+    policies = _policies(flags.dir, flags.checkpoint)
+    if flags.video and policies[1:]:
+        raise ConfigError("Several runs cannot share one film. Say --video with no file, for one in each run's folder.")
+    for run, file in policies:
+        if run is None:
+            raise ConfigError(f"{file} is not inside a run, so its env is unknown. Use rlexp.load_policy in Python.")
+        config = changed_config(run, [normalize(each, sweeping=False) for each in flags.overrides])
+        config.eval.episodes = flags.episodes or config.eval.episodes
+        outcomes.append({"policy": str(file), **_play(run, config, file, flags.seed, flags.video)})
+    if flags.json:
+        print(json.dumps(outcomes if outcomes[1:] else outcomes[0], indent=2))
+        return 0
+    rows = [[each["policy"], *(number(each[key]) for key in ("mean", "std", "min", "max"))] for each in outcomes]
+    terminal.say(f"Return over {count(len(outcomes[0]['returns']), 'episode')}, with seed {flags.seed}:")
+    show_table(terminal, ["policy", "mean", "std", "min", "max"], rows)
+    for each in outcomes:
+        if "video" in each:
+            terminal.say(f"Video: {each['video']} (return {number(each['video_return'])})")
+    return 0
+
+
+def _play(run: RunDirectory, config: Config, file: Path, seed: int, video: str | None) -> dict[str, Any]:
+    if isinstance(config.env, ExternalEnvConfig):
+        if config.env.id == ExternalEnvConfig.id:
+            raise ConfigError("Only your simulator can play this policy. Use `rlexp serve`, or add env.id=ID.")
+        config.env = build_option("env", switch_option("env", vars(config.env), "gym"))
+    from rlexp.analysis.video import choose_file, film
+    from rlexp.training.evaluation import Evaluator
+    from rlexp.training.saved_policy import SavedPolicy, read_policy
+
+    target, policy = None if video is None else choose_file(video, run.path), read_policy(file).policy()
+    filmed = {}
+    with tuned_torch(1), contextlib.chdir(code_folders(run)[0]), warnings.catch_warnings(action="ignore"):
+        if not (spaces := probe_spaces(config.env)).fits(policy.spaces):
+            raise ConfigError(f"The policy is for {policy.spaces}, and the env has {spaces}.")
+        if target:
+            shown = film(SavedPolicy(policy), config.env, derive_seed(seed, "video"), target)
+            filmed = {"video": str(target), "video_return": shown}
+        with contextlib.closing(Evaluator(config)) as evaluator:
+            returns = evaluator.returns(policy, derive_seed(seed, "command"))
+    assert returns is not None
+    summary = {name: float(getattr(returns, name)()) for name in ("mean", "std", "min", "max")}
+    return {**summary, "returns": returns.tolist(), **filmed}
+
+
+def export(arguments: list[str]) -> int:
+    parser = Parser("rlexp export", description="Write a policy as policy.onnx and policy.pt2, which need no rlexp.")
+    parser.add_argument("dir", help="a run, a sweep, an ensemble, a checkpoint or a policy file")
+    parser.add_argument("--format", choices=["onnx", "pt2"], help="write only this one; pt2 is torch.export's")
+    parser.add_argument("--checkpoint", help=CHECKPOINT_HELP)
+    parser.add_argument("--out", help="the folder to write in (the run's)")
+    flags, terminal = parser.parse_args(arguments), Terminal()
+    policies = _policies(flags.dir, flags.checkpoint)
+    if flags.out and policies[1:]:
+        raise ConfigError("Several runs cannot share one --out. Leave it out, or name one run.")
+    from rlexp.analysis.export import Exporter
+    from rlexp.training.saved_policy import read_policy
+
+    for run, file in policies:
+        if run:
+            load_config(run)  # for the user's modules
+        folder = _output_folder(flags.out or (run.path if run else file.parent))
+        exporter = Exporter(read_policy(file).policy())
+        terminal.say(f"{file}: {exporter.signature()}")
+        for kind in [flags.format] if flags.format else ["onnx", "pt2"]:
+            exporter.write(folder / f"policy.{kind}")
+            terminal.say(f"Wrote {folder / f'policy.{kind}'}")
+    return 0
