@@ -29,6 +29,7 @@ paths:
                   max_episode_steps: {type: [integer, "null"]}
                   episode_timeout_s: {type: number}
                   patience_s: {type: number, description: How long the gateway waits for its learner}
+                  log_info: {type: array, description: The keys of `info` that are wanted at every step}
                   max_open_episodes: {type: integer}
                   max_request_bytes: {type: integer}
                   max_depth: {type: integer}
@@ -145,7 +146,7 @@ paths:
                   type: object
                   description: |
                     The example's ten lists, each with an entry for each step. `episode` is a random integer below
-                    2**48, and `place` counts its steps. Observations are flattened, and actions are as the policy gave
+                    2**48, and `place` counts its steps. Observations are rlexp's own rows, and actions are as the policy gave
                     them: counted from 0, or with -1 and 1 for the bounds.
                 endings:
                   type: array
@@ -180,6 +181,7 @@ components:
         episode_id: {$ref: "#/components/schemas/Id"}
         observation: {$ref: "#/components/schemas/Value"}
         reward: {type: number, default: 0, description: For the episode's previous action}
+        info: {type: object, description: About the previous action. Up to 1000 numbers are kept}
         step: {type: integer, minimum: 0, description: How many actions the episode has had}
   responses:
     Refusal:

@@ -8,7 +8,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rlexp import runtime
+    from rlexp import extend, runtime
+    from rlexp.algorithms import register_algorithm
     from rlexp.cli.api import train, train_ensemble
     from rlexp.core.errors import ConfigError, RequestRefused, RunFinished
     from rlexp.external.client import PolicyClient
@@ -26,6 +27,7 @@ _HOMES = {
     "Result": "rlexp.run.result",
     "RunFinished": "rlexp.core.errors",
     "load_policy": "rlexp.training.saved_policy",
+    "register_algorithm": "rlexp.algorithms",
     "train": "rlexp.cli.api",
     "train_ensemble": "rlexp.cli.api",
 }
@@ -37,7 +39,9 @@ __all__ = [
     "Result",
     "RunFinished",
     "delayed_launcher",
+    "extend",
     "load_policy",
+    "register_algorithm",
     "runtime",
     "train",
     "train_ensemble",
@@ -45,8 +49,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "runtime":
-        return importlib.import_module("rlexp.runtime")
+    if name in ("extend", "runtime"):
+        return importlib.import_module(f"rlexp.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'rlexp' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)

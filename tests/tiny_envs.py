@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 
 class Tiny(gym.Env):
@@ -99,6 +99,96 @@ class Scribe(Cue):
                 print(Path.cwd().name, Path(settings).read_text(), Path("data/fixed.txt").read_text(), file=diary)
             if Path(doomed).read_text() == Path.cwd().name:
                 raise OSError("<b>the simulator</b> fell over")
+
+
+class Parts(gym.Env):
+    """Two cues, one in a picture and one in a number. Each half of the action pays 0.5 for repeating one."""
+
+    observation_space = Dict(eye=Box(0, 255, (8, 8, 3), np.uint8), more=Tuple([Discrete(2, start=7), Box(0, 1, ())]))
+
+    def __init__(self, action):
+        boxes = {"box": Box(2, 4, (2, 1)), "whole": Box(0, 1, (2,), np.int64)}
+        self.action_space = {"multi": MultiDiscrete([2, 2], start=[5, 5]), "binary": MultiBinary(2), **boxes}[action]
+        self.middle = {"multi": 5.5, "box": 3}.get(action, 0.5)
+        self.picture = np.zeros((8, 8, 3), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cues = self.np_random.integers(2, size=2)
+        self.picture[:] = 0
+        self.picture[2:6, 2:6, self.cues[0]] = 255
+        self.seen = {"eye": self.picture, "more": (7 + int(self.cues[1]), 0.5)}
+        return self.seen, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        rights = (np.ravel(action) > self.middle) == self.cues
+        if self.middle == 3:  # a slope for a deterministic actor to follow
+            rights = 1 - abs((np.ravel(action) - 2) / 2 - self.cues)
+        return self.seen, rights.mean(), True, False, {}
+
+
+class Walk(gym.Env):
+    """Counts its steps in a float64 buffer that it reuses, or in a list. The seed decides where episodes end."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (2,)), Discrete(2)
+
+    def __init__(self, lists=False):
+        self.buffer, self.lists = np.zeros(2), lists
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.buffer[:] = 0, self.np_random.integers(1, 7)
+        return self.buffer.tolist() if self.lists else self.buffer, {"depth": -100}
+
+    def step(self, action):
+        self.buffer[0] += 1
+        step, length = self.buffer
+        info = {"depth": step, "nested": {"flag": np.bool_(True)}, "words": "are left out"}
+        return self.buffer.tolist() if self.lists else self.buffer, step, step == length < 5, step == 5, info
+
+
+class Noise(gym.Env):
+    observation_space, action_space = Box(0, 255, (8, 8), np.uint8), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        return self.np_random.integers(256, size=(8, 8), dtype=np.uint8), 0.0, False, False, {}
+
+
+def walks(num_envs, mode):
+    return gym.vector.SyncVectorEnv([Walk] * num_envs, autoreset_mode=mode)
+
+
+def doors(num_envs):
+    return gym.vector.SyncVectorEnv([Doors] * num_envs)
+
+
+class Counting:
+    episodes = 0
+
+    def on_episode_end(self, episode):
+        self.episodes += 1
+        return {"episodes": self.episodes, "surplus": episode.total_reward - episode.info.get("depth", 0)}
+
+    def on_update(self, frames, metrics):
+        return {"twice_lr": 2 * metrics["lr"]}
+
+    def on_checkpoint(self, folder):
+        return {"files": len(list(folder.iterdir()))}
+
+
+class Clumsy:
+    def on_update(self, frames, metrics):
+        return {"share": 1 / (512 - frames)}
+
+
+class Misspelt:
+    def on_episode_ends(self, episode):
+        return None
 
 
 class Paced(gym.Wrapper):

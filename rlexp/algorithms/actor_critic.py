@@ -26,15 +26,16 @@ DIAGNOSTICS = ("loss/policy", "loss/value", "entropy")
 
 
 class ActorCritic:
-    """Separate networks. The actor is categorical, or Gaussian with a spread that does not depend on the state."""
+    """Separate networks on one encoder. The actor is categorical, or Gaussian with a spread of its own."""
 
     def __init__(self, config: OnPolicy, spaces: Spaces) -> None:
         self.config, self.spaces = config, spaces
-        self.actor = MLP("actor", spaces.observation_size, config.hidden, spaces.action_size, config.activation)
-        self.critic = MLP("critic", spaces.observation_size, config.hidden, 1, config.activation)
+        self.encoder = config.make_encoder("encoder", spaces)
+        self.actor = MLP("actor", self.encoder.size, config.hidden, spaces.action_size, config.activation)
+        self.critic = MLP("critic", self.encoder.size, config.hidden, 1, config.activation)
 
     def initial_actor(self, generator: torch.Generator) -> dict[str, Tensor]:
-        params = self.actor.orthogonal(generator, output_gain=0.01)
+        params = self.encoder.initial(generator) | self.actor.orthogonal(generator, output_gain=0.01)
         if not self.spaces.discrete:
             params["actor.log_std"] = torch.full([self.spaces.action_size], self.config.initial_log_std)
         return params
@@ -42,15 +43,20 @@ class ActorCritic:
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
         return self.initial_actor(generator) | self.critic.orthogonal(generator, output_gain=1.0)
 
-    def log_prob_and_entropy(self, params: Params, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        output = self.actor(params, observation)
+    def log_prob_and_entropy(self, params: Params, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        output = self.actor(params, features)
         if self.spaces.discrete:
-            return distributions.categorical(output, action)
+            return distributions.categorical(output, action, self.spaces.choices)
         return distributions.gaussian(output, params["actor.log_std"], action)
+
+    def evaluate(self, params: Params, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For a batch [B, D]: each action's log-probability, the policy's entropy, and the critic's value."""
+        features = self.encoder(params, observation)
+        return *self.log_prob_and_entropy(params, features, action), self.critic(params, features)[:, 0]
 
     def value(self, params: Params, observation: Tensor) -> Tensor:
         """[..., D] -> [...]"""
-        return self.critic(params, observation.flatten(0, -2)).view(observation.shape[:-1])
+        return self.critic(params, self.encoder(params, observation.flatten(0, -2))).view(observation.shape[:-1])
 
     def normalize_and_value(
         self, params: Params, steps: "TensorDict", observations: ObservationNormalizer, rewards: RewardNormalizer
@@ -67,9 +73,8 @@ class ActorCritic:
 
     def ratio(self, params: Params, steps: "TensorDict") -> Tensor:
         """[T, N]: each action's probability under `params`, over that under the policy which chose it."""
-        log_prob, _ = self.log_prob_and_entropy(
-            params, *(steps[key].flatten(0, 1) for key in ("observation", "action"))
-        )
+        features = self.encoder(params, steps["observation"].flatten(0, 1))
+        log_prob, _ = self.log_prob_and_entropy(params, features, steps["action"].flatten(0, 1))
         return (log_prob.view(steps.batch_size) - steps["log_prob"]).exp()
 
     def rows(self, steps: "TensorDict", advantage: Tensor, target: Tensor) -> dict[str, Tensor]:
@@ -79,12 +84,12 @@ class ActorCritic:
         return {key: value.flatten(0, 1) for key, value in columns.items()}
 
     def policy_gradient_loss(self, batch: Batch, params: Params) -> Rows:
-        log_prob, entropy = self.log_prob_and_entropy(params, batch["observation"], batch["action"])
-        return self.total_loss(batch, params, -batch["advantage"] * log_prob, entropy)
+        log_prob, entropy, value = self.evaluate(params, batch["observation"], batch["action"])
+        return self.total_loss(batch, -batch["advantage"] * log_prob, entropy, value)
 
-    def total_loss(self, batch: Batch, params: Params, policy_loss: Tensor, entropy: Tensor) -> Rows:
+    def total_loss(self, batch: Batch, policy_loss: Tensor, entropy: Tensor, value: Tensor) -> Rows:
         """Add the critic's error against `batch["target"]` and the entropy bonus to a policy loss."""
-        value_loss = (self.value(params, batch["observation"]) - batch["target"]).square()
+        value_loss = (value - batch["target"]).square()
         loss = policy_loss + self.config.value_weight * value_loss
         if self.config.entropy_weight:
             loss = loss - self.config.entropy_weight * entropy
@@ -95,21 +100,26 @@ class ActorPolicy(Policy):
     def __init__(self, config: OnPolicy, spaces: Spaces, device: torch.device, with_critic: bool = False) -> None:
         self.model = ActorCritic(config, spaces)
         initial = self.model.initial if with_critic else self.model.initial_actor
-        super().__init__(config, spaces, device, initial(torch.Generator()))
+        super().__init__(config, spaces, device, initial(torch.Generator()), self.model.encoder)
 
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, np.ndarray | float]:
         output = self.forward(self.model.actor, observation)
-        if exploration is None:
-            return (output.argmax(-1) if self.spaces.discrete else output), 0.0
+        rng = exploration.rng if exploration else None
+        if not self.spaces.action_shape:
+            return distributions.sample_categorical(output, rng)
         if self.spaces.discrete:
-            return distributions.sample_categorical(output, exploration.rng)
+            return distributions.sample_parts(output, self.spaces.choices, rng)
+        if rng is None:
+            return output, 0.0
         # The sample is recorded unclipped, as its log-probability requires; only the env sees it clipped.
         log_std = self.parameters.named["actor.log_std"].cpu().numpy()
-        return distributions.sample_gaussian(output, log_std, exploration.rng)
+        return distributions.sample_gaussian(output, log_std, rng)
 
-    def greedy(self, params: Params, observation: Tensor) -> Tensor:
-        output = self.model.actor(params, observation)
-        return output.argmax(-1) if self.spaces.discrete else output
+    def greedy(self, params: Params, features: Tensor) -> Tensor:
+        output = self.model.actor(params, features)
+        if not self.spaces.discrete:
+            return output
+        return torch.stack([part.argmax(1) for part in output.split(self.spaces.choices, 1)], 1)
 
 
 class ActorCriticLearner(Learner):

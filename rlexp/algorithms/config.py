@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rlexp.algorithms.learner import Context, Learner
     from rlexp.algorithms.policy import Policy
     from rlexp.core.spaces import Spaces
+    from rlexp.nn.encoders import Encoder
 
 SCHEDULES = ("constant", "linear", "cosine")
 
@@ -38,8 +39,17 @@ class Algorithm:
     rollout_length: int = setting(128, "Steps of each env in one fragment.", least=1)
     max_grad_norm: float | None = setting(0.5, "Longer gradients are scaled down to this; null never clips.", above=0)
     normalize_observations: bool = setting(True, "Standardise observations by running statistics.", fixed=True)
+    encoder: str | None = setting(
+        None, "Import path of your `nn.Module`, before the hidden layers; null convolves images.", fixed=True
+    )
+    encoder_kwargs: dict[str, Any] = setting({}, "Its arguments, after the observation space.", fixed=True)
 
     gradients_on_collectors = False
+
+    def make_encoder(self, name: str, spaces: "Spaces") -> "Encoder":
+        from rlexp.nn.encoders import make_encoder
+
+        return make_encoder(name, spaces, self.encoder, self.encoder_kwargs)
 
     def make_policy(self, spaces: "Spaces", device: "torch.device") -> "Policy":
         raise NotImplementedError

@@ -41,14 +41,13 @@ class Learner(ABC):
     adam_epsilon = 1e-8
 
     def __init__(self, config: Algorithm, context: Context) -> None:
+        self.config: Any = config  # a subclass declares its own type
         self.spaces, self.device, self.ranks = context.spaces, context.device, context.ranks
         self._compiler, self._max_grad_norm = context.compiler, config.max_grad_norm
         # Every rank starts from the same weights, but draws its own minibatches and noise.
         self.generator = torch.Generator().manual_seed(derive_seed(context.seed, "weights"))
         self.rng = np.random.default_rng(derive_seed(context.seed, "learner", self.ranks.rank))
-        self.normalizer = ObservationNormalizer(
-            self.spaces.observation_size, config.normalize_observations, self.device
-        )
+        self.normalizer = ObservationNormalizer(self.spaces.layout, config.normalize_observations, self.device)
         self.networks: dict[str, FlatParameters] = {}
         self.steps: dict[str, Step] = {}
         self.normalizers: dict[str, Moments] = {"observation": self.normalizer}
@@ -124,7 +123,7 @@ class Learner(ABC):
             self.normalizers[name].load_state_dict(normalizers[name])
 
     def replay_rows(self) -> dict[str, Tensor]:
-        """This rank's replay for a checkpoint: tensors with a row for each transition, and `oldest`, a row's index."""
+        """This rank's replay for a checkpoint: tensors with a row for each transition, `shared/*`, and `oldest`."""
         return {}
 
     def restore_replay(self, rows: Mapping[str, Tensor]) -> None:  # noqa: B027 (on-policy learners have none)

@@ -20,9 +20,10 @@ from rlexp.nn.parameters import Params
 
 
 class OffPolicyLearner(Learner):
+    config: OffPolicy
+
     def __init__(self, config: OffPolicy, context: Context) -> None:
         super().__init__(config, context)
-        self._common = config
         self.replay = Replay(math.ceil(config.replay_capacity / self.ranks.size), self.spaces)
         self.batch_size = max(1, len(self.ranks.share(config.batch_size)))
         self._frames = 0  # over all ranks
@@ -36,10 +37,10 @@ class OffPolicyLearner(Learner):
 
     @property
     def warming_up(self) -> bool:
-        return self._frames < self._common.warmup_frames and not self._pretrained
+        return self._frames < self.config.warmup_frames and not self._pretrained
 
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
-        config = self._common
+        config = self.config
         observations = torch.cat([self.store(fragment)["observation"] for fragment in fragments])
         self.normalizer.update(observations, self.ranks)
         added, held = map(int, self.ranks.total(len(observations), self.replay.size))
@@ -58,7 +59,7 @@ class OffPolicyLearner(Learner):
         return {**reports, "lr": lr, "replay_size": held}
 
     def store(self, fragment: Fragment) -> dict[str, Tensor]:
-        rows = n_step_transitions(fragment.transitions(), self._common.gamma, self._common.n_step) | fragment.extras
+        rows = n_step_transitions(fragment.transitions(), self.config.gamma, self.config.n_step) | fragment.extras
         self.replay.add(rows)
         return rows
 
@@ -89,22 +90,24 @@ class OffPolicyLearner(Learner):
 
 
 class TwinCritics:
-    """Two action-value networks. Bootstrapping from the smaller estimate counters overestimation."""
+    """Two action-value networks on one encoder. Bootstrapping from the smaller estimate counters overestimation."""
 
     def __init__(self, config: OffPolicy, spaces: Spaces) -> None:
-        inputs = spaces.observation_size + spaces.action_size
+        self.encoder = config.make_encoder("critic_encoder", spaces)
+        inputs = self.encoder.size + spaces.action_size
         self._critics = [MLP(f"critic{i}", inputs, config.hidden, 1, config.activation) for i in (1, 2)]
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
-        return self._critics[0].uniform(generator) | self._critics[1].uniform(generator)
+        return (
+            self.encoder.initial(generator) | self._critics[0].uniform(generator) | self._critics[1].uniform(generator)
+        )
 
     def __call__(self, params: Params, observation: Tensor, action: Tensor, count: int = 2) -> list[Tensor]:
         """The estimates [B] of the first `count` critics."""
-        inputs = torch.cat([observation, action], 1)
+        inputs = torch.cat([self.encoder(params, observation), action], 1)
         return [critic(params, inputs)[:, 0] for critic in self._critics[:count]]
 
 
 def uniform_actions(spaces: Spaces, count: int, rng: np.random.Generator) -> np.ndarray:
-    if spaces.discrete:
-        return rng.integers(spaces.action_size, size=count)
+    """For a bounded Box."""
     return rng.uniform(-1, 1, (count, spaces.action_size)).astype(np.float32)

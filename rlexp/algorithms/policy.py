@@ -12,6 +12,7 @@ from rlexp.algorithms.config import Algorithm
 from rlexp.core.errors import ConfigError
 from rlexp.core.fragment import Fragment, section
 from rlexp.core.spaces import Spaces
+from rlexp.nn.encoders import Encoder
 from rlexp.nn.networks import MLP
 from rlexp.nn.normalizers import ObservationNormalizer
 from rlexp.nn.parameters import FlatParameters, Params
@@ -32,12 +33,15 @@ class Exploration:
 
 
 class Policy(ABC):
-    def __init__(self, config: Algorithm, spaces: Spaces, device: torch.device, layout: Params) -> None:
+    def __init__(
+        self, config: Algorithm, spaces: Spaces, device: torch.device, layout: Params, encoder: Encoder
+    ) -> None:
         """`layout` gives the parameters' names and shapes, in the order in which the learner's start."""
-        self.spaces, self.device = spaces, device
+        self.spaces, self.device, self.encoder = spaces, device, encoder
         self.parameters = FlatParameters(layout, device)
-        self.normalizer = ObservationNormalizer(spaces.observation_size, config.normalize_observations, device)
-        self._arrays = {name: x.numpy() for name, x in self.parameters.named.items()} if device.type == "cpu" else {}
+        self.normalizer = ObservationNormalizer(spaces.layout, config.normalize_observations, device)
+        plain = device.type == "cpu" and type(encoder) is Encoder
+        self._arrays = {name: x.numpy() for name, x in self.parameters.named.items()} if plain else {}
 
     @abstractmethod
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, np.ndarray | float]:
@@ -46,8 +50,8 @@ class Policy(ABC):
         An algorithm that never reads the log-probabilities gives 0.
         """
 
-    def greedy(self, params: Params, observation: Tensor) -> Tensor:
-        """`act` with no exploration, in torch, for normalised observations. Only `rlexp export` needs it."""
+    def greedy(self, params: Params, features: Tensor) -> Tensor:
+        """`act` with no exploration, in torch, from the encoder's output. Only `rlexp export` needs it."""
         raise ConfigError(f"{type(self).__name__} cannot be exported. Give it a `greedy` method.")
 
     def prepare(self, fragment: Fragment) -> None:  # noqa: B027 (most policies add nothing)
@@ -58,8 +62,10 @@ class Policy(ABC):
         self.normalizer.load_state_dict(section(weights, "normalizer."))
 
     def forward(self, network: MLP, observation: np.ndarray) -> np.ndarray:
-        """A network's output for raw observations."""
+        """For raw observations, the output of a network that follows the encoder."""
         if self._arrays and len(observation) <= network.small_batch:
             return network.in_numpy(self._arrays, self.normalizer.in_numpy(observation))
         inputs = self.normalizer(torch.from_numpy(observation).to(self.device))
-        return network(self.parameters.named, inputs).cpu().numpy()
+        params = self.parameters.named
+        with torch.no_grad():
+            return network(params, self.encoder(params, inputs)).cpu().numpy()

@@ -1,6 +1,8 @@
 """Replay: a ring of transitions."""
 
+import itertools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,39 +10,87 @@ from torch import Tensor
 
 from rlexp.core.spaces import Spaces
 
+OBSERVATIONS = ("observation", "next_observation")
+MOST_RECENT = 20_000
+
+
+class Planes:
+    """Image observations as references to their planes. A plane that has been seen lately is not stored again, which
+    covers stacked frames and next observations without knowing which env or episode a row is from."""
+
+    def __init__(self, lengths: list[int], capacity: int) -> None:
+        self._cuts = list(itertools.pairwise([0, *itertools.accumulate(lengths)]))
+        self._window = min(capacity, MOST_RECENT) * len(lengths)
+        self._recent: dict[bytes, bytes] = {}
+        self._earlier: dict[bytes, bytes] = {}
+
+    def share(self, plane: bytes) -> bytes:
+        if len(self._recent) > self._window:
+            self._recent, self._earlier = {}, self._recent
+        known = self._recent.get(plane) or self._earlier.get(plane) or plane
+        self._recent[known] = known
+        return known
+
+    def split(self, rows: np.ndarray) -> np.ndarray:
+        """[B, D] bytes -> [B, planes] references."""
+        return np.array([[self.share(row[a:b].tobytes()) for a, b in self._cuts] for row in rows], object)
+
+    @staticmethod
+    def join(references: np.ndarray) -> np.ndarray:
+        return np.frombuffer(bytearray().join(references.flat), np.uint8).reshape(len(references), -1)
+
 
 class Replay:
     """Rows as `n_step_transitions` gives them, sampled uniformly. Memory is touched only as it fills."""
 
     def __init__(self, capacity: int, spaces: Spaces) -> None:
         self.capacity, self.size, self._next = capacity, 0, 0
-        self._columns = {
-            "action": np.zeros(capacity, np.int64)
-            if spaces.discrete
-            else np.zeros((capacity, spaces.action_size), np.float32),
-            **{key: np.zeros(capacity, np.float32) for key in ("reward", "discount")},
-            **{
-                key: np.zeros((capacity, spaces.observation_size), np.float32)
-                for key in ("observation", "next_observation")
-            },
-        }
+        self._columns = {"action": spaces.blank_actions(capacity)}
+        self._columns |= {key: np.zeros(capacity, np.float32) for key in ("reward", "discount")}
+        self._planes = Planes(spaces.layout.pieces(), capacity) if spaces.layout.images else None
+        for key in OBSERVATIONS:
+            if self._planes:
+                self._columns[key] = np.empty((capacity, len(spaces.layout.pieces())), object)
+                self._columns[key][0] = self._planes.split(spaces.blank_observations(1))
+            else:
+                self._columns[key] = spaces.blank_observations(capacity)
 
     def add(self, rows: Mapping[str, Tensor]) -> np.ndarray:
         """Returns where the rows went. Of more rows than fit, the last are kept."""
         count = min(len(rows["reward"]), self.capacity)
         index = (self._next + np.arange(count)) % self.capacity
         for key, column in self._columns.items() if count else ():
-            column[index] = rows[key].numpy()[len(rows[key]) - count :]
+            values = rows[key].numpy()[len(rows[key]) - count :]
+            column[index] = self._references(values, rows) if column.dtype == object else values
         self._next, self.size = (self._next + count) % self.capacity, min(self.size + count, self.capacity)
         return index
+
+    def _references(self, values: np.ndarray, rows: Mapping[str, Tensor]) -> np.ndarray:
+        assert self._planes
+        if "shared/planes" not in rows:
+            return self._planes.split(values)
+        data, ends, share = rows["shared/planes"].numpy(), rows["shared/ends"].numpy(), self._planes.share
+        return np.array(
+            [[share(data[ends[i] : ends[i + 1]].tobytes()) for i in row] for row in values.tolist()], object
+        )
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Indices of `count` rows. An empty replay gives a row of zeros, to be weighted by 0."""
         return rng.integers(max(self.size, 1), size=count)
 
-    def __getitem__(self, index: np.ndarray | slice) -> dict[str, Tensor]:
-        return {key: torch.from_numpy(column[index]) for key, column in self._columns.items()}
+    def __getitem__(self, index: np.ndarray) -> dict[str, Tensor]:
+        picked = {key: column[index] for key, column in self._columns.items()}
+        return {key: torch.from_numpy(Planes.join(x) if x.dtype == object else x) for key, x in picked.items()}
 
     def rows(self) -> dict[str, Tensor]:
-        """Everything held, without a copy, and the index of the `oldest` row."""
-        return {**self[: self.size], "oldest": torch.tensor(self._next if self.size == self.capacity else 0)}
+        """Everything held, and the index of the `oldest` row. Only images are copied: as numbers into `shared/`."""
+        held: dict[str, Any] = {key: column[: self.size] for key, column in self._columns.items()}
+        if self._planes:
+            numbers: dict[bytes, int] = {}
+            for key in OBSERVATIONS:
+                each = (numbers.setdefault(plane, len(numbers)) for plane in held[key].flat)
+                held[key] = np.fromiter(each, np.int32).reshape(held[key].shape)
+            held["shared/planes"] = np.frombuffer(bytearray().join(numbers), np.uint8)
+            held["shared/ends"] = np.cumsum([0, *map(len, numbers)])
+        oldest = torch.tensor(self._next if self.size == self.capacity else 0)
+        return {**{key: torch.from_numpy(value) for key, value in held.items()}, "oldest": oldest}

@@ -11,12 +11,12 @@ from gymnasium import spaces as gym
 from torch import Tensor
 
 from rlexp.algorithms.policy import Policy
-from rlexp.core.spaces import leaves
+from rlexp.core.observations import Part
 from rlexp.run.files import write_atomic
 
 
 class Graph(torch.nn.Module):
-    """Takes a batch for each leaf of the observation space."""
+    """Takes a batch for each part of the observation, the images first."""
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
@@ -31,31 +31,33 @@ class Graph(torch.nn.Module):
     def forward(self, *parts: Tensor) -> Tensor:
         policy, spaces = self._policy, self._policy.spaces
         params = {name: self.weights[name.replace(".", "_")] for name in policy.parameters.named}
-        vectors = [_as_vector(space, part) for (_, space), part in zip(leaves(spaces.observation), parts, strict=True)]
-        action = policy.greedy(params, policy.normalizer(torch.cat(vectors, 1)))
-        if isinstance(spaces.action, gym.Discrete):
-            return action + int(spaces.action.start)
+        layout = spaces.layout
+        rows = torch.cat([_as_row(*each) for each in zip(layout.parts, parts, strict=True)], 1)
+        if layout.floats:
+            rows = torch.cat([rows[:, : layout.pixels], policy.normalizer.of_floats(rows[:, layout.pixels :])], 1)
+        action = policy.greedy(params, policy.encoder(params, rows))
+        shape = (-1, *(spaces.action.shape or ()))
+        if spaces.discrete:
+            return action.reshape(shape) + torch.tensor(spaces.start)
         middle, reach, low, high = (torch.tensor(x, dtype=torch.float32) for x in spaces.scaling())
-        return torch.minimum(torch.maximum(middle + reach * action, low), high).reshape(-1, *spaces.action.shape or ())
+        action = torch.minimum(torch.maximum(middle + reach * action, low), high).reshape(shape)
+        return action.round().long() if spaces.rounds else action
 
 
-def _as_vector(space: gym.Space[object], batch: Tensor) -> Tensor:
-    """[B, ...] -> [B, D], as `gymnasium.spaces.flatten` does for one."""
+def _as_row(part: Part, batch: Tensor) -> Tensor:
+    """[B, ...] -> [B, D], as `Layout.encode_batch` does, but all in floats."""
+    if part.axes:
+        batch = batch.float().permute(0, *(axis + 1 for axis in part.axes))
     batch = batch.reshape(batch.shape[0], -1)
-    if not isinstance(space, gym.Discrete | gym.MultiDiscrete):
-        return batch.float()
-    sizes = np.ravel(space.n if isinstance(space, gym.Discrete) else space.nvec)
-    column = np.repeat(np.arange(len(sizes)), sizes)
-    value = np.concatenate([start + np.arange(size) for start, size in zip(np.ravel(space.start), sizes, strict=True)])
-    return (batch.index_select(1, torch.tensor(column)) == torch.tensor(value)).float()
+    if one_hot := part.one_hot():
+        batch = batch.index_select(1, torch.tensor(one_hot[0])) == torch.tensor(one_hot[1])
+    return batch.float()
 
 
 class Exporter:
     def __init__(self, policy: Policy) -> None:
-        self._examples = {
-            ".".join(["observation", *map(str, path)]): _example(space)
-            for path, space in leaves(policy.spaces.observation)
-        }
+        parts = policy.spaces.layout.parts
+        self._examples = {".".join(["observation", *map(str, part.path)]): _example(part.space) for part in parts}
         graph, examples = Graph(policy).eval(), tuple(self._examples.values())
         self._action, batch = graph(*examples), torch.export.Dim("batch")
         self._program = torch.export.export(graph, examples, dynamic_shapes={"parts": ({0: batch},) * len(examples)})

@@ -12,9 +12,11 @@ import gymnasium
 import numpy as np
 from PIL import Image
 
-from rlexp.core.config import EnvConfig
+from rlexp.core.config import AtariConfig, EnvConfig
 from rlexp.core.errors import ConfigError, RunError
-from rlexp.envs.gym import make_gym_env
+from rlexp.core.importing import missing_extra
+from rlexp.envs.atari import make_game
+from rlexp.envs.making import make_single_env
 from rlexp.training.saved_policy import SavedPolicy
 
 MOST_STEPS = 3000
@@ -35,7 +37,10 @@ def film(policy: SavedPolicy, config: EnvConfig, seed: int, file: Path) -> float
     """Returns the reward that the film shows."""
     os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy", PYGAME_HIDE_SUPPORT_PROMPT="1")
     rewards = []
-    with make_gym_env(dataclasses.replace(config, kwargs={**config.kwargs, "render_mode": "rgb_array"})) as env:
+    if config.name in ("jax", "warp"):
+        raise ConfigError(f"env={config.name} draws nothing. Film a Gymnasium twin of it: env=gym env.id=ID")
+    config = dataclasses.replace(config, kwargs={**config.kwargs, "render_mode": "rgb_array"})
+    with make_game(config) if isinstance(config, AtariConfig) else make_single_env(config) as env:
 
         def pictures(observation: object) -> Iterator[np.ndarray]:
             for _ in range(MOST_STEPS):
@@ -56,7 +61,7 @@ def _first_picture(env: gymnasium.Env[object, object], name: str) -> np.ndarray:
     try:
         picture = np.asarray(env.render())
     except gymnasium.error.DependencyNotInstalled as error:
-        raise ConfigError(f"{name} draws with pygame. Install it: {sys.executable} -m pip install pygame-ce") from error
+        raise missing_extra("video", f"Drawing {name}") from error
     except Exception as error:
         hint = " With no display, MuJoCo needs MUJOCO_GL=egl or osmesa, and that library." * ("mujoco" in sys.modules)
         raise ConfigError(f"{name} could not be drawn. {type(error).__name__}: {error}.{hint}") from error

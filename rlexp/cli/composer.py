@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,15 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlexp.cli.overrides import PARSER, apply, explain
-from rlexp.cli.yaml_files import YamlFiles
+from rlexp.cli.yaml_files import YamlFiles, load_imports
 from rlexp.core.config import Config
 from rlexp.core.errors import ConfigError, suggest
+from rlexp.core.importing import missing_extra
 from rlexp.training.setup import OPTIONS, build_config
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # in a wheel, or a checkout
-NO_OPTUNA = "Install it: pip install 'rlexp[optuna]', or in a checkout '.[optuna]'"
+NO_OPTUNA = str(missing_extra("optuna", "A search"))
 
 
 class Composer(ConfigLoaderImpl):
@@ -38,9 +40,7 @@ class Composer(ConfigLoaderImpl):
         store = ConfigStore.instance()
         store.store("rlexp_schema", Config, package="_global_")
         store.store("rlexp", {"_target_": "hydra_plugins.rlexp_launcher.launcher.RoleLauncher"}, "hydra/launcher")
-        for group, options in OPTIONS.items():
-            for name, cls in options.items():
-                store.store(name, cls, group)
+        load_imports([])
         search_path = create_config_search_path(str(CONF))
         for folder in folders:
             _check_folder(Path(folder).expanduser())
@@ -58,6 +58,7 @@ class Composer(ConfigLoaderImpl):
     def compose(self, overrides: Sequence[str]) -> DictConfig:
         """The config for normalised overrides, none of which is a sweep."""
         choices, values = {}, []
+        self._import_first(overrides)
         for line in overrides:
             override = PARSER.parse_override(line)
             key = override.key_or_group
@@ -72,6 +73,16 @@ class Composer(ConfigLoaderImpl):
             apply(config, override)
         return config
 
+    def _import_first(self, overrides: Sequence[str]) -> None:
+        """The user's modules may add options, so they come before any option is looked for."""
+        for override in map(PARSER.parse_override, overrides):
+            if override.key_or_group == "imports" and isinstance(modules := override.value(), list):
+                load_imports(modules)
+        for line in overrides:
+            if line.startswith("experiment="):
+                with suppress(ConfigError):  # reading a file imports what it names, and any fault will show again
+                    self._compose([self._choice("experiment", PARSER.parse_override(line).value(), line)])
+
     def _choice(self, key: str, value: Any, line: str) -> str:
         if key.startswith("hydra."):
             return f"++{line.lstrip('+')}"
@@ -80,6 +91,8 @@ class Composer(ConfigLoaderImpl):
             hint = suggest(str(value), options, f"{key}=")
             if key == "env" and "-v" in str(value):
                 hint = f"For a Gymnasium id, say env.id={value}"
+            elif key == "algorithm" and not hint.startswith("Did"):
+                hint += " For your own, add imports=[ITS_MODULE]."
             elif (key, value) == ("hydra/sweeper", "optuna"):
                 hint = NO_OPTUNA
             elif key == "experiment" and not hint.startswith("Did"):

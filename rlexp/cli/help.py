@@ -32,7 +32,7 @@ Groups, as group=option (the first is the default)
 {groups}
 
 Keys that you will want first
-  seed  name  run_dir  device  init_from  imports
+  seed  name  run_dir  device  init_from  imports  callbacks
   stop.frames  stop.episodes  stop.seconds  stop.eval_return     the first that is met ends the run
   algorithm.lr  algorithm.gamma  algorithm.hidden=[64,64]
   env.id  env.kwargs.NAME  env.num_envs  topology.collectors  topology.learners

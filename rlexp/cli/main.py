@@ -20,6 +20,9 @@ CONTROLS |= {"report": results.report, "eval": results.evaluate, "export": resul
 
 
 def main(arguments: list[str] | None = None) -> int:
+    if arguments is None and sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        # Names with accents could not be stored or opened. Every job inherits the variable.
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**os.environ, "PYTHONUTF8": "1"})
     try:
         return _dispatch(sys.argv[1:] if arguments is None else arguments)
     except (ConfigError, RunError) as error:

@@ -74,7 +74,7 @@ def escape(value: Any) -> Any:
 
 def whole_numbers(value: Any, key: str) -> Any:
     """Let 1e6 stand for an integer. A float field converts it back, but an env's arguments have no types."""
-    if {"kwargs", "wrappers"} & set(key.split(".")):
+    if {"kwargs", "wrappers", "encoder_kwargs"} & set(key.split(".")):
         return value
     if isinstance(value, dict):
         return {name: whole_numbers(item, str(name)) for name, item in value.items()}

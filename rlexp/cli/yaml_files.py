@@ -1,11 +1,13 @@
 """Config files as editors leave them. Hydra's own reader would misread some of them without a word."""
 
 import io
+import os
 import re
 from pathlib import Path
 
 import yaml
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra.core.config_store import ConfigStore
 from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
@@ -13,7 +15,19 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rlexp.cli.overrides import NOT_OURS, whole_numbers
 from rlexp.core.errors import ConfigError
-from rlexp.training.setup import OPTIONS
+from rlexp.training.setup import OPTIONS, import_user_code
+
+_STORED: dict[tuple[str, str], type] = {}
+
+
+def load_imports(modules: list[str]) -> None:
+    """Import the user's modules, and tell Hydra of every option that there is by now."""
+    import_user_code(modules, [os.getcwd()])
+    for group, options in OPTIONS.items():
+        for name, cls in options.items():
+            if _STORED.get((group, name)) is not cls:
+                ConfigStore.instance().store(name, cls, group)
+                _STORED[group, name] = cls
 
 
 class YamlFiles(FileConfigSource):
@@ -40,6 +54,8 @@ class YamlFiles(FileConfigSource):
         package = named[1] if named else "_global_" if config_path.startswith("experiment/") else None
         if package == "_global_":
             _check_top_level(path, values)
+            if isinstance(modules := values.get("imports"), list):
+                load_imports(modules)  # now, since the file's own defaults may name an algorithm from them
         # A heading with nothing under it changes nothing.
         headings = {*OPTIONS, "stop", "eval", "checkpoint", "ensemble", "defaults"}
         values = {key: value for key, value in values.items() if value is not None or key not in headings}

@@ -11,13 +11,16 @@ class EnvConfig:
     """Any Gymnasium env."""
 
     name: str = option_name("gym")
-    id: str = setting("Pendulum-v1", "A Gymnasium id; `module:Id-v0` imports the module first.", fixed=True)
+    id: str = setting(
+        "Pendulum-v1", "A Gymnasium id, `module:Id-v0`, or the import path of a class or a function.", fixed=True
+    )
     kwargs: dict[str, Any] = setting({}, "Arguments of the env, such as `env.kwargs.g=9`.", fixed=True)
     wrappers: list[Any] = setting(
         [], "Wrappers, innermost first: each an import path, or `{id: PATH, kwargs: {...}}`.", fixed=True
     )
     num_envs: int = setting(8, "Envs that each collector steps together.", least=1)
     max_episode_steps: int | None = setting(None, "Time limit of an episode; null keeps the env's own.", least=1)
+    log_info: list[str] = setting([], "Numbers in the env's `info` to log, as `info/KEY` and `info/KEY_mean`.")
 
 
 @dataclass
@@ -33,6 +36,35 @@ class CartPoleConfig(EnvConfig):
 
     name: str = option_name("cartpole")
     id: str = setting("CartPole-v1", "The Gymnasium env that this one reproduces.", fixed=True)
+
+
+@dataclass
+class AtariConfig(EnvConfig):
+    """A game of ale-py's: 84 by 84 in grey, with each action held for 4 of the game's frames."""
+
+    name: str = option_name("atari")
+    id: str = setting("ALE/Pong-v5", "The game.", fixed=True)
+    frame_stack: int = setting(4, "Pictures in an observation.", least=1, fixed=True)
+    clip_rewards: bool = setting(True, "Learn from the sign of each reward. Returns are never clipped.", fixed=True)
+    life_ends_episode: bool = setting(
+        True, "Learn as if a lost life terminated. Returns are of whole games.", fixed=True
+    )
+
+
+@dataclass
+class JaxConfig(EnvConfig):
+    """An env in JAX, batched and jitted."""
+
+    name: str = option_name("jax")
+    id: str = setting("CartPole-v1", "An id of gymnax's, one like `phys2d/CartPole-v1`, or an import path.", fixed=True)
+
+
+@dataclass
+class WarpConfig(EnvConfig):
+    """A batched env in Warp kernels."""
+
+    name: str = option_name("warp")
+    id: str = setting("rlexp.envs.warp_pendulum:Pendulum", "The import path of its class.", fixed=True)
 
 
 @dataclass
@@ -242,7 +274,8 @@ class Config:
         "auto", "Compile the optimiser step; `auto` does when the run is long enough.", choices=("auto", True, False)
     )
     init_from: str | None = setting(None, "A run, checkpoint, policy file or ensemble to take the weights of.")
-    imports: list[str] = setting([], "Your modules, imported in every job: to register an env, say.")
+    imports: list[str] = setting([], "Your modules, imported in every job: to register an env or an algorithm.")
+    callbacks: list[str] = setting([], "Import paths of your classes or modules with `on_episode_end` and the like.")
     schedule_frames: int | None = setting(
         None, "Frames over which schedules run; null is `stop.frames` at the first start.", least=1
     )
@@ -262,7 +295,7 @@ def options(*classes: Any) -> dict[str, type]:
 
 
 GROUPS = {
-    "env": options(EnvConfig, PendulumConfig, CartPoleConfig, ExternalEnvConfig),
+    "env": options(EnvConfig, PendulumConfig, CartPoleConfig, AtariConfig, JaxConfig, WarpConfig, ExternalEnvConfig),
     "topology": options(TopologyConfig, AsyncConfig, InlineConfig, DecentralizedConfig, ExternalConfig),
     "transport": options(TransportConfig, GlooConfig),
     "launcher": options(LauncherConfig, SlurmConfig),

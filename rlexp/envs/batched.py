@@ -1,10 +1,12 @@
 """The interface through which collectors and evaluation step envs."""
 
 from abc import ABC, abstractmethod
-from typing import Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
+from rlexp.core.episode import InfoTally
 from rlexp.core.spaces import Spaces
 
 
@@ -15,13 +17,22 @@ class BatchedEnv(ABC):
     of `final_observation` holds the true last observation; other rows of that array mean nothing.
     """
 
-    def __init__(self, spaces: Spaces, count: int) -> None:
+    def __init__(self, spaces: Spaces, count: int, log_info: Sequence[str] = ()) -> None:
         self.spaces, self.count = spaces, count
-        self.observation = np.zeros((count, spaces.observation_size), np.float32)
+        self.observation = spaces.blank_observations(count)
         self.final_observation = np.zeros_like(self.observation)
         self.reward = np.zeros(count)
         self.terminated = np.zeros(count, bool)
         self.truncated = np.zeros(count, bool)
+        self.valid: np.ndarray | None = None
+        """For envs that need a step to reset: false where the last step was that one, and so no transition."""
+        self.score = self.reward
+        """What returns add up, where the reward that is learned from is something else."""
+        self.game_over: np.ndarray | None = None
+        """Where returns end, if that is not at every termination and truncation."""
+        self.infos: list[dict[str, float]] = []
+        """An entry for each episode that has ended, in order, from envs that have infos. The reader clears it."""
+        self._log_info, self._tallies = log_info, [InfoTally(log_info) for _ in range(count)]
 
     @abstractmethod
     def reset(self, seed: int) -> None:
@@ -31,6 +42,17 @@ class BatchedEnv(ABC):
     def step(self, actions: np.ndarray) -> None:
         """Take N actions, as the env takes them."""
 
+    def _note_info(self, index: int, info: Mapping[Any, Any], ended: bool) -> None:
+        self._tallies[index].add(info)
+        if ended:
+            self.infos.append(self._tallies[index].finish(info))
+
+    def _note_infos(self, infos: Mapping[Any, Any], ended: np.ndarray) -> None:
+        """From a dict of arrays with a row for each env, and Gymnasium's masks."""
+        for index in range(self.count) if self._log_info else np.flatnonzero(ended).tolist():
+            if self.valid is None or self.valid[index]:
+                self._note_info(index, _row(infos, index), bool(ended[index]))
+
     def close(self) -> None:  # noqa: B027 (most envs hold nothing)
         """Release what the envs hold."""
 
@@ -39,3 +61,17 @@ class BatchedEnv(ABC):
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def _row(infos: Mapping[Any, Any], index: int) -> dict[Any, Any]:
+    row = {}
+    for key, value in infos.items():
+        if str(key).startswith("_") or (f"_{key}" in infos and not infos[f"_{key}"][index]):
+            continue
+        if isinstance(value, Mapping):
+            row[key] = _row(value, index)
+        elif np.ndim(value):
+            row[key] = value[index]
+    if "final_info" in row:  # the rest is then from the reset
+        return row["final_info"]
+    return row

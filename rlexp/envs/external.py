@@ -8,7 +8,7 @@ from rlexp.core.config import ExternalEnvConfig
 from rlexp.core.errors import ConfigError
 from rlexp.core.space_json import space_from_json
 from rlexp.core.spaces import Spaces
-from rlexp.envs.gym import make_gym_env
+from rlexp.envs.making import make_single_env
 
 
 def describe_external(config: ExternalEnvConfig) -> tuple[Spaces, int | None]:
@@ -16,7 +16,7 @@ def describe_external(config: ExternalEnvConfig) -> tuple[Spaces, int | None]:
     spaces: dict[str, gymnasium.Space[Any]] = {}
     limit = config.max_episode_steps
     if config.id != ExternalEnvConfig.id:
-        with make_gym_env(config) as env:
+        with make_single_env(config) as env:
             spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
             limit = env.spec.max_episode_steps if env.spec else limit
     elif config.kwargs or config.wrappers:

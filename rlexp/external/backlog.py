@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from rlexp.core.episode import Episode
 from rlexp.core.errors import RequestRefused
 from rlexp.core.fragment import Fragment, allocate_steps
 from rlexp.core.spaces import Spaces
-from rlexp.external.parsing import read_array, read_number, read_object
+from rlexp.external.parsing import read_array, read_info, read_number, read_object
 
 MOST_ENDINGS = 100_000  # they pile up only while there is no learner
 
@@ -28,16 +29,10 @@ class Step(NamedTuple):
     truncated: bool
 
 
-class Ending(NamedTuple):
-    training_enabled: bool
-    total_reward: float
-    length: int
-
-
 class Backlog:
     def __init__(self) -> None:
         self.steps: deque[Step] = deque()
-        self.endings: deque[Ending] = deque(maxlen=MOST_ENDINGS)
+        self.endings: deque[Episode] = deque(maxlen=MOST_ENDINGS)
         self.counts: Counter[str] = Counter()
         """What has happened since the last report, by the names of the metrics."""
 
@@ -67,7 +62,7 @@ def as_fragment(steps: Sequence[Step], spaces: Spaces, stream: int) -> Fragment:
     ends = np.flatnonzero(arrays["terminated"] | arrays["truncated"])
     finals = torch.from_numpy(np.stack([steps[t].next_observation for t in ends]))
     tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
-    return Fragment(tensors, finals[-1:].clone(), finals, torch.tensor([stream]), torch.zeros(0), torch.zeros(0))
+    return Fragment(tensors, finals[-1:].clone(), finals, torch.tensor([stream]))
 
 
 def as_columns(steps: Sequence[Step]) -> dict[str, list[Any]]:
@@ -80,7 +75,7 @@ def read_columns(value: Any, spaces: Spaces, on_policy: bool) -> list[Step]:
     if not any(lists.values()):
         return []
     count = len(lists["episode"])
-    read_array(lists["observation"], (count, spaces.observation_size), "steps.observation")  # before allocating by it
+    read_array(lists["observation"], (count, spaces.layout.size), "steps.observation")  # before allocating by it
     blank = {key: array[0] for key, array in allocate_steps(spaces, 1, count).items()}
     blank |= {"next_observation": blank["observation"], **dict.fromkeys(("episode", "place"), np.zeros(count, int))}
     columns = {}
@@ -90,6 +85,8 @@ def read_columns(value: Any, spaces: Spaces, on_policy: bool) -> list[Step]:
             columns[key] = array.astype(blank[key].dtype)
         if blank[key].dtype.kind != "f" and (columns[key] != array).any():
             raise RequestRefused(f"steps.{key} holds a value that is not of type {blank[key].dtype}.")
+    for key in ("observation", "next_observation") if spaces.layout.images else ():
+        read_array(floats := spaces.layout.floats_of(columns[key]), floats.shape, f"steps.{key}")
     if not spaces.holds_actions(columns["action"], clipped=not on_policy):
         raise RequestRefused(f"steps.action holds an action that no policy for {spaces.action} gives.")
     # Far beyond what a sample has, and where a probability ratio would overflow.
@@ -98,6 +95,8 @@ def read_columns(value: Any, spaces: Spaces, on_policy: bool) -> list[Step]:
     return list(map(Step, *(array if array.ndim > 1 else array.tolist() for array in columns.values())))
 
 
-def read_ending(value: Any) -> Ending:
-    fields = read_object(value, "An ending", {"training_enabled": bool, "total_reward": object, "length": int}, {})
-    return Ending(fields["training_enabled"], read_number(fields["total_reward"], "total_reward"), fields["length"])
+def read_ending(value: Any) -> Episode:
+    required = {"training_enabled": bool, "total_reward": object, "length": int}
+    fields = read_object(value, "An ending", required, {"info": dict})
+    total_reward = read_number(fields["total_reward"], "total_reward")
+    return Episode(total_reward, fields["length"], read_info(fields.get("info", {})), fields["training_enabled"])

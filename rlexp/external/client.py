@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from rlexp.core.episode import numbers_in
 from rlexp.core.errors import ConfigError, RequestRefused, RunFinished
 from rlexp.external.connection import Connection
 from rlexp.external.finding import make_finder
@@ -27,13 +28,15 @@ class _Episode:
     steps: int = 0
     total_reward: float = 0.0  # that has been sent
     reward: float = 0.0  # since the last action
+    info: dict[str, float] = field(default_factory=dict)
 
     def opening(self) -> dict[str, Any]:
         fields = {"training_enabled": self.training, "step": self.steps, "total_reward": self.total_reward}
         return {"episode_id": self.name, **fields}
 
-    def turn(self, observation: Any) -> dict[str, Any]:
-        return {"episode_id": self.name, "step": self.steps, "observation": observation, "reward": self.reward}
+    def turn(self, observation: Any, with_info: bool) -> dict[str, Any]:
+        fields = {"episode_id": self.name, "step": self.steps, "observation": observation, "reward": self.reward}
+        return fields | {"info": self.info} if with_info and self.info else fields
 
 
 class PolicyClient:
@@ -69,6 +72,7 @@ class PolicyClient:
             self._local = local_inference.LocalInference(self._connection, update_interval)
         self._post = (self._local or self._connection).post
         self._action_space = self._connection.info["action_space"]
+        self._logs_info = bool(self._connection.info["log_info"])
         self._episodes: dict[Hashable, _Episode] = {}
         self._lock = threading.RLock()
 
@@ -97,16 +101,17 @@ class PolicyClient:
         self._step({episode_id: observation}, action=action)
 
     def log_returns(self, episode_id: str, reward: float, info: Mapping[str, Any] | None = None) -> None:
-        """Add to the reward of the last action. It travels with the episode's next request."""
+        """Add to the reward of the last action. It travels with the episode's next request, with `info`'s numbers."""
         with self._lock:
             episode = self._find(episode_id)
             episode.reward = read_number(episode.reward + read_number(reward, "reward"), "reward")
+            episode.info |= numbers_in(info) if isinstance(info, Mapping) else {}
 
     def end_episode(self, episode_id: str, observation: Any, truncated: bool = False) -> None:
         """`truncated` says that a time limit ended it, as reaching `env.max_episode_steps` does too."""
         with self._lock:
             episode = self._find(episode_id)
-            body = {**episode.turn(observation), "truncated": bool(truncated)}
+            body = {**episode.turn(observation, True), "truncated": bool(truncated)}
             self._about({episode_id: episode}, "/v1/episodes/end", body)
             del self._episodes[episode_id]
 
@@ -141,12 +146,12 @@ class PolicyClient:
     def _step(self, observations: Mapping[Any, Any], **more: Any) -> list[Any]:
         with self._lock:
             episodes = {each: self._find(each) for each in observations}
-            steps = [episode.turn(observations[each]) | more for each, episode in episodes.items()]
+            steps = [episode.turn(observations[each], self._logs_info) | more for each, episode in episodes.items()]
             actions = self._about(episodes, "/v1/actions", {"steps": steps})["actions"]
             for episode in episodes.values():
                 episode.steps += 1
                 episode.total_reward += episode.reward
-                episode.reward = 0.0
+                episode.reward, episode.info = 0.0, {}
         if self._action_space["type"] == "Discrete":
             return actions
         return [np.array(action, self._action_space.get("dtype")) for action in actions]

@@ -15,16 +15,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.core.episode import Episode, InfoTally
 from rlexp.core.errors import RequestRefused
-from rlexp.external.backlog import Backlog, Ending, Step
-from rlexp.external.parsing import read_number, read_object, read_value
+from rlexp.external.backlog import Backlog, Step
+from rlexp.external.parsing import read_info, read_number, read_object, read_value
 
 REMEMBERED = 10_000  # closed episodes, so that a late request is told what became of its own
 
 _START = {"episode_id": str, "training_enabled": bool, "step": int, "total_reward": object}
 _OBSERVED = {"episode_id": str, "observation": object}
-_TURN = {"reward": object, "step": int, "action": object}
-_END = {"reward": object, "step": int, "truncated": bool}
+_TURN = {"reward": object, "step": int, "action": object, "info": dict}
+_END = {"reward": object, "step": int, "truncated": bool, "info": dict}
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Rules:
     max_episode_steps: int | None
     episode_timeout_s: float
     max_open_episodes: int
+    log_info: list[str]
 
 
 @dataclass(slots=True)
@@ -45,6 +47,7 @@ class _Episode:
     steps: int
     total_reward: float
     seen: float
+    tally: InfoTally
     answer: Any = None  # the last action as the simulator got it, for a retry
     pending: tuple[np.ndarray, Any, float, int] | None = None  # the step that awaits its reward and next observation
 
@@ -54,6 +57,7 @@ class Turn(NamedTuple):
     step: int | None
     observation: np.ndarray
     reward: float
+    info: dict[str, float]
     logged: Any  # the simulator's own action, if it has chosen one
 
 
@@ -80,7 +84,9 @@ class Episodes:
         if len(self.open) >= self.rules.max_open_episodes:
             message = f"{len(self.open)} episodes are open, which is topology.max_open_episodes. End some, or raise it."
             raise RequestRefused(message, 409, "too_many_episodes")
-        self.open[name] = _Episode(secrets.randbits(48), training, steps, total_reward, time.monotonic())
+        self.open[name] = _Episode(
+            secrets.randbits(48), training, steps, total_reward, time.monotonic(), InfoTally(self.rules.log_info)
+        )
         return name
 
     def read_turns(self, body: Any) -> list[Turn]:
@@ -98,7 +104,9 @@ class Episodes:
             logged = read_value(spaces.action, fields["action"], "action", True) if "action" in fields else None
         except RequestRefused as error:
             raise RequestRefused(f"In episode {name!r}, {error}") from None
-        return Turn(name, fields.get("step"), observation, reward, logged)
+        return Turn(
+            name, fields.get("step"), observation, reward, read_info(fields["info"]) if "info" in fields else {}, logged
+        )
 
     def check(self, turns: Sequence[Turn]) -> bool:
         """Refuse what `act` cannot do. Returns whether it would add to the backlog."""
@@ -146,6 +154,7 @@ class Episodes:
 
     def _complete(self, episode: _Episode, turn: Turn, terminated: bool, truncated: bool) -> None:
         episode.total_reward += turn.reward
+        episode.tally.add(turn.info)
         if episode.pending:
             following = turn.reward, turn.observation, terminated, truncated
             self.backlog.steps.append(Step(episode.key, episode.steps - 1, *episode.pending, *following))
@@ -160,7 +169,8 @@ class Episodes:
         truncated = fields.get("truncated", False) or (limit is not None and episode.steps >= limit)
         self._complete(episode, turn, not truncated, truncated)
         if episode.steps and self.rules.learning:
-            self.backlog.endings.append(Ending(episode.training, episode.total_reward, episode.steps))
+            info = episode.tally.finish(turn.info)
+            self.backlog.endings.append(Episode(episode.total_reward, episode.steps, info, episode.training))
         self._close(turn.episode_id, episode.steps)
 
     def expire(self) -> None:

@@ -38,7 +38,7 @@ class Gateway(Worker):
         rng = np.random.default_rng(derive_seed(seed, "actions"))
         on_policy = isinstance(config.algorithm, OnPolicy)
         limits = time_limit, topology.episode_timeout_s, topology.max_open_episodes
-        rules = Rules(config.algorithm.name, True, on_policy, *limits)
+        rules = Rules(config.algorithm.name, True, on_policy, *limits, config.env.log_info)
         self._episodes = Episodes(policy, Exploration(rng, collector=index, collectors=topology.collectors), rules)
         fragment_frames = config.env.num_envs * config.algorithm.rollout_length
         self._desk = Desk(self._episodes, config.algorithm, topology, fragment_frames)
@@ -70,7 +70,7 @@ class Gateway(Worker):
                 backlog.drop_stale(order.version, self._max_lag)
             ready = len(backlog.steps) >= desk.fragment_frames and not desk.finished
             steps = backlog.take(desk.fragment_frames * ready)
-            report = {"counts": backlog.counts, "endings": list(backlog.endings), "last": desk.finished}
+            report = {"counts": backlog.counts, "endings": list(map(vars, backlog.endings)), "last": desk.finished}
             report |= {"held": episodes.held(), "open": len(episodes.open)}
             backlog.counts = Counter()
             backlog.endings.clear()

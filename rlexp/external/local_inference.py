@@ -25,7 +25,7 @@ class LocalInference:
         rules = Rules(**{field.name: connection.info[field.name] for field in fields(Rules)})
         self._episodes = Episodes(file.policy(), Exploration(np.random.default_rng()), rules)
         spaces = self._episodes.policy.spaces
-        step_bytes = BYTES_A_NUMBER * (2 * spaces.observation_size + spaces.action_size + 8)
+        step_bytes = BYTES_A_NUMBER * (2 * spaces.layout.size + spaces.action_size + 8)
         self._most_steps = max(1, min(MOST_STEPS, connection.info["max_request_bytes"] // step_bytes - 1))
         self._id, self._sequence, self._sent_at = uuid.uuid4().hex, 0, time.monotonic()
         self._parcel: dict[str, Any] | None = None
@@ -62,7 +62,7 @@ class LocalInference:
                 endings = [] if backlog.steps else [backlog.endings.popleft() for _ in range(len(backlog.endings))]
                 self._sequence += 1
                 self._parcel = {"client_id": self._id, "sequence": self._sequence, "steps": as_columns(steps)}
-                self._parcel["endings"] = [ending._asdict() for ending in endings]
+                self._parcel["endings"] = list(map(vars, endings))
             version = self._connection.post("/v1/experience", self._parcel)["version"]
             self._parcel, self._sent_at = None, time.monotonic()
             if not backlog.steps and not backlog.endings:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym
 
+from rlexp.core.episode import numbers_in
 from rlexp.core.errors import RequestRefused
 
 MOST_DEPTH = 32
 LARGEST = 1e15  # losses square their inputs, and float32 ends at 3e38
-LONGEST_ID = 200
+LONGEST_ID, MOST_INFO = 200, 1000
 
 _STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _BRACKETS_TO_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -57,6 +58,14 @@ def read_number(value: Any, what: str) -> float:
     if type(value) is float and abs(value) <= LARGEST:
         return value
     return float(read_array(value, (), what))
+
+
+def read_info(info: dict[str, Any]) -> dict[str, float]:
+    """Its numbers. Anything else in it is no reason to refuse a step."""
+    found = numbers_in(info)
+    if len(found) > MOST_INFO or any(len(key) > LONGEST_ID for key in found):
+        raise RequestRefused(f"info may hold {MOST_INFO} numbers, under names of up to {LONGEST_ID} characters.")
+    return found
 
 
 def read_array(value: Any, shape: tuple[int, ...], what: str) -> np.ndarray:

@@ -19,6 +19,6 @@ def serve_policy(path: Path, topology: ExternalConfig, token: str, listener: soc
     file = read_policy(path)
     algorithm = file.algorithm()
     limits = None, topology.episode_timeout_s, topology.max_open_episodes
-    rules = Rules(algorithm.name, False, isinstance(algorithm, OnPolicy), *limits)
+    rules = Rules(algorithm.name, False, isinstance(algorithm, OnPolicy), *limits, [])
     episodes = Episodes(file.policy(), Exploration(np.random.default_rng()), rules)
     return GatewayServer(Desk(episodes, algorithm, topology), token, listener)

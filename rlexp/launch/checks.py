@@ -1,4 +1,4 @@
-"""Whatever can be known to be wrong with a config before a job starts. Only naming a GPU or a policy imports torch."""
+"""Whatever can be known to be wrong with a config before a job starts. It imports torch only where it must."""
 
 import os
 import re
@@ -15,6 +15,7 @@ from rlexp.launch import shipped
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
 from rlexp.run.manifest import list_checkpoints
+from rlexp.training.callbacks import find_callback
 from rlexp.training.setup import import_user_code
 from rlexp.transport.network import listening_interface
 
@@ -52,6 +53,12 @@ def _check(point: Point, spaces: Spaces | None) -> None:
         _check_gateways(config, config.topology, config.batch_frames)
     if spaces:
         config.algorithm.check(spaces, config.batch_frames)
+        if config.algorithm.encoder:
+            config.algorithm.make_encoder("encoder", spaces)
+    if config.algorithm.encoder_kwargs and not config.algorithm.encoder:
+        raise ConfigError("algorithm.encoder_kwargs is for an encoder of your own. Name it in algorithm.encoder.")
+    for path in config.callbacks:
+        find_callback(path)
     for role, key in ROLES.items():
         _check_device(config, role, key)
     check_launcher(point)

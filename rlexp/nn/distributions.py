@@ -23,16 +23,30 @@ def sample_gaussian(mean: np.ndarray, log_std: np.ndarray, rng: np.random.Genera
     return mean + np.exp(log_std) * z, (-0.5 * z * z - (log_std + _HALF_LOG_TAU)).sum(-1)
 
 
-def categorical(logits: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-    """Log-probability [B] of `action` [B], and entropy [B], given `logits` [B, A]."""
+def categorical(logits: Tensor, action: Tensor, choices: list[int]) -> tuple[Tensor, Tensor]:
+    """Log-probability [B] of `action`, [B] or [B, K], and entropy [B]. `logits` has each part's `choices` in turn."""
+    if action.ndim == 2:
+        parts = [categorical(x, action[:, k], []) for k, x in enumerate(logits.split(choices, 1))]
+        log_prob, entropy = (torch.stack(each).sum(0) for each in zip(*parts, strict=True))
+        return log_prob, entropy
     log_probs = logits.log_softmax(-1)
     return log_probs.gather(1, action[:, None])[:, 0], -(log_probs.exp() * log_probs).sum(-1)
 
 
-def sample_categorical(logits: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Actions [N] and their log-probabilities [N]."""
-    action = (logits + rng.gumbel(size=logits.shape)).argmax(-1)
+def sample_categorical(logits: np.ndarray, rng: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray]:
+    """Actions [N] and their log-probabilities [N]; the likeliest with no `rng`."""
+    action = (logits + rng.gumbel(size=logits.shape) if rng else logits).argmax(-1)
     return action, logits[np.arange(len(action)), action] - np.logaddexp.reduce(logits, -1)
+
+
+def sample_parts(
+    logits: np.ndarray, choices: list[int], rng: np.random.Generator | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same for actions [N, K] of independent parts."""
+    actions, log_probs = zip(
+        *(sample_categorical(x, rng) for x in np.split(logits, np.cumsum(choices)[:-1], 1)), strict=True
+    )
+    return np.stack(actions, 1), np.sum(log_probs, 0)
 
 
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rlexp.core.fragment import Fragment
+from rlexp.core.observations import Layout
 from rlexp.core.ranks import Ranks
 
 CLIP = 10.0
@@ -43,26 +44,44 @@ class Moments:
 
 
 class ObservationNormalizer(Moments):
-    """Observations -> clipped z-scores, or unchanged if not `enabled`. It travels with the policy's weights."""
+    """Observations -> clipped z-scores, or unchanged if not `enabled`. It travels with the policy's weights.
 
-    def __init__(self, size: int, enabled: bool, device: torch.device) -> None:
-        super().__init__(size)
-        self.enabled, self._device = enabled, device
+    Pixels are left as they are. If there is more than pixels, the result is floats: the pixels, then the rest.
+    """
+
+    def __init__(self, layout: Layout, enabled: bool, device: torch.device) -> None:
+        super().__init__(layout.floats)
+        self.enabled, self._layout, self._device = enabled and bool(layout.floats), layout, device
         self._refresh()
 
     def __call__(self, observation: Tensor) -> Tensor:
-        if not self.enabled:
+        if not self._layout.images:
+            return self.of_floats(observation)
+        if not self._layout.floats:
             return observation
-        return (observation - self._shift).mul_(self._scale).clamp_(-CLIP, CLIP)
+        pixels = observation[..., : self._layout.pixels].float()
+        return torch.cat([pixels, self.of_floats(self._floats(observation))], -1)
+
+    def _floats(self, rows: Tensor) -> Tensor:
+        if not self._layout.images:
+            return rows
+        packed = rows[..., self._layout.pixels :].reshape(-1).clone()  # a copy is aligned for floats
+        return packed.view(torch.float32).view(*rows.shape[:-1], self._layout.floats)
+
+    def of_floats(self, floats: Tensor) -> Tensor:
+        if not self.enabled:
+            return floats
+        return (floats - self._shift).mul_(self._scale).clamp_(-CLIP, CLIP)
 
     def in_numpy(self, observation: np.ndarray) -> np.ndarray:
+        """For observations with no image."""
         if not self.enabled:
             return observation
         return np.minimum(np.maximum((observation - self._arrays[0]) * self._arrays[1], -CLIP), CLIP)
 
     def update(self, rows: Tensor, ranks: Ranks) -> None:
         if self.enabled:
-            super().update(rows, ranks)
+            super().update(self._floats(rows), ranks)
             self._refresh()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -85,7 +85,7 @@ class Step:
             loss, diagnostics = self._loss(batch, leaves, *fixed)
         self.names = list(diagnostics)
         weight = batch["weight"]
-        gradients = torch.autograd.grad(loss, list(leaves.values()), weight)
+        gradients = torch.autograd.grad(loss, list(leaves.values()), weight, materialize_grads=True)
         with torch.no_grad():
             rows = torch.stack([*diagnostics.values(), torch.ones_like(weight)])
             return torch.cat([*(gradient.reshape(-1) for gradient in gradients), (rows * weight).sum(1)]), rows

@@ -5,33 +5,38 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Space
 from tensordict import TensorDict
 from torch import Tensor
 
 from rlexp.algorithms.policy import Exploration, Weights
 from rlexp.core.errors import BadDataError
 from rlexp.core.fragment import Fragment
+from rlexp.core.observations import Layout
 from rlexp.core.spaces import Spaces
 from rlexp.envs.gym import GymEnvs
 from rlexp.training.collector import Collector
 
 
 class OwnSpaces(Spaces):
-    """The user's actions are in the env's own units, so they are clipped but not scaled or shifted."""
+    """The user's actions are in the env's own units, so they are only clipped. Pixels are floats."""
+
+    def __init__(self, observation: Space[Any], action: Space[Any]) -> None:
+        super().__init__(observation, action)
+        self.layout = Layout(observation, images=False)
+        self.encode = self.layout.encode
 
     def decode(self, actions: np.ndarray) -> np.ndarray:
-        if not isinstance(self.action, Box):
-            return actions
-        return actions.reshape(-1, *self.action.shape).clip(self.action.low, self.action.high).astype(self.action.dtype)
+        actions = actions.reshape(-1, *(self.action.shape or ()))
+        if isinstance(self.action, Box):
+            actions = actions.clip(self.action.low, self.action.high)
+        return actions.astype(self.action.dtype)
 
     def shaped(self, observation: Tensor) -> Tensor:
         """[..., D] in the env's own shape, where it has one."""
-        return (
-            observation.view(*observation.shape[:-1], *self.observation.shape)
-            if isinstance(self.observation, Box)
-            else observation
-        )
+        if not isinstance(self.observation, Box):
+            return observation
+        return observation.view(*observation.shape[:-1], *self.observation.shape)
 
 
 class ModulePolicy:
@@ -47,7 +52,7 @@ class ModulePolicy:
         else:
             with torch.no_grad():
                 action, log_prob = self._ask(self._module, spaces.shaped(torch.tensor(observation)))
-        shape = (count,) if spaces.discrete else (count, spaces.action_size)
+        shape = (count, *spaces.action_shape)
         if action.numel() != np.prod(shape) or (spaces.discrete and action.is_floating_point()):
             raise BadDataError(
                 f"The policy gave {action.dtype} of shape {list(action.shape)} for {count} observations, which are "
@@ -79,7 +84,7 @@ class ModulePolicy:
 def make_collector(
     env_fns: Sequence[Callable[[], Any]], module: torch.nn.Module | None, index: int, seed: int
 ) -> Collector:
-    envs = GymEnvs([make() for make in env_fns])
-    envs.spaces = spaces = OwnSpaces(envs.spaces.observation, envs.spaces.action)
+    made = [make() for make in env_fns]
+    envs = GymEnvs(made, spaces=(spaces := OwnSpaces(made[0].observation_space, made[0].action_space)))
     policy: Any = ModulePolicy(module, spaces, seed)
     return Collector(envs, policy, "of env_fns", index, 1, seed)

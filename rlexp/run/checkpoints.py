@@ -166,9 +166,10 @@ def deal_replay(checkpoint: Checkpoint, ranks: Ranks) -> Iterator[dict[str, Tens
         if ranks.rank in readers:
             rows = safetensors.torch.load_file(files[share])
             oldest, count = int(rows.pop("oldest")), len(rows["reward"])
+            shared = {key: rows.pop(key) for key in list(rows) if key.startswith("shared/")}
             mine = (torch.arange(count)[readers.index(ranks.rank) :: len(readers)] + oldest) % max(count, 1)
             for index in mine.split(65536):  # in pieces, so that a large replay is never in memory twice
-                yield {key: value[index] for key, value in rows.items()}
+                yield {key: value[index] for key, value in rows.items()} | shared
 
 
 def _is_sound(file: Path, ranks: Ranks) -> bool:

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from rlexp import runtime
 from rlexp.algorithms.policy import Exploration, Policy, Weights
 from rlexp.core.config import Config
+from rlexp.core.episode import Episode
 from rlexp.core.errors import BadDataError
 from rlexp.core.fragment import Fragment, allocate_steps
 from rlexp.core.seeds import derive_seed
@@ -53,12 +55,13 @@ class Collector(Worker):
         self.envs, self.policy, self.index = envs, policy, index
         self._name, self._collectors = name, collectors
         self._rng = np.random.default_rng(derive_seed(seed, "actions"))
-        self._returns, self._lengths = np.zeros(envs.count), np.zeros(envs.count, np.int64)
+        self._returns, self._began = np.zeros(envs.count), np.zeros(envs.count, np.int64)
         self._sequence = 0
         envs.reset(derive_seed(seed, "envs"))
 
     @classmethod
     def from_config(cls, config: Config, index: int, seed: int) -> "Collector":
+        runtime._seed(seed)  # also inside a learner, so that `inline` gives envs the keys that `sync` would
         envs = make_envs(config.env, config.env.num_envs)
         policy = config.algorithm.make_policy(envs.spaces, resolve_device("collector_device", config.collector_device))
         return cls(envs, policy, config.env.id, index, config.topology.collectors, seed)
@@ -76,33 +79,42 @@ class Collector(Worker):
         arrays = allocate_steps(envs.spaces, order.length, envs.count)
         observation, action, log_prob = arrays["observation"], arrays["action"], arrays["log_prob"]
         reward, terminated, truncated = arrays["reward"], arrays["terminated"], arrays["truncated"]
-        finals = [envs.final_observation[:0]]
+        arrays["version"][:], arrays["valid"][:] = order.version, True
+        finals, episodes = [envs.final_observation[:0]], []
         for t in range(order.length):
             observation[t] = envs.observation
             action[t], log_prob[t] = act(observation[t], exploration)
             envs.step(decode(action[t]))
             reward[t], terminated[t], truncated[t] = envs.reward, envs.terminated, envs.truncated
+            self._returns += envs.score
+            if envs.valid is not None:
+                arrays["valid"][t] = envs.valid
+                self._began += ~envs.valid
+            self.steps += 1
             if (done := envs.terminated | envs.truncated).any():
                 finals.append(envs.final_observation[done])
-            self.steps += 1
+                episodes += self._end_episodes(done if envs.game_over is None else envs.game_over)
             if enough(t + 1):
                 break
-        arrays["version"][:], arrays["valid"][:] = order.version, True
-        return self._finish({key: value[: t + 1] for key, value in arrays.items()}, np.concatenate(finals))
+        return self._finish({key: value[: t + 1] for key, value in arrays.items()}, np.concatenate(finals), episodes)
 
-    def _finish(self, arrays: dict[str, np.ndarray], finals: np.ndarray) -> Fragment:
-        envs = self.envs
-        self._require_finite("an observation", arrays["observation"], finals, envs.observation)
+    def _end_episodes(self, which: np.ndarray) -> list[Episode]:
+        returns, lengths = self._returns[which].tolist(), (self.steps - self._began[which]).tolist()
+        infos, self.envs.infos = self.envs.infos or [{} for _ in returns], []
+        self._returns[which], self._began[which] = 0, self.steps
+        return list(map(Episode, returns, lengths, infos))
+
+    def _finish(self, arrays: dict[str, np.ndarray], finals: np.ndarray, episodes: list[Episode]) -> Fragment:
+        envs, floats_of = self.envs, self.envs.spaces.layout.floats_of
+        self._require_finite("an observation", *map(floats_of, (arrays["observation"], finals, envs.observation)))
         self._require_finite("a reward", arrays["reward"])
-        returns, lengths = self._tally_episodes(arrays["reward"], arrays["terminated"] | arrays["truncated"])
         self._sequence += 1
         fragment = Fragment(
             {key: torch.from_numpy(value) for key, value in arrays.items()},
             last_observation=torch.from_numpy(envs.observation.copy()),
             final_observation=torch.from_numpy(finals),
             stream=torch.arange(envs.count) + self.index * envs.count,
-            episode_return=torch.tensor(returns, dtype=torch.float64),
-            episode_length=torch.tensor(lengths, dtype=torch.int64),
+            episodes=episodes,
             collector=self.index,
             sequence=self._sequence,
         )
@@ -112,19 +124,6 @@ class Collector(Worker):
     def _require_finite(self, what: str, *arrays: np.ndarray) -> None:
         if not all(np.isfinite(array).all() for array in arrays):
             raise BadDataError(f"The env {self._name} gave {what} of NaN or infinity, in collector {self.index}.")
-
-    def _tally_episodes(self, reward: np.ndarray, done: np.ndarray) -> tuple[list[float], list[int]]:
-        """The return and length of each episode that ended in this fragment."""
-        sums = self._returns + reward.cumsum(0, np.float64)
-        ages = self._lengths + np.arange(1, len(reward) + 1)[:, None]
-        spent, lived = np.zeros_like(self._returns), np.zeros_like(self._lengths)
-        returns, lengths = [], []
-        for t, n in zip(*np.nonzero(done), strict=True):
-            returns.append(sums[t, n] - spent[n])
-            lengths.append(ages[t, n] - lived[n])
-            spent[n], lived[n] = sums[t, n], ages[t, n]
-        self._returns, self._lengths = sums[-1] - spent, ages[-1] - lived
-        return returns, lengths
 
     def close(self, finished: bool = False) -> None:
         self.envs.close()

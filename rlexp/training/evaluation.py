@@ -21,7 +21,7 @@ class Evaluator:
         episodes = config.eval.episodes
         # No more than a collector has, for simulators of which a process can hold only one.
         most = min(MOST_GYM_ENVS, config.env.num_envs)
-        self._envs = make_envs(config.env, min(episodes, most) if config.env.name == "gym" else episodes)
+        self._envs = make_envs(config.env, min(episodes, most) if config.env.name in ("gym", "atari") else episodes)
 
     def returns(self, policy: Policy, seed: int, abandon: Callable[[], bool] = bool) -> np.ndarray | None:
         """The return of each of `eval.episodes` episodes; None if `abandon()` came true first."""
@@ -42,8 +42,9 @@ class Evaluator:
             if abandon():
                 return None
             envs.step(envs.spaces.decode(policy.act(envs.observation, None)[0]))
-            returns[playing] += envs.reward[playing]
-            playing &= ~(envs.terminated | envs.truncated)
+            returns[playing] += envs.score[playing]
+            playing &= ~(envs.terminated | envs.truncated if envs.game_over is None else envs.game_over)
+            envs.infos.clear()
             if not playing.any():
                 break
         else:

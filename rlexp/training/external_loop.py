@@ -60,10 +60,12 @@ class ExternalLoop(Loop):
         counters.dropped_frames = sum(self._ledger[each] for each in DROPS)
         if news.counts["accepted"] or news.endings:
             self._heard_at, self._has_heard = self.tracker.now(), True
-        training = [(total, length) for enabled, total, length in news.endings if enabled]
-        evaluation = [total for enabled, total, _ in news.endings if not enabled]
-        self.tracker.count_episodes(len(training), sum(each[0] for each in training), sum(each[1] for each in training))
-        counters.recent_training = (counters.recent_training + [each[0] for each in training])[-window:]
+        self.recorder.callbacks.episodes_ended(news.endings)
+        training = [each.total_reward for each in news.endings if each.training_enabled]
+        evaluation = [each.total_reward for each in news.endings if not each.training_enabled]
+        length = sum(each.length for each in news.endings if each.training_enabled)
+        self.tracker.count_episodes(len(training), sum(training), length)
+        counters.recent_training = (counters.recent_training + training)[-window:]
         counters.recent_evaluation = (counters.recent_evaluation + evaluation)[-window:]
         self._unlogged += evaluation
         if len(self._unlogged) >= window:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rlexp.algorithms.policy import Weights
+from rlexp.core.episode import Episode
 from rlexp.core.fragment import Fragment
 from rlexp.training.collector import Order
 from rlexp.training.dispatcher import Dispatcher, Peer
@@ -19,8 +20,7 @@ from rlexp.transport.wire import Message
 @dataclass
 class News:
     counts: Counter[str] = field(default_factory=Counter)
-    endings: list[tuple[bool, float, int]] = field(default_factory=list)
-    """Whether each episode was for training, its return and its length."""
+    endings: list[Episode] = field(default_factory=list)
     queued: int = 0
     """Frames that have been accepted, and are neither used nor dropped yet."""
     open_episodes: int = 0
@@ -75,7 +75,7 @@ class GatewayDispatcher(Dispatcher):
         super()._receive(peer, request)
         peer.report = request.header["report"]
         self._news.counts.update(peer.report["counts"])
-        self._news.endings += peer.report["endings"]
+        self._news.endings += [Episode(**fields) for fields in peer.report["endings"]]
         if _has_closed(peer):
             self._for_learner.notify()
 

@@ -14,6 +14,7 @@ import torch
 
 from rlexp.algorithms.learner import Learner
 from rlexp.core.config import Config
+from rlexp.core.episode import Episode
 from rlexp.core.errors import RunError
 from rlexp.core.fragment import Fragment
 from rlexp.core.signals import Interrupt
@@ -58,7 +59,7 @@ class Loop:
             with self.tracker.spending("waiting"):
                 totals = self._agree(batch)
             if totals["interrupted"]:
-                return self._stop_early()
+                return self._end("interrupted")
             staffed = self._is_staffed()
             if staffed and totals["frames"] and not totals["unready"]:
                 self._learn(batch, totals)
@@ -73,12 +74,12 @@ class Loop:
 
     def _agree(self, batch: list[Fragment]) -> Counter[str]:
         """Sum what each rank has and knows, in one collective call. Time is rank 0's."""
-        health = self.source.health()
+        health, episodes = self.source.health(), [episode for fragment in batch for episode in fragment.episodes]
         mine = {
             "frames": sum(fragment.frames for fragment in batch),
-            "episodes": sum(len(fragment.episode_return) for fragment in batch),
-            "return": sum(float(fragment.episode_return.sum()) for fragment in batch),
-            "length": sum(int(fragment.episode_length.sum()) for fragment in batch),
+            "episodes": len(episodes),
+            "return": sum(episode.total_reward for episode in episodes),
+            "length": sum(episode.length for episode in episodes),
             "unready": not batch and health.expecting,
             "interrupted": bool(self.interrupt),
             "seconds": self.tracker.now() if self.ranks.rank == 0 else 0,
@@ -121,7 +122,15 @@ class Loop:
             )
         self.tracker.count_batch(totals, lag, learned=learner.updates > updates)
         self._publish()
+        self._call_back(batch, learned=learner.updates > updates)
         self._record(before)
+
+    def _call_back(self, batch: list[Fragment], learned: bool) -> None:
+        if (callbacks := self.recorder.callbacks).want_episodes:
+            parts = self.ranks.gather([vars(episode) for fragment in batch for episode in fragment.episodes])
+            callbacks.episodes_ended([Episode(**fields) for part in parts for fields in part])
+        if learned:
+            callbacks.call("on_update", self.counters.frames, dict(self._metrics))
 
     def _publish(self) -> None:
         counters, length = self.counters, self.config.algorithm.rollout_length
@@ -172,18 +181,14 @@ class Loop:
         self.source.close(final=True)
         self._save()
         if not (evaluation := self.recorder.evaluate(lambda: bool(self.interrupt), final=True)):
-            return self._stop_early()
+            return self._end("interrupted")
         self._write_row(evaluation)
         return self._end("finished", evaluation["eval/final_return"])
-
-    def _stop_early(self) -> Result:
-        if fault := next(filter(None, self.ranks.gather(self.interrupt.fault)), None):
-            self._save()
-            raise RunError(fault)
-        return self._end("interrupted")
 
     def _end(self, status: str, eval_return: float | None = None) -> Result:
         self._save()
         self.recorder.save_policy()
+        if fault := next(filter(None, self.ranks.gather(self.interrupt.fault)), None):
+            raise RunError(fault)
         self.recorder.report_progress(self._health, status, force=True)
         return self.recorder.result(status, eval_return)

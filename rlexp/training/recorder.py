@@ -19,6 +19,7 @@ from rlexp.run.manifest import DamagedError
 from rlexp.run.metrics import append_row, rewind
 from rlexp.run.result import Result
 from rlexp.run.wandb_mirror import WandbMirror
+from rlexp.training.callbacks import Callbacks
 from rlexp.training.evaluation import Evaluator
 from rlexp.training.saved_policy import pack_policy, read_policy
 from rlexp.training.sources import Health
@@ -41,9 +42,10 @@ class Recorder:
         mirror: WandbMirror,
         start: int,
         on_progress: Callable[[dict[str, Any]], None],
+        callbacks: Callbacks,
     ) -> None:
         """`start` counts the learner's earlier starts. `on_progress` is called on every rank, a few times a second."""
-        self._on_progress = on_progress
+        self._on_progress, self.callbacks = on_progress, callbacks
         self._run, self._config, self._learner, self._tracker, self._mirror = run, config, learner, tracker, mirror
         self._counters: Counters = tracker.counters
         self._start, self._ranks = start, learner.ranks
@@ -63,6 +65,7 @@ class Recorder:
 
     def write_row(self, metrics: dict[str, float]) -> None:
         row = {**self._tracker.take_row(), "updates": self._learner.updates, **metrics}
+        row |= self.callbacks.take_metrics()
         if self._writes:
             append_row(self._run.metrics, row)
             self._mirror.log(row)
@@ -119,6 +122,7 @@ class Recorder:
         self.saved_frames = frames
         if self._writes:
             self._mirror.log_checkpoint(folder)
+            self.callbacks.call("on_checkpoint", folder)
 
     def save_policy(self) -> None:
         if self._writes:

@@ -16,6 +16,7 @@ from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json
 from rlexp.run.result import Result, unfinished_result, write_result
 from rlexp.run.wandb_mirror import WandbMirror
+from rlexp.training.callbacks import Callbacks
 from rlexp.training.collector import Collector, Worker, collector_seed
 from rlexp.training.dispatcher import Dispatcher
 from rlexp.training.external_loop import ExternalLoop
@@ -63,7 +64,9 @@ def run_learner(
         try:
             learner, counters = start_learner(run, config, ranks)
             tracker = Tracker(counters)
-            recorder = Recorder(run, config, learner, tracker, mirror, start, watch)
+            recorder = Recorder(
+                run, config, learner, tracker, mirror, start, watch, Callbacks(config, leads, interrupt.halt)
+            )
             stack.callback(recorder.close)
             source = _open_source(run, config, ranks, start, interrupt, stack)
             stack.callback(source.close, final=False)
@@ -139,7 +142,6 @@ def run_collector(
             import_user_code(welcome["config"]["imports"])
             config = build_config(welcome["config"])
             stack.enter_context(tuned_torch(config.launcher.collector.cpus_per_task))
-            runtime._seed(welcome["seed"])
             return make_worker(config, welcome["index"], welcome["seed"])
 
         return RemoteCollector(learner, index, make_collector, interrupt).run()

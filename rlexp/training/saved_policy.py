@@ -12,9 +12,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from rlexp.algorithms import ALGORITHMS
 from rlexp.algorithms.config import Algorithm
 from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.core.fragment import section
+from rlexp.core.importing import resolve
 from rlexp.core.spaces import Spaces
 from rlexp.run.manifest import FORMAT, DamagedError, check_format, find_policy
 from rlexp.training.setup import build_option
@@ -24,6 +26,8 @@ def pack_policy(policy: Policy, algorithm: Algorithm, **notes: Any) -> bytes:
     tensors = {f"parameters/{name}": value for name, value in policy.parameters.named.items()}
     tensors |= policy.normalizer.tensors("normalizer/")
     about = {"format": FORMAT, "algorithm": dataclasses.asdict(algorithm), "spaces": policy.spaces.to_json(), **notes}
+    if not type(algorithm).__module__.startswith("rlexp."):
+        about["algorithm_module"] = type(algorithm).__module__
     copies = {name: value.to("cpu", copy=True) for name, value in tensors.items()}
     return safetensors.torch.save(copies, metadata={"rlexp": json.dumps(about)})
 
@@ -35,6 +39,8 @@ class PolicyFile:
     normalizer: dict[str, Any]
 
     def algorithm(self) -> Algorithm:
+        if self.about["algorithm"]["name"] not in ALGORITHMS and "algorithm_module" in self.about:
+            resolve(self.about["algorithm_module"], "The policy")
         return build_option("algorithm", self.about["algorithm"])
 
     def policy(self) -> Policy:
@@ -77,10 +83,10 @@ class SavedPolicy:
             inputs = spaces.encode(observation)[None].copy()
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise ValueError(f"act takes one observation of {spaces.observation}, not {observation!r}") from error
-        if not np.isfinite(inputs).all():
+        if not np.isfinite(spaces.layout.floats_of(inputs)).all():
             raise ValueError(f"act takes finite numbers, not {observation!r}")
         action = spaces.decode(self._policy.act(inputs, None if deterministic else self._exploration)[0])[0]
-        return int(action) if spaces.discrete else action
+        return action if spaces.action_shape else int(action)
 
 
 def load_policy(path: str | os.PathLike[str]) -> SavedPolicy:

@@ -58,7 +58,7 @@ def check_init_from(config: Config, spaces: Spaces) -> None:
     their_policy, policy = file.policy(), config.algorithm.make_policy(spaces, CPU)
     if type(their_policy) is not type(policy):
         raise ConfigError(f"{refusal}: it is a policy of {theirs['name']}. Say algorithm={theirs['name']}.")
-    for key in ("hidden", "activation", "normalize_observations"):
+    for key in ("hidden", "activation", "normalize_observations", "encoder"):
         if theirs[key] != getattr(config.algorithm, key):
             raise ConfigError(f"{refusal}: it needs algorithm.{key}={json.dumps(theirs[key]).replace(' ', '')}.")
     shapes = [{name: x.shape for name, x in each.parameters.named.items()} for each in (their_policy, policy)]

@@ -14,7 +14,7 @@ import rlexp
 from rlexp.algorithms import ALGORITHMS
 from rlexp.cli.main import main
 from rlexp.core.ranks import Ranks
-from rlexp.core.spaces import Spaces, leaves
+from rlexp.core.spaces import Spaces
 from rlexp.training.saved_policy import pack_policy
 from tests.support import SMALL
 
@@ -65,14 +65,16 @@ NESTED = Dict(
 @pytest.mark.parametrize(
     ("name", "observation", "action"),
     [
-        ("ppo", NESTED, BOUNDED),
+        ("ppo", Dict(**NESTED, eye=Box(0, 255, (10, 12, 3), np.uint8)), BOUNDED),
         ("dqn", Box(40, 60, (3,), np.float64), Discrete(4, start=2)),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
                 ("sac", Box(-1, 1, (3,)), BOUNDED),
                 ("td3", Discrete(5), BOUNDED),
-                ("a3c", NESTED, Discrete(3)),
+                ("a3c", NESTED, MultiDiscrete([3, 2], start=[1, -1])),
+                ("apex", Box(0, 9, (2, 8, 8), np.uint8), MultiBinary([2, 2])),
+                ("appo", Box(-1, 1, (3,)), Box(-9, 9, (2,), np.int32)),
                 ("impala", Box(-1, 1, (3,)), Box(-np.inf, np.inf, (2,))),
             ]
         ),
@@ -83,7 +85,9 @@ def test_exported_policies_act_as_the_saved_one(tmp_path, name, observation, act
     policy = algorithm.make_policy(spaces, torch.device("cpu"))
     observation.seed(0)
     samples = [observation.sample() for _ in range(50)]
-    policy.parameters.flat.normal_(0, 0.4, generator=torch.Generator().manual_seed(0))
+    noise = torch.Generator().manual_seed(0)
+    for value in policy.parameters.named.values():
+        value.normal_(0, 2 * value.numel() ** -0.4 if value.ndim > 1 else 0.05, generator=noise)
     policy.normalizer.update(torch.from_numpy(np.stack([spaces.encode(each) for each in samples])), Ranks())
     (file := tmp_path / "mine.safetensors").write_bytes(pack_policy(policy, algorithm))
     assert main(["export", str(file)]) == 0
@@ -91,11 +95,8 @@ def test_exported_policies_act_as_the_saved_one(tmp_path, name, observation, act
     expected = np.array(list(map(rlexp.load_policy(file).act, samples)))
     assert len(np.unique(expected)) > 1
     inputs = {}
-    for path, _ in leaves(observation):
-        parts = samples
-        for key in path:
-            parts = [part[key] for part in parts]
-        array = np.array(parts)
+    for part in spaces.layout.parts:
+        array, path = np.array([part.pick(sample) for sample in samples]), part.path
         inputs[".".join(["observation", *map(str, path)])] = array.astype(np.float32) if array.dtype == float else array
     session = onnxruntime.InferenceSession("policy.onnx")
     for rows in (1, 50):

@@ -2,12 +2,14 @@
 
 import json
 import shlex
+import shutil
 import signal
 import sys
 
 import pytest
 
 from tests.support import ENDLESS, ROOT, SMALL, Run, tiny, wait_until
+from tests.test_project import ASCII, MOTH, ODD
 
 pytestmark = pytest.mark.cluster
 
@@ -40,9 +42,9 @@ def test_a_refusal_is_in_slurms_words_and_leaves_nothing(cluster, login, run):
 
 @pytest.mark.parametrize("cluster", [LIMITS], indirect=True)
 def test_a_refusal_halfway_cancels_what_was_submitted(cluster, login, run):
-    cluster("run", "sacctmgr", "--immediate", "modify", "user", "root", "set", "MaxSubmitJobs=3")
-    wait_until(lambda: "MaxSubmitJobs=3" in cluster("run", "scontrol", "show", "assoc_mgr", "flags=assoc"), "the limit")
-    assert "AssocMaxSubmitJobLimit" in login.run("-m", *SHORT, HELD, "seed=0,1", run.arg, status=2)
+    cluster("run", "sacctmgr", "--immediate", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=3")
+    wait_until(lambda: "MaxSubmitJobsPU=3" in cluster("run", "scontrol", "show", "assoc_mgr", "flags=qos"), "the limit")
+    assert "QOSMaxSubmitJobPerUserLimit" in login.run("-m", *SHORT, HELD, "seed=0,1", run.arg, status=2)
     assert cluster("run", "squeue", "--noheader", "--states=all", "--format=%T").split() == ["CANCELLED"] * 3
     assert not cluster.queue() and not run.path.exists()
 
@@ -138,3 +140,11 @@ def test_an_ensemble_with_no_launcher_waiting_writes_its_record_and_report(clust
     members = run.json("ensemble")["members"].values()
     assert [member["status"] for member in members] == ["finished"] * 3
     assert len({tuple(member["returns"]) for member in members}) == 3
+
+
+def test_a_users_project_with_odd_names_in_an_ascii_locale(cluster, login, tmp_path):
+    login.cwd = shutil.copytree(ROOT / "examples/project", tmp_path / ODD)
+    login.run(*MOTH, "launcher=slurm", "stop.frames=2000", f"name={ODD}", f"run_dir={ODD}", **ASCII)
+    run = Run(login.cwd / ODD)
+    assert run.result["status"] == "finished" and any("custom/arrived" in row for row in run.metrics)
+    cluster.wait_until_empty()

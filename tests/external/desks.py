@@ -32,7 +32,7 @@ class Bench:
         self.counts = {
             key: self.counts.get(key, 0) + report["counts"][key] for key in {*self.counts, *report["counts"]}
         }
-        self.endings += report["endings"]
+        self.endings += [(each["training_enabled"], each["total_reward"], each["length"]) for each in report["endings"]]
         self.held = report["held"]
         return Fragment.from_tensors(made.tensors, 0, 0).transitions()[:, 0] if made.tensors else None
 

@@ -17,13 +17,14 @@ EXTERNAL = ["topology=external", "env=external", "logger=none"]
 CARTPOLE = ["+experiment=cartpole_external", "logger=none", "algorithm.rollout_length=32"]
 SIMULATOR = [sys.executable, ROOT / "examples/simulator.py"]
 STILL = [0.0] * 4
+MORE = ["topology.collectors=2", "env.log_info=[depth]", "callbacks=[tests.tiny_envs.Counting]"]
 
 
 def play(client, steps, reward=1.0, **options):
     episode = client.start_episode(**options)
-    for _ in range(steps):
+    for step in range(steps):
         client.get_action(episode, STILL)
-        client.log_returns(episode, reward)
+        client.log_returns(episode, reward, {"depth": step, "words": "are left out"})
     client.end_episode(episode, STILL)
 
 
@@ -62,7 +63,7 @@ def test_an_algorithm_learns_from_a_simulator(shell, run, name, mode):
 
 
 def test_evaluation_stop_episodes_curl_resume_and_serve(shell, run):
-    command = shell.start(*CARTPOLE, "stop.episodes=3", "eval.episodes=2", "topology.collectors=2", run.arg)
+    command = shell.start(*CARTPOLE, "stop.episodes=3", "eval.episodes=2", *MORE, run.arg)
     client = rlexp.PolicyClient(run.path)
     for reward in (100, 2, 4):
         play(client, 1, reward, training_enabled=False)
@@ -75,6 +76,8 @@ def test_evaluation_stop_episodes_curl_resume_and_serve(shell, run):
     assert f"Gateway 1 is at {url}" in output and f"rlexp.PolicyClient({str(run.path)!r})" in output
     assert (run.result["episodes"], run.result["eval_return"], run.result["objective"]) == (3, 3, 3)
     assert (run.metrics[-1]["gateway/accepted"], run.result["frames"]) == (315, 256)
+    assert max(row.get("info/depth", 0) for row in run.metrics) in (299, (299 + 4) / 2)
+    assert max(row.get("custom/episodes", 0) for row in run.metrics) > 3
     with pytest.raises(rlexp.RunFinished):
         client.start_episode()
 

@@ -178,6 +178,21 @@ def test_nested_observations_are_checked_part_by_part():
         assert bench.exchange()["observation"].tolist() == [[7, 0, 0, 1]]
 
 
+@MODES
+def test_images_stay_bytes_and_actions_may_have_parts(mode):
+    eye = "{type:Box,shape:[8,9,3],dtype:uint8}"
+    spaces = [f"env.observation_space={{type:Tuple,spaces:[{{type:Box,shape:[1]}},{eye}]}}"]
+    with gateway(*spaces, "env.action_space={type:MultiDiscrete,nvec:[2,3]}", "algorithm.rollout_length=1") as bench:
+        client, picture = bench.client(mode), np.random.default_rng(0).integers(256, size=(8, 9, 3), dtype=np.uint8)
+        action = client.get_action(episode := client.start_episode(), ([0.25], picture))
+        client.end_episode(episode, ([0.5], picture))
+        steps = bench.exchange()
+        assert steps["action"].tolist() == [action.tolist()] and action.shape == (2,)
+        assert (
+            steps["observation"].numpy().tobytes() == picture.transpose(2, 0, 1).tobytes() + np.float32(0.25).tobytes()
+        )
+
+
 def test_a_retried_request_counts_once():
     with gateway("algorithm.rollout_length=3") as bench, ThreadPoolExecutor(8) as pool:
         for path, body in [

@@ -44,9 +44,11 @@ class A3CLearner(Learner):
 
     adam_epsilon = 1e-5
 
+    config: A3C
+
     def __init__(self, config: A3C, context: Context) -> None:
         super().__init__(config, context)
-        self.config, model = config, ActorCritic(config, self.spaces)
+        model = ActorCritic(config, self.spaces)
         parameters = self.add_network("online", model.initial(self.generator))
         self.step = self.add_step("online", model.policy_gradient_loss, parameters)
         self.step.names = list(DIAGNOSTICS)

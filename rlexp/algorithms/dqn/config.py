@@ -1,3 +1,4 @@
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from rlexp.algorithms.learner import Context, Learner
     from rlexp.algorithms.policy import Exploration, Policy
     from rlexp.core.spaces import Spaces
+
+MOST_ACTIONS = 4096
 
 
 @dataclass
@@ -35,6 +38,11 @@ class QLearning(OffPolicy):
             raise ConfigError(
                 f"algorithm={self.name} needs discrete actions, but the env's are {spaces.action}. "
                 "Use algorithm=sac, td3 or ppo."
+            )
+        if math.prod(spaces.choices) > MOST_ACTIONS:
+            raise ConfigError(
+                f"algorithm={self.name} values every combination of {spaces.action}, and takes at most {MOST_ACTIONS}. "
+                "Use algorithm=ppo, which chooses each part by itself."
             )
         super().check(spaces, batch_frames)
 

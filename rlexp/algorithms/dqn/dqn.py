@@ -1,5 +1,7 @@
 """DQN: epsilon-greedy acting, and a Huber loss towards the n-step return of a target network."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,7 +9,7 @@ from torch.nn import functional
 
 from rlexp.algorithms.dqn.config import QLearning
 from rlexp.algorithms.learner import Context
-from rlexp.algorithms.off_policy import OffPolicyLearner, uniform_actions
+from rlexp.algorithms.off_policy import OffPolicyLearner
 from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.core.spaces import Spaces
 from rlexp.nn.networks import MLP
@@ -16,48 +18,56 @@ from rlexp.nn.step import Batch, Rows
 
 
 class QNetwork:
+    """An action of several parts has an output for each combination of them."""
+
     def __init__(self, config: QLearning, spaces: Spaces) -> None:
-        self._double, size = config.double, spaces.observation_size
-        self.advantage = MLP("advantage", size, config.hidden, spaces.action_size, config.activation)
-        self._value = MLP("value", size, config.hidden, 1, config.activation) if config.dueling else None
+        self._double, self.encoder = config.double, config.make_encoder("encoder", spaces)
+        self.actions = np.array(list(np.ndindex(*spaces.choices))).reshape(-1, *spaces.action_shape)  # by output
+        self._strides = [math.prod(spaces.choices[k + 1 :]) for k in range(len(spaces.choices))]
+        self.advantage = MLP("advantage", self.encoder.size, config.hidden, len(self.actions), config.activation)
+        self._value = MLP("value", self.encoder.size, config.hidden, 1, config.activation) if config.dueling else None
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
-        return self.advantage.uniform(generator) | (self._value.uniform(generator) if self._value else {})
+        params = self.encoder.initial(generator) | self.advantage.uniform(generator)
+        return params | (self._value.uniform(generator) if self._value else {})
 
     def __call__(self, params: Params, observation: Tensor) -> Tensor:
         """[B, D] -> [B, A]. The best action is also the best of `advantage`, which is cheaper."""
-        q = self.advantage(params, observation)
-        return q - q.mean(1, keepdim=True) + self._value(params, observation) if self._value else q
+        q = self.advantage(params, features := self.encoder(params, observation))
+        return q - q.mean(1, keepdim=True) + self._value(params, features) if self._value else q
 
     def estimate_and_target(self, batch: Batch, params: Params, target_params: Params) -> tuple[Tensor, Tensor]:
-        following = batch["next_observation"]
+        following, action, constants = batch["next_observation"], batch["action"], detached(params)
         next_q = self(target_params, following)
-        best = (self.advantage(detached(params), following) if self._double else next_q).argmax(1, keepdim=True)
-        target = batch["reward"] + batch["discount"] * next_q.gather(1, best)[:, 0]
-        return self(params, batch["observation"]).gather(1, batch["action"][:, None])[:, 0], target
+        ranking = self.advantage(constants, self.encoder(constants, following)) if self._double else next_q
+        target = batch["reward"] + batch["discount"] * next_q.gather(1, ranking.argmax(1, keepdim=True))[:, 0]
+        output = (action * action.new_tensor(self._strides)).sum(1) if action.ndim == 2 else action
+        return self(params, batch["observation"]).gather(1, output[:, None])[:, 0], target
 
 
 class DQNPolicy(Policy):
     def __init__(self, config: QLearning, spaces: Spaces, device: torch.device) -> None:
         self.config, self.network = config, QNetwork(config, spaces)
-        super().__init__(config, spaces, device, self.network.initial(torch.Generator()))
+        super().__init__(config, spaces, device, self.network.initial(torch.Generator()), self.network.encoder)
 
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, float]:
-        greedy = self.forward(self.network.advantage, observation).argmax(1)
-        if exploration is None:
-            return greedy, 0.0
-        epsilon = 1.0 if exploration.warming_up else self.config.epsilon(exploration)
-        at_random = exploration.rng.random(len(greedy)) < epsilon
-        return np.where(at_random, uniform_actions(self.spaces, len(greedy), exploration.rng), greedy), 0.0
+        chosen, actions = self.forward(self.network.advantage, observation).argmax(1), self.network.actions
+        if exploration:
+            epsilon = 1.0 if exploration.warming_up else self.config.epsilon(exploration)
+            at_random = exploration.rng.random(len(chosen)) < epsilon
+            chosen = np.where(at_random, exploration.rng.integers(len(actions), size=len(chosen)), chosen)
+        return actions[chosen], 0.0
 
-    def greedy(self, params: Params, observation: Tensor) -> Tensor:
-        return self.network.advantage(params, observation).argmax(1)
+    def greedy(self, params: Params, features: Tensor) -> Tensor:
+        return torch.tensor(self.network.actions)[self.network.advantage(params, features).argmax(1)]
 
 
 class DQNLearner(OffPolicyLearner):
+    config: QLearning
+
     def __init__(self, config: QLearning, context: Context) -> None:
         super().__init__(config, context)
-        self.config, self.network = config, QNetwork(config, self.spaces)
+        self.network = QNetwork(config, self.spaces)
         self.parameters = self.add_network("online", self.network.initial(self.generator))
         self.target = self.add_network("target", self.parameters.named)
         self.step = self.add_step("online", self.loss, self.parameters, self.target)

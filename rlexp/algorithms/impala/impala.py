@@ -4,16 +4,13 @@ from tensordict import TensorDict
 
 from rlexp.algorithms.actor_critic import ActorCriticLearner
 from rlexp.algorithms.impala.config import IMPALA
-from rlexp.algorithms.learner import Context
 from rlexp.algorithms.returns import vtrace
 from rlexp.nn.parameters import Params
 from rlexp.nn.step import Batch, Rows
 
 
 class IMPALALearner(ActorCriticLearner):
-    def __init__(self, config: IMPALA, context: Context) -> None:
-        super().__init__(config, context)
-        self.config = config
+    config: IMPALA
 
     def loss(self, batch: Batch, params: Params) -> Rows:
         return self.model.policy_gradient_loss(batch, params)

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from rlexp.algorithms.actor_critic import ActorCriticLearner
 from rlexp.algorithms.config import scheduled
-from rlexp.algorithms.learner import Context
 from rlexp.algorithms.ppo.config import PPO
 from rlexp.algorithms.returns import gae
 from rlexp.nn.parameters import Params
@@ -18,17 +17,15 @@ from rlexp.nn.step import Batch, Rows
 
 
 class PPOLearner(ActorCriticLearner):
-    def __init__(self, config: PPO, context: Context) -> None:
-        super().__init__(config, context)
-        self.config = config
+    config: PPO
 
     def loss(self, batch: Batch, params: Params) -> Rows:
-        log_prob, entropy = self.model.log_prob_and_entropy(params, batch["observation"], batch["action"])
+        log_prob, entropy, value = self.model.evaluate(params, batch["observation"], batch["action"])
         log_ratio = log_prob - batch["log_prob"]
         ratio = log_ratio.exp()
         clipped = ratio.clamp(1 - batch["clip"], 1 + batch["clip"])
         surrogate = torch.minimum(ratio * batch["advantage"], clipped * batch["advantage"])
-        loss, diagnostics = self.model.total_loss(batch, params, -surrogate, entropy)
+        loss, diagnostics = self.model.total_loss(batch, -surrogate, entropy, value)
         with torch.no_grad():
             return loss, {**diagnostics, "kl": ratio - 1 - log_ratio, "clip_fraction": (ratio != clipped).float()}
 

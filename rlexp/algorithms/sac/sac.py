@@ -21,18 +21,22 @@ LOG_STD_RANGE = (-20.0, 2.0)
 
 class Actor(MLP):
     def __init__(self, config: SAC, spaces: Spaces) -> None:
-        super().__init__("actor", spaces.observation_size, config.hidden, 2 * spaces.action_size, config.activation)
+        self.encoder = config.make_encoder("actor_encoder", spaces)
+        super().__init__("actor", self.encoder.size, config.hidden, 2 * spaces.action_size, config.activation)
+
+    def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
+        return self.encoder.initial(generator) | self.uniform(generator)
 
     def sample(self, params: Params, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Actions [B, A] and their log-probabilities [B]."""
-        mean, log_std = self(params, observation).chunk(2, 1)
+        mean, log_std = self(params, self.encoder(params, observation)).chunk(2, 1)
         return squashed_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), noise)
 
 
 class SACPolicy(Policy):
     def __init__(self, config: SAC, spaces: Spaces, device: torch.device) -> None:
         self.actor = Actor(config, spaces)
-        super().__init__(config, spaces, device, self.actor.uniform(torch.Generator()))
+        super().__init__(config, spaces, device, self.actor.initial(torch.Generator()), self.actor.encoder)
 
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, float]:
         if exploration and exploration.warming_up:
@@ -43,17 +47,18 @@ class SACPolicy(Policy):
             raw = raw + np.exp(log_std.clip(*LOG_STD_RANGE)) * exploration.rng.standard_normal(raw.shape, np.float32)
         return np.tanh(raw), 0.0
 
-    def greedy(self, params: Params, observation: Tensor) -> Tensor:
-        return self.actor(params, observation)[:, : self.spaces.action_size].tanh()
+    def greedy(self, params: Params, features: Tensor) -> Tensor:
+        return self.actor(params, features)[:, : self.spaces.action_size].tanh()
 
 
 class SACLearner(OffPolicyLearner):
+    config: SAC
+
     def __init__(self, config: SAC, context: Context) -> None:
         super().__init__(config, context)
-        self.config = config
         self.actor, self.critics = Actor(config, self.spaces), TwinCritics(config, self.spaces)
         self.target_entropy = -self.spaces.action_size if config.target_entropy is None else config.target_entropy
-        actor, critics = self.actor.uniform(self.generator), self.critics.initial(self.generator)
+        actor, critics = self.actor.initial(self.generator), self.critics.initial(self.generator)
         temperature = {"log_temperature": torch.tensor(math.log(config.initial_temperature))}
         self.parameters = self.add_network("online", actor | temperature | critics)
         self.target = self.add_network("target", critics)

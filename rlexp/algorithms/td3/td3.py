@@ -16,16 +16,20 @@ from rlexp.nn.step import Batch, Rows
 
 class Actor(MLP):
     def __init__(self, config: TD3, spaces: Spaces) -> None:
-        super().__init__("actor", spaces.observation_size, config.hidden, spaces.action_size, config.activation)
+        self.encoder = config.make_encoder("actor_encoder", spaces)
+        super().__init__("actor", self.encoder.size, config.hidden, spaces.action_size, config.activation)
+
+    def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
+        return self.encoder.initial(generator) | self.uniform(generator)
 
     def action(self, params: Params, observation: Tensor) -> Tensor:
-        return self(params, observation).tanh()
+        return self(params, self.encoder(params, observation)).tanh()
 
 
 class TD3Policy(Policy):
     def __init__(self, config: TD3, spaces: Spaces, device: torch.device) -> None:
         self.config, self.actor = config, Actor(config, spaces)
-        super().__init__(config, spaces, device, self.actor.uniform(torch.Generator()))
+        super().__init__(config, spaces, device, self.actor.initial(torch.Generator()), self.actor.encoder)
 
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, float]:
         if exploration and exploration.warming_up:
@@ -35,16 +39,17 @@ class TD3Policy(Policy):
             action += self.config.exploration_noise * exploration.rng.standard_normal(action.shape, np.float32)
         return action.clip(-1, 1), 0.0
 
-    def greedy(self, params: Params, observation: Tensor) -> Tensor:
-        return self.actor.action(params, observation)
+    def greedy(self, params: Params, features: Tensor) -> Tensor:
+        return self.actor(params, features).tanh()
 
 
 class TD3Learner(OffPolicyLearner):
+    config: TD3
+
     def __init__(self, config: TD3, context: Context) -> None:
         super().__init__(config, context)
-        self.config = config
         self.actor, self.critics = Actor(config, self.spaces), TwinCritics(config, self.spaces)
-        actor = self.add_network("actor", self.actor.uniform(self.generator))
+        actor = self.add_network("actor", self.actor.initial(self.generator))
         critics = self.add_network("critics", self.critics.initial(self.generator))
         self.online = actor, critics
         self.targets = self.add_network("target_actor", actor.named), self.add_network("target_critics", critics.named)

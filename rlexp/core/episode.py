@@ -1,0 +1,53 @@
+"""An episode that has ended, and the numbers that its env gave along the way."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Episode:
+    total_reward: float
+    length: int
+    info: dict[str, float] = field(default_factory=dict)
+    """The numbers in its last info. Each key of `env.log_info` has its last value, and its mean as `KEY_mean`."""
+    training_enabled: bool = True
+
+
+def as_number(value: Any) -> float | None:
+    if getattr(value, "shape", None) in ((), (1,)):
+        value = value.item()
+    return float(value) if isinstance(value, numbers.Real) and abs(value) < 1e300 else None  # type: ignore[operator]
+
+
+def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
+    """Those in a nested dict get dotted names."""
+    found: dict[str, float] = {}
+    for key, value in info.items():
+        if isinstance(value, Mapping):
+            found |= numbers_in(value, f"{prefix}{key}.")
+        elif (number := as_number(value)) is not None:
+            found[f"{prefix}{key}"] = number
+    return found
+
+
+class InfoTally:
+    """Follows some keys through one episode after another."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self._keys = keys
+        self._seen: dict[str, tuple[float, float, int]] = {}  # the last value, the sum and the count
+
+    def add(self, info: Mapping[Any, Any]) -> None:
+        found = numbers_in(info) if self._keys else {}
+        for key in found.keys() & self._keys:
+            _, total, count = self._seen.get(key, (0, 0, 0))
+            self._seen[key] = found[key], total + found[key], count + 1
+
+    def finish(self, last_info: Mapping[Any, Any]) -> dict[str, float]:
+        """`last_info` has been added too."""
+        found, seen, self._seen = numbers_in(last_info), self._seen, {}
+        for key, (last, total, count) in seen.items():
+            found |= {key: last, f"{key}_mean": total / count}
+        return found

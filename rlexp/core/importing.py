@@ -1,0 +1,35 @@
+"""The user's objects, by import path."""
+
+import importlib
+import pkgutil
+import sys
+from typing import Any
+
+from rlexp.core.errors import ConfigError, suggest
+
+
+def resolve(path: str, key: str) -> Any:
+    """`module:name` or `module.name`. `key` is where the config gives it."""
+    try:
+        return pkgutil.resolve_name(path)
+    except Exception as error:
+        hint = ""
+        if isinstance(error, ModuleNotFoundError):
+            hint = " Modules are looked for in the folder where the command is typed, and on PYTHONPATH."
+        elif isinstance(error, AttributeError) and str(error.name) in path and error.obj is not None:
+            hint = " " + suggest(str(error.name), [name for name in dir(error.obj) if name[0] != "_"])
+        raise ConfigError(f"{key} names {path}, which failed: {type(error).__name__}: {error}.{hint}") from error
+
+
+def missing_extra(extra: str, what: str) -> ConfigError:
+    return ConfigError(
+        f"{what} needs rlexp's {extra} extra. Install it: {sys.executable} -m pip install 'rlexp[{extra}]'"
+    )
+
+
+def require(extra: str, what: str, *modules: str) -> None:
+    try:
+        for module in modules:
+            importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(extra, what) from error

@@ -1,0 +1,115 @@
+"""Observations of any space as rows of one array, which is all that fragments, replay and messages know of them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym
+
+from rlexp.core.errors import ConfigError
+
+SMALLEST_IMAGE = 8
+
+
+@dataclass(frozen=True)
+class Part:
+    """A leaf of the space: anything but a Dict or a Tuple."""
+
+    path: tuple[Any, ...]
+    space: gym.Space[Any]
+    shape: tuple[int, ...]
+    """As an encoder gets it: [C, H, W] for an image, one-hot for discrete values, and otherwise its own."""
+    axes: tuple[int, ...] | None
+    """For an image, the order of its axes that puts the channels first."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def pick(self, observation: Any) -> Any:
+        for key in self.path:
+            observation = observation[key]
+        return observation
+
+    def one_hot(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """For each column, which of the part's numbers it is about, and the value for which it is 1."""
+        if not isinstance(self.space, gym.Discrete | gym.MultiDiscrete):
+            return None
+        sizes = np.ravel(self.space.n if isinstance(self.space, gym.Discrete) else self.space.nvec)
+        values = [start + np.arange(size) for start, size in zip(np.ravel(self.space.start), sizes, strict=True)]
+        return np.repeat(np.arange(len(sizes)), sizes), np.concatenate(values)
+
+
+class Layout:
+    """With no image a row is float32. Otherwise it is uint8: each image's planes, then the bytes of those floats."""
+
+    def __init__(self, space: gym.Space[Any], images: bool = True) -> None:
+        parts = [part if images else replace(part, axes=None) for part in _parts(space, ())]
+        self.images = [part for part in parts if part.axes]
+        self.parts = self.images + [part for part in parts if not part.axes]
+        self.pixels = sum(part.size for part in self.images)
+        self.floats = sum(part.size for part in parts) - self.pixels
+        self.dtype = np.uint8 if self.images else np.float32
+        self.size = self.pixels + 4 * self.floats if self.images else self.floats
+        self._one_hots = [part.one_hot() for part in self.parts]
+        self._is_plain = isinstance(space, gym.Box) and not self.images
+
+    def encode(self, observation: Any) -> np.ndarray:
+        """One observation as the env gives it -> [size]. It may share the observation's memory."""
+        if self._is_plain:
+            return np.asarray(observation, np.float32).reshape(self.size)
+        return self.encode_batch(observation, 1)[0]
+
+    def encode_batch(self, batch: Any, count: int) -> np.ndarray:
+        """Observations whose leaves each have `count` rows -> [count, size]."""
+        columns = []
+        for part, one_hot in zip(self.parts, self._one_hots, strict=True):
+            values = np.asarray(part.pick(batch)).reshape(count, *(part.space.shape or ()))
+            if part.axes:
+                values = values.transpose(0, *(axis + 1 for axis in part.axes))
+                columns.append(values.astype(np.uint8, copy=False).reshape(count, -1))
+                continue
+            values = values.reshape(count, -1)
+            if one_hot:
+                values, given = values[:, one_hot[0]] == one_hot[1], values
+                if values.sum() != given.size:
+                    raise ValueError(f"{given.tolist()} is outside {part.space}")
+            columns.append(np.ascontiguousarray(values, np.float32).view(self.dtype))
+        return np.concatenate(columns, 1)
+
+    def floats_of(self, rows: np.ndarray) -> np.ndarray:
+        """[..., size] -> [..., floats]"""
+        return np.ascontiguousarray(rows[..., self.pixels :]).view(np.float32) if self.images else rows
+
+    def pieces(self) -> list[int]:
+        """The lengths of a row's planes, and of what follows them."""
+        planes = [part.size // part.shape[0] for part in self.images for _ in range(part.shape[0])]
+        return planes + [4 * self.floats] * bool(self.floats)
+
+
+def _parts(space: gym.Space[Any], path: tuple[Any, ...]) -> Iterator[Part]:
+    if isinstance(space, gym.Dict | gym.Tuple):
+        for key, inner in space.items() if isinstance(space, gym.Dict) else enumerate(space):
+            yield from _parts(inner, (*path, key))
+    elif isinstance(space, gym.Discrete | gym.MultiDiscrete):
+        yield Part(path, space, (gym.flatdim(space),), None)
+    elif not isinstance(space, gym.Box | gym.MultiBinary):
+        raise ConfigError(f"Observations of {space} are not supported. Convert them with a wrapper in env.wrappers.")
+    elif axes := _image_axes(space):
+        *channels, height, width = (space.shape[axis] for axis in axes)
+        yield Part(path, space, (math.prod(channels), height, width), axes)
+    else:
+        yield Part(path, space, space.shape, None)
+
+
+def _image_axes(space: gym.Space[Any]) -> tuple[int, ...] | None:
+    """An image is uint8, of [H, W], [C, H, W] or [H, W, C], or a stack of one of those."""
+    shape = space.shape or ()
+    if space.dtype != np.uint8 or not 2 <= len(shape) <= 4:
+        return None
+    axes = list(range(len(shape)))
+    if len(shape) > 2 and shape[-1] < shape[-3]:
+        axes.insert(-2, axes.pop())
+    return tuple(axes) if min(shape[axis] for axis in axes[-2:]) >= SMALLEST_IMAGE else None

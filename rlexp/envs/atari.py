@@ -1,0 +1,54 @@
+"""Atari's games, preprocessed as in Mnih et al. (2015). Returns are of whole games, and never clipped."""
+
+import dataclasses
+
+import gymnasium
+import numpy as np
+
+from rlexp.core.config import AtariConfig
+from rlexp.core.errors import ConfigError, suggest
+from rlexp.core.importing import require
+from rlexp.envs.gym import Env, GymEnvs
+from rlexp.envs.making import make_single_env
+
+FRAME_SKIP = 4
+
+
+def make_game(config: AtariConfig) -> Env:
+    require("atari", "env=atari", "ale_py", "cv2")
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    games = [name for name, spec in gymnasium.registry.items() if str(spec.entry_point).startswith("ale_py")]
+    if config.id not in games:
+        raise ConfigError(f"There is no game {config.id}. {suggest(f'ALE/{config.id}', games).partition('Choose')[0]}")
+    standard = [
+        {"id": "gymnasium.wrappers.AtariPreprocessing", "kwargs": {"frame_skip": FRAME_SKIP}},
+        {"id": "gymnasium.wrappers.FrameStackObservation", "kwargs": {"stack_size": config.frame_stack}},
+    ]
+    if config.max_episode_steps:
+        standard.append(
+            {"id": "gymnasium.wrappers.TimeLimit", "kwargs": {"max_episode_steps": config.max_episode_steps}}
+        )
+    kwargs, wrappers = {**config.kwargs, "frameskip": 1}, standard + config.wrappers
+    return make_single_env(dataclasses.replace(config, kwargs=kwargs, wrappers=wrappers, max_episode_steps=None))
+
+
+class AtariEnvs(GymEnvs):
+    def __init__(self, config: AtariConfig, count: int) -> None:
+        super().__init__([make_game(config) for _ in range(count)], config.log_info)
+        self._config, self.score = config, np.zeros(count)
+
+    def _lives(self) -> np.ndarray:
+        return np.array([env.unwrapped.ale.lives() for env in self._envs])  # type: ignore[attr-defined]
+
+    def step(self, actions: np.ndarray) -> None:
+        lives = self._lives()
+        super().step(actions)
+        self.score[:], self.game_over = self.reward, self.terminated | self.truncated
+        if self._config.clip_rewards:
+            np.sign(self.reward, out=self.reward)
+        if self._config.life_ends_episode:
+            lost = (self._lives() < lives) & ~self.game_over
+            self.terminated |= lost
+            self.final_observation[lost] = self.observation[lost]

@@ -1,0 +1,56 @@
+"""Envs that are Warp kernels over a whole batch. docs/envs.md has the interface, and `warp_pendulum` is an example."""
+
+import numpy as np
+import warp
+
+from rlexp import runtime
+from rlexp.core.config import EnvConfig
+from rlexp.core.errors import ConfigError
+from rlexp.core.importing import resolve
+from rlexp.core.seeds import derive_seed
+from rlexp.core.spaces import Spaces
+from rlexp.envs.batched import BatchedEnv
+from rlexp.envs.dlpack import to_numpy
+
+
+class WarpEnvs(BatchedEnv):
+    def __init__(self, config: EnvConfig, count: int) -> None:
+        warp.config.log_level = warp.LOG_WARNING
+        warp.init()
+        self._device, self._key, factory = runtime.warp.device, runtime.warp.key, resolve(config.id, "env.id")
+        try:
+            self._env = env = factory(num_envs=count, device=self._device, **config.kwargs)
+            spaces = env.observation_space, env.action_space
+        except Exception as error:
+            raise ConfigError(f"The env {config.id} could not be made. {type(error).__name__}: {error}") from error
+        super().__init__(Spaces(*spaces), count, config.log_info)
+        self._limit = config.max_episode_steps or getattr(env, "max_episode_steps", None) or np.inf
+        self._age = np.zeros(count, np.int64)
+
+    def reset(self, seed: int) -> None:
+        self._rng = np.random.default_rng(derive_seed(self._key, seed))
+        self._restart(np.ones(self.count, bool))
+
+    def step(self, actions: np.ndarray) -> None:
+        env = self._env
+        env.step(self._to_warp(actions.astype(np.int32 if self.spaces.discrete else np.float32)))
+        self._observe()
+        self._age += 1
+        self.reward[:], self.terminated[:] = to_numpy(env.reward), to_numpy(env.terminated)
+        self.truncated[:] = self._age >= self._limit
+        done = self.terminated | self.truncated
+        self._note_infos({key: to_numpy(value) for key, value in getattr(env, "info", {}).items()}, done)
+        if done.any():
+            self.final_observation[:] = self.observation
+            self._restart(done)
+
+    def _restart(self, which: np.ndarray) -> None:
+        self._env.reset(self._to_warp(which.astype(np.int32)), int(self._rng.integers(2**31)))
+        self._age[which] = 0
+        self._observe()
+
+    def _observe(self) -> None:
+        self.observation[:] = self.spaces.layout.encode_batch(to_numpy(self._env.observation), self.count)
+
+    def _to_warp(self, array: np.ndarray) -> warp.array:
+        return warp.from_dlpack(array).to(self._device)

@@ -1,0 +1,139 @@
+"""What stands between normalised observations and a network's hidden layers."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces as gym
+from torch import Tensor
+from torch.nn import functional
+
+from rlexp.core.errors import ConfigError
+from rlexp.core.importing import resolve
+from rlexp.core.observations import Part
+from rlexp.core.spaces import Spaces
+from rlexp.nn.parameters import Params
+
+# Channels, kernel and stride of each layer, then the features. The first is from Mnih et al. (2015).
+LARGE, SMALL = ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512), ([(16, 4, 2), (32, 3, 1)], 128)
+SMALLEST_LARGE = 48
+
+
+class Encoder:
+    """[B, D] -> [B, size], with parameters whose names start with `name`. This one changes nothing."""
+
+    def __init__(self, name: str, spaces: Spaces) -> None:
+        self.name, self.size, self._spaces = name, spaces.layout.floats, spaces
+
+    def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
+        return {}
+
+    def __call__(self, params: Params, observation: Tensor) -> Tensor:
+        return observation
+
+    def _split(self, observation: Tensor) -> list[Tensor]:
+        """Each part in its own shape, as floats; an image from 0 to 1."""
+        parts = self._spaces.layout.parts
+        pieces = observation.split([part.size for part in parts], 1)
+        shaped = [piece.reshape(-1, *part.shape) for part, piece in zip(parts, pieces, strict=True)]
+        return [x.float() / _brightest(part) if part.axes else x for part, x in zip(parts, shaped, strict=True)]
+
+
+def _brightest(part: Part) -> float:
+    return max(1.0, float(np.max(getattr(part.space, "high", 1))))
+
+
+class ConvEncoder(Encoder):
+    """A convolutional network for each image. The other parts are appended to their features."""
+
+    def __init__(self, name: str, spaces: Spaces) -> None:
+        super().__init__(name, spaces)
+        self._towers: list[list[tuple[str, tuple[int, ...], int]]] = []  # each layer's name, shape and stride
+        for i, part in enumerate(spaces.layout.images):
+            (channels, *sides), tower = part.shape, []
+            layers, features = LARGE if min(sides) >= SMALLEST_LARGE else SMALL
+            for j, (outputs, kernel, stride) in enumerate(layers):
+                tower.append((f"{name}.{i}.{j}", (outputs, channels, kernel, kernel), stride))
+                channels, sides = outputs, [(side - kernel) // stride + 1 for side in sides]
+            self._towers.append([*tower, (f"{name}.{i}.dense", (features, channels * math.prod(sides)), 0)])
+            self.size += features
+
+    def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
+        params = {}
+        for name, shape, _ in (layer for tower in self._towers for layer in tower):
+            params[f"{name}.weight"] = torch.nn.init.orthogonal_(torch.empty(shape), math.sqrt(2), generator)
+            params[f"{name}.bias"] = torch.zeros(shape[0])
+        return params
+
+    def __call__(self, params: Params, observation: Tensor) -> Tensor:
+        features = []
+        for x, (*layers, (dense, _, _)) in zip(self._split(observation), self._towers, strict=False):
+            for name, _, stride in layers:
+                x = functional.conv2d(x, params[f"{name}.weight"], params[f"{name}.bias"], stride).relu()
+            features.append(functional.linear(x.flatten(1), params[f"{dense}.weight"], params[f"{dense}.bias"]).relu())
+        if self._spaces.layout.floats:
+            features.append(observation[:, self._spaces.layout.pixels :])
+        return torch.cat(features, 1)
+
+
+class ModuleEncoder(Encoder):
+    """The user's `nn.Module`. Its trainable parameters are lent to it for each call, and all else is constant."""
+
+    def __init__(self, name: str, spaces: Spaces, path: str, kwargs: Mapping[str, Any]) -> None:
+        super().__init__(name, spaces)
+        self._cls, self._kwargs = resolve(path, "algorithm.encoder"), kwargs
+        if not (isinstance(self._cls, type) and issubclass(self._cls, torch.nn.Module)):
+            raise ConfigError(f"algorithm.encoder={path} must be a subclass of torch.nn.Module.")
+        try:
+            self._module = self._make(0)  # the same seed in every process, for whatever is random and not trained
+            self._trained = [key for key, value in self._module.named_parameters() if value.requires_grad]
+            output = self._module(self._nest(torch.zeros(2, spaces.layout.pixels + spaces.layout.floats)))
+        except Exception as error:
+            raise ConfigError(
+                f"algorithm.encoder={path} failed: {type(error).__name__}: {error}. It is made with the observation "
+                "space and algorithm.encoder_kwargs, and called with a batch of observations."
+            ) from error
+        if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != 2:
+            raise ConfigError(f"algorithm.encoder={path} must return a tensor of [batch, features].")
+        for inner in self._module.modules():
+            if "BatchNorm" in type(inner).__name__ and any(each.requires_grad for each in inner.parameters()):
+                raise ConfigError(
+                    f"algorithm.encoder={path} has {inner}, whose statistics would never move. "
+                    "Use LayerNorm or GroupNorm, or freeze it."
+                )
+        self.size = output.shape[1]
+
+    def _make(self, seed: int) -> torch.nn.Module:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return self._cls(self._spaces.observation, **self._kwargs).eval()
+
+    def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
+        fresh = self._make(int(torch.randint(2**31, (), generator=generator)))
+        return {f"{self.name}.{key}": fresh.get_parameter(key).detach() for key in self._trained}
+
+    def __call__(self, params: Params, observation: Tensor) -> Tensor:
+        if observation.is_cuda:
+            self._module.to(observation.device)
+        own = {key: params[f"{self.name}.{key}"] for key in self._trained}
+        return torch.func.functional_call(self._module, own, (self._nest(observation),))
+
+    def _nest(self, observation: Tensor) -> Any:
+        by_path = {part.path: x for part, x in zip(self._spaces.layout.parts, self._split(observation), strict=True)}
+
+        def build(space: gym.Space[Any], path: tuple[Any, ...]) -> Any:
+            if isinstance(space, gym.Dict):
+                return {key: build(inner, (*path, key)) for key, inner in space.items()}
+            if isinstance(space, gym.Tuple):
+                return tuple(build(inner, (*path, i)) for i, inner in enumerate(space))
+            return by_path[path]
+
+        return build(self._spaces.observation, ())
+
+
+def make_encoder(name: str, spaces: Spaces, path: str | None, kwargs: Mapping[str, Any]) -> Encoder:
+    if path:
+        return ModuleEncoder(name, spaces, path, kwargs)
+    return (ConvEncoder if spaces.layout.images else Encoder)(name, spaces)

@@ -1,0 +1,78 @@
+"""Metrics from the user's side: the numbers of `env.log_info`, and whatever their callbacks return."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rlexp.core.config import Config
+from rlexp.core.episode import Episode, as_number
+from rlexp.core.errors import ConfigError, describe, suggest
+from rlexp.core.importing import resolve
+
+log = logging.getLogger(__name__)
+
+HOOKS = ("on_episode_end", "on_update", "on_checkpoint")
+EPISODES_TO_SEE_A_KEY = 20
+
+
+def find_callback(path: str) -> Any:
+    """A class, a module or an object that has some of the hooks, and nothing that only looks like one."""
+    found = resolve(path, "callbacks")
+    hooks = [name for name in dir(found) if name.startswith("on_")]
+    for name in hooks:
+        if name not in HOOKS:
+            raise ConfigError(f"The callback {path} has {name}, which would never be called. {suggest(name, HOOKS)}")
+    if not hooks:
+        raise ConfigError(f"The callback {path} has none of {', '.join(HOOKS)}. Name a class or a module that has.")
+    return found
+
+
+class Callbacks:
+    def __init__(self, config: Config, leads: bool, on_fault: Callable[[str], None]) -> None:
+        """They run where `leads`. One that raises is a fault, so the run checkpoints before it fails."""
+        found = {path: find_callback(path) for path in config.callbacks if leads}
+        self._callbacks = {path: each() if isinstance(each, type) else each for path, each in found.items()}
+        self._keys, self._on_fault = config.env.log_info * leads, on_fault
+        self.want_episodes = bool(config.callbacks or config.env.log_info)
+        self._values: dict[str, list[float]] = defaultdict(list)
+        self._seen: set[str] = set()
+        self._episodes = 0
+
+    def episodes_ended(self, episodes: Sequence[Episode]) -> None:
+        for episode in episodes:
+            for key in episode.info.keys() & self._keys if episode.training_enabled else ():
+                self._values[f"info/{key}"].append(episode.info[key])
+                self._values[f"info/{key}_mean"].append(episode.info.get(f"{key}_mean", episode.info[key]))
+            self._look_for_keys(episode)
+            self.call("on_episode_end", episode)
+
+    def _look_for_keys(self, episode: Episode) -> None:
+        self._episodes += 1
+        if self._episodes <= EPISODES_TO_SEE_A_KEY:
+            self._seen.update(episode.info)
+        for key in set(self._keys) - self._seen if self._episodes == EPISODES_TO_SEE_A_KEY else ():
+            hint = suggest(key, self._seen) if self._seen else "It has had no number at all."
+            log.warning("env.log_info names %s, which the env's info has not had so far. %s", key, hint)
+
+    def call(self, hook: str, *arguments: Any) -> None:
+        for path, callback in list(self._callbacks.items()):
+            try:
+                self._note(getattr(callback, hook)(*arguments) if hasattr(callback, hook) else None)
+            except Exception as error:
+                del self._callbacks[path]
+                self._on_fault(f"{hook} of the callback {path} failed. {describe(error)}")
+
+    def _note(self, metrics: Any) -> None:
+        if metrics is not None and not isinstance(metrics, Mapping):
+            raise ConfigError(f"It must return None or a dict of numbers, not {metrics!r}.")
+        for key, value in (metrics or {}).items():
+            if (number := as_number(value)) is not None:
+                self._values[f"custom/{key}"].append(number)
+            elif not isinstance(value, float):  # NaN is left out, as in any metric
+                raise ConfigError(f"It returned {key}={value!r}, which is not a number.")
+
+    def take_metrics(self) -> dict[str, float]:
+        """Means since the last row."""
+        values, self._values = self._values, defaultdict(list)
+        return {key: sum(each) / len(each) for key, each in values.items()}

@@ -1,0 +1,95 @@
+"""Each simulator's extra, for real and on the CPU."""
+
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import rlexp
+from rlexp.core.config import AtariConfig, JaxConfig, WarpConfig
+from rlexp.envs import make_envs
+from tests.envs.test_own_envs import fragments
+
+
+@pytest.mark.parametrize(
+    ("config", "twin"),
+    [
+        (JaxConfig(max_episode_steps=15), "CartPole-v1"),
+        (JaxConfig(id="Pendulum-v1", kwargs={"max_steps_in_episode": 15}), "Pendulum-v1"),
+        (JaxConfig(id="phys2d/CartPole-v1", max_episode_steps=15), "CartPole-v1"),
+        (WarpConfig(max_episode_steps=15), "Pendulum-v1"),
+    ],
+    ids=["gymnax", "gymnax with parameters", "functional", "warp"],
+)
+def test_jax_and_warp_envs_step_as_gymnasiums_do_and_follow_the_runtimes_key(config, twin):
+    def start(key):
+        rlexp.runtime.jax.key = rlexp.runtime.warp.key = key
+        envs = make_envs(config, 4)
+        envs.reset(0)
+        return envs
+
+    ours, theirs, rng = start(1), gym.make(twin).unwrapped, np.random.default_rng(0)
+    assert start(1).observation.tolist() == ours.observation.tolist() != start(2).observation.tolist()
+    assert len(np.unique(ours.observation[:, 0])) == 4
+    ages, endings = np.zeros(4), np.zeros(2)
+    for _ in range(60):
+        before, ages = ours.observation.astype(float), ages + 1
+        actions = (rng.random(4) < 0.7).astype(int) if ours.spaces.discrete else rng.uniform(-2, 2, (4, 1))
+        ours.step(actions)
+        done = ours.terminated | ours.truncated
+        for i, row in enumerate(before):
+            theirs.reset()
+            theirs.state = row if ours.spaces.discrete else np.array([np.arctan2(row[1], row[0]), row[2]])
+            observation, reward, terminated, _, _ = theirs.step(actions[i])
+            np.testing.assert_allclose(
+                (ours.final_observation if done[i] else ours.observation)[i], observation, atol=1e-3
+            )
+            assert (ours.terminated[i], ours.truncated[i]) == (terminated, ages[i] == 15)
+            assert terminated or ours.reward[i] == pytest.approx(reward, abs=1e-3)
+            assert not done[i] or not np.allclose(ours.observation[i], observation, atol=1e-3)
+        ages[done], endings = 0, endings + np.array([ours.terminated.sum(), ours.truncated.sum()])
+    assert endings[1] and (endings[0] or twin == "Pendulum-v1")
+
+
+def test_atari_learns_from_lives_and_signs_and_logs_whole_games():
+    [fragment] = fragments(AtariConfig(id="ALE/SpaceInvaders-v5", num_envs=1), 1, 1200)
+    steps, game = fragment.steps, fragment.episodes[0]
+    assert steps["observation"].shape == (1200, 1, 4 * 84 * 84) and steps["observation"].numpy().dtype == np.uint8
+    rewards = steps["reward"][: game.length]
+    assert set(rewards.unique().tolist()) == {0, 1} and game.total_reward >= 5 * rewards.sum()
+    assert steps["terminated"][: game.length].sum() == 3 and game.info["lives"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("experiment", "frames", "least"),
+    [
+        ("halfcheetah", 40_000, 0),
+        ("lunarlander", 4096, -np.inf),
+        ("pong", 1024, -21),
+        ("cartpole_jax", 60_000, 300),
+        ("pendulum_warp", 160_000, -400),
+        ("catch", 60_000, 0),
+    ],
+)
+def test_an_experiment_trains_with_collector_jobs(train, experiment, frames, least):
+    small = [f"stop.frames={frames}", "eval.episodes=5", "eval.max_steps=1000", "compile=false", "topology=sync"]
+    result = train(f"+experiment={experiment}", *small).result
+    assert result["updates"] and result["eval_return"] >= least
+
+
+@pytest.mark.parametrize(
+    ("overrides", "module", "extra"),
+    [
+        ("env.id=Hopper-v5", "mujoco", "mujoco"),
+        ("env.id=LunarLander-v3", "Box2D", "box2d"),
+        ("env=atari", "ale_py", "atari"),
+        ("env=jax", "jax", "jax"),
+        ("env=warp", "warp", "warp"),
+    ],
+)
+def test_a_missing_extra_is_refused_with_its_install_command(shell, overrides, module, extra):
+    script = f"import sys; sys.modules['{module}'] = None; from rlexp.cli.main import main; sys.exit(main())"
+    output = shell.command(sys.executable, "-c", script, overrides).wait(2)
+    assert f"pip install 'rlexp[{extra}]'" in output and "Traceback" not in output
