@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run test test-slow test-cluster lint docs constraints
+.PHONY: run test test-slow test-browser test-cluster lint docs results constraints
 
 run: .venv/.installed
 	$(BIN)/python -m rlexp +experiment=pendulum
@@ -12,6 +12,10 @@ test: .venv/.installed-dev
 
 test-slow: .venv/.installed-dev
 	$(BIN)/python -m pytest -q -n 2 -m slow
+
+# Needs chromium and ffmpeg on PATH.
+test-browser: .venv/.installed-dev
+	$(BIN)/python -m pytest -q -m browser
 
 # Needs root on Debian or Ubuntu. The first start of the sandbox installs SLURM, which must not happen twice at once.
 test-cluster: .venv/.installed-dev
@@ -26,6 +30,9 @@ lint: .venv/.installed-dev
 
 docs: .venv/.installed
 	$(BIN)/python -m rlexp.cli.reference > docs/config.md
+
+results: .venv/.installed-dev
+	$(BIN)/python benchmarks/results.py
 
 constraints: .venv/.installed-dev
 	sed -i.old '2,$$d' constraints.txt && rm constraints.txt.old

@@ -1,9 +1,8 @@
-"""Outside simulators on loopback: how long CartPole takes from 4 of them, and how fast one client is answered.
+"""How fast one outside simulator is answered on loopback, while its steps are trained on.
 
 python benchmarks/gateway.py
 """
 
-import json
 import statistics
 import subprocess
 import sys
@@ -11,13 +10,11 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 
 import rlexp
 
-SIMULATOR = Path(__file__).parents[1] / "examples/simulator.py"
 # A learner that does next to nothing, so that it is the gateway which is measured.
 IDLE_LEARNER = ["algorithm.epochs=1", "env.num_envs=32", "algorithm.minibatch_size=4096", "stop.frames=1e9"]
 
@@ -33,16 +30,6 @@ def training(*overrides: str) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
                 yield folder, run
             finally:
                 run.terminate()
-
-
-def solve(mode: str, seed: int) -> tuple[float, float]:
-    """The objective, and whole-process seconds."""
-    began = time.monotonic()
-    with training(f"seed={seed}") as (folder, run):
-        command = [sys.executable, str(SIMULATOR), folder, "--copies=4", f"--inference-mode={mode}"]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=600)
-        run.wait(60)
-        return json.loads(Path(folder, "result.json").read_text())["objective"], time.monotonic() - began
 
 
 def speed(folder: str, mode: str, batch: int) -> tuple[float, float]:
@@ -65,8 +52,3 @@ if __name__ == "__main__":
         for mode, batch in [("remote", 1), ("remote", 64), ("local", 1), ("local", 64)]:
             call, rate = map(statistics.median, zip(*(speed(folder, mode, batch) for _ in range(3)), strict=True))
             print(f"| `{mode}` | {batch} | {call:.2f} ms | {rate:,.0f} |", flush=True)
-    print("\n| Inference | Training return, seed by seed | Seconds: median, most |\n|---|---|---|")
-    for mode in ("remote", "local"):
-        returns, seconds = zip(*(solve(mode, seed) for seed in range(3)), strict=True)
-        listed = ", ".join(f"{each:.0f}" for each in returns)
-        print(f"| `{mode}` | {listed} | {statistics.median(seconds):.0f}, {max(seconds):.0f} |", flush=True)

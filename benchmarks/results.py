@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
-KEPT = Path(os.environ.get("RLEXP_RESULTS", ROOT / "outputs/results"))
+KEPT = ROOT / "outputs/results"
 
 
 class Row(NamedTuple):
@@ -33,6 +33,8 @@ SHORT = {
     "cartpole": Row(3, 475, "500 at 100k"),
     "cartpole_dqn": Row(5, 475, "500 at 50k"),
     **{f"cartpole_{name}": Row(5, 475) for name in ("impala", "appo", "a3c", "apex", "ddppo")},
+    **{f"cartpole_external {mode}": Row(3, 475) for mode in ("remote", "local")},
+    "pong": Row(1, None),
 }
 # Two at a time, each on one core with topology=inline, which gives the weights that their own `sync` would.
 LONG = {
@@ -42,14 +44,23 @@ LONG = {
     "lunarlander": Row(3, 200, "242"),
     "acrobot": Row(3, -100, "-73.5 at 1M"),
     "acrobot_dqn": Row(3, -100, "-76.6"),
+    "catch": Row(3, 0.9),
+    "catch_dqn": Row(3, 0.9),
+    "cartpole_jax": Row(3, 475),
+    "pendulum_warp": Row(3, -200),
 }
 
 
-def run_once(arguments: list[str], folder: Path) -> dict:
+def run_once(arguments: list[str], folder: Path, simulators: str = "") -> dict:
     """The run's result.json, with the seconds of the whole command and the peak memory of its largest process."""
     if not (record := folder / "measured.json").exists():
         command = [sys.executable, "-m", "rlexp", *arguments, "logger.mode=offline", f"run_dir={folder}"]
         began, process = time.monotonic(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        if simulators:
+            options = [str(folder), "--copies=4", f"--inference-mode={simulators}"]
+            subprocess.run(
+                [sys.executable, ROOT / "examples/simulator.py", *options], stdout=subprocess.DEVNULL, timeout=900
+            )
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"{' '.join(arguments)} failed")
@@ -60,16 +71,17 @@ def run_once(arguments: list[str], folder: Path) -> dict:
 
 def measure(name: str, seed: int) -> dict:
     inline = ["topology=inline"] * (name in LONG)
-    return run_once([f"+experiment={name}", f"seed={seed}", *inline], KEPT / name / str(seed))
+    experiment, _, simulators = name.partition(" ")
+    return run_once([f"+experiment={experiment}", f"seed={seed}", *inline], KEPT / name / str(seed), simulators)
 
 
 def shown(value: float) -> str:
-    return f"{value:.0f}" if abs(value) >= 30 else f"{value:.2f}"
+    return f"{value:.0f}" if abs(value) >= 10 else f"{round(value, 2):g}"
 
 
 def line(name: str, row: Row) -> str:
     results = [measure(name, seed) for seed in range(row.seeds)]
-    returns, seconds = [each["eval_return"] for each in results], [each["whole_seconds"] for each in results]
+    returns, seconds = [each["objective"] for each in results], [each["whole_seconds"] for each in results]
     mean = shown(statistics.fmean(returns)) + (f" ± {shown(statistics.stdev(returns))}" if returns[1:] else "")
     met = "" if row.goal is None else f"{row.goal:g}: {sum(each >= row.goal for each in returns)} of {row.seeds}"
     cells = [f"`{name}`", f"{results[0]['frames']:,}", mean, ", ".join(map(shown, returns)), met, row.zoo, row.cleanrl]
@@ -92,7 +104,7 @@ if __name__ == "__main__":
             runs = [(name, seed) for name in names if name in group for seed in range(group[name].seeds)]
             for (name, seed), result in zip(runs, pool.map(lambda run: measure(*run), runs), strict=True):
                 print(
-                    f"{name}, seed {seed}: {shown(result['eval_return'])} in {result['whole_seconds']:.0f} s",
+                    f"{name}, seed {seed}: {shown(result['objective'])} in {result['whole_seconds']:.0f} s",
                     flush=True,
                 )
     if not sys.argv[1:]:

@@ -159,8 +159,8 @@ class Noise(gym.Env):
         return self.np_random.integers(256, size=(8, 8), dtype=np.uint8), 0.0, False, False, {}
 
 
-def walks(num_envs, mode):
-    return gym.vector.SyncVectorEnv([Walk] * num_envs, autoreset_mode=mode)
+def walks(num_envs, mode, kind="Sync"):
+    return getattr(gym.vector, f"{kind}VectorEnv")([Walk] * num_envs, autoreset_mode=mode)
 
 
 def doors(num_envs):

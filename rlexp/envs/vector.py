@@ -1,13 +1,18 @@
 """A Gymnasium vector env, in any of its three ways to reset."""
 
+import copy
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import TransformObservation
 
 from rlexp.core.spaces import Spaces
 from rlexp.envs.batched import BatchedEnv
+
+log = logging.getLogger(__name__)
 
 
 class VectorEnvs(BatchedEnv):
@@ -20,6 +25,11 @@ class VectorEnvs(BatchedEnv):
         self._resetting = np.zeros(self.count, bool)
         if self._mode == AutoresetMode.NEXT_STEP:
             self.valid = np.ones(self.count, bool)
+        # Under SAME_STEP, Gymnasium resets an env before it copies the final observation. One that reuses its buffer
+        # has overwritten it by then.
+        self._alike = 0
+        if self._mode == AutoresetMode.SAME_STEP and isinstance(inner := envs.unwrapped, SyncVectorEnv):
+            inner.envs = [TransformObservation(env, copy.deepcopy, None) for env in inner.envs]
 
     def reset(self, seed: int) -> None:
         self._observe(self._envs.reset(seed=seed % 2**30)[0])
@@ -39,6 +49,7 @@ class VectorEnvs(BatchedEnv):
         if self._mode == AutoresetMode.SAME_STEP:
             for i in np.flatnonzero(done):
                 self.final_observation[i] = self.spaces.encode(infos["final_obs"][i])
+                self._watch_for_overwriting(np.array_equal(self.final_observation[i], self.observation[i]))
         elif self._mode == AutoresetMode.DISABLED:
             if done.any():
                 self._observe(self._envs.reset(options={"reset_mask": done})[0])
@@ -46,6 +57,15 @@ class VectorEnvs(BatchedEnv):
             self._observe(self._envs.step(actions)[0])
         else:
             self._resetting = done
+
+    def _watch_for_overwriting(self, alike: bool) -> None:
+        self._alike = self._alike + 1 if alike and self._alike >= 0 else -1
+        if self._alike == 20:
+            log.warning(
+                "Each final observation of %s equals the next episode's first. If its envs reuse a buffer, time limits "
+                "bootstrap from the wrong state: return copies, or use another autoreset mode.",
+                self._envs,
+            )
 
     def _observe(self, observations: Any) -> None:
         self.observation[:] = self.spaces.layout.encode_batch(observations, self.count)

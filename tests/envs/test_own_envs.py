@@ -53,6 +53,11 @@ def test_every_way_to_reset_gives_the_same_transitions(count):
     assert play("Walk") == play("Walk", lists=True)
 
 
+def test_final_observations_that_another_process_overwrote_are_pointed_out(caplog):
+    fragments(EnvConfig(id="tests.tiny_envs.walks", kwargs={"mode": "SameStep", "kind": "Async"}, num_envs=2))
+    assert "reuse a buffer" in caplog.text
+
+
 @pytest.mark.parametrize("name", ["ppo", "impala", "dqn"])
 def test_the_step_that_resets_a_vector_env_is_not_learned_from(train, name):
     run = train(*settings(name), "env.id=tests.tiny_envs.doors")

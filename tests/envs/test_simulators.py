@@ -17,7 +17,7 @@ from tests.envs.test_own_envs import fragments
     [
         (JaxConfig(max_episode_steps=15), "CartPole-v1"),
         (JaxConfig(id="Pendulum-v1", kwargs={"max_steps_in_episode": 15}), "Pendulum-v1"),
-        (JaxConfig(id="phys2d/CartPole-v1", max_episode_steps=15), "CartPole-v1"),
+        (JaxConfig(id="phys2d/CartPole-v1", max_episode_steps=15), "phys2d/CartPole-v1"),
         (WarpConfig(max_episode_steps=15), "Pendulum-v1"),
     ],
     ids=["gymnax", "gymnax with parameters", "functional", "warp"],

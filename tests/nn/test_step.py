@@ -46,7 +46,7 @@ def test_distributions_match_torchs():
     categorical = torch.distributions.Categorical(logits=mean)
     action, log_prob = map(torch.from_numpy, distributions.sample_categorical(mean.numpy(), rng))
     expected = categorical.log_prob(action), categorical.entropy()
-    torch.testing.assert_close(distributions.categorical(mean, action), expected)
+    torch.testing.assert_close(distributions.categorical(mean, action, []), expected)
     torch.testing.assert_close(log_prob, expected[0])
 
 
@@ -62,3 +62,14 @@ def test_running_moments_equal_those_of_all_rows():
     for part in rows.split([1, 0, 29, 70]):
         moments.update(part, Ranks())
     torch.testing.assert_close((moments.mean, moments.variance), (rows.mean(0), rows.var(0, correction=0)))
+
+
+def test_an_action_of_several_parts_has_the_product_of_their_probabilities():
+    logits = torch.randn(4000, 5, generator=torch.Generator().manual_seed(0))[:1].expand(4000, 5)
+    action, log_prob = distributions.sample_parts(logits.numpy(), [2, 3], np.random.default_rng(0))
+    parts = [torch.distributions.Categorical(logits=each) for each in logits.split([2, 3], 1)]
+    expected = sum(part.log_prob(torch.from_numpy(action[:, k])) for k, part in enumerate(parts))
+    ours, entropy = distributions.categorical(logits, torch.from_numpy(action), [2, 3])
+    torch.testing.assert_close([ours, torch.from_numpy(log_prob)], [expected] * 2)
+    torch.testing.assert_close(entropy, sum(part.entropy() for part in parts))
+    assert np.mean((action == action[0]).all(1)) == pytest.approx(np.exp(log_prob[0]), abs=0.03)
