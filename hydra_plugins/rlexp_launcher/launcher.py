@@ -14,7 +14,7 @@ class RoleLauncher(submitit_launcher.BaseSubmititLauncher):
         batch = [list(overrides) for overrides in job_overrides]
         configs = [self.hydra_context.config_loader.load_sweep_config(self.config, overrides) for overrides in batch]
         objectives = self.task_function(configs, batch, initial_job_idx)
-        # A failed point has an objective of NaN. Marking it FAILED would make the sweeper drop the points after it.
+        # A failed point has an objective of minus infinity. FAILED, or NaN for Optuna, would end the sweep.
         return [
             JobReturn(overrides, status=JobStatus.COMPLETED, _return_value=objective)
             for overrides, objective in zip(batch, objectives, strict=True)

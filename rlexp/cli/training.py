@@ -44,6 +44,8 @@ class Training:
         parsed = parser.parse_overrides(list(lines.values()))
         self._lines = [str(each.input_line) for each in parsed if not each.is_hydra_override()]
         self._swept = {each.key_or_group for each in parsed if each.is_sweep_override()}
+        if lines.get("hydra.sweeper.direction", "maximize").lower().endswith("minimize"):
+            raise ConfigError("A search maximises the return. Leave out hydra.sweeper.direction.")
         if bad := next((key for key in self._swept if key == "run_dir" or key.startswith("hydra")), None):
             raise ConfigError(f"{bad} holds for a whole sweep. Give it one value.")
         # The sweep's own config is its first point's, as far as a range to search has a first value.
@@ -89,16 +91,13 @@ class Training:
             if interrupt:
                 raise _InterruptedError
             scores = [objective([next(results).objective for _ in group]) for group in groups]
-            return [math.nan if score is None else score for score in scores]
+            return [-math.inf if score is None else score for score in scores]
 
         new_folders = NewFolders(folder)
         try:
             self._through_hydra(folder, run_batch)
         except _InterruptedError:
             pass
-        except ValueError as error:  # Optuna looks for the best trial, also where none has a return
-            if isinstance(error, ConfigError) or not outcome.runs or "finished" in outcome.statuses():
-                raise
         finally:
             if not find_runs(folder):
                 new_folders.remove()
@@ -111,7 +110,7 @@ class Training:
             plugins.instantiate_launcher(**setup).launch([self._lines], initial_job_idx=0)  # type: ignore[arg-type]
             return
         master.hydra.sweep.dir = escape(str(folder))
-        if "direction" in master.hydra.sweeper and not any("direction=" in each for each in self._request.overrides):
+        if "direction" in master.hydra.sweeper:
             master.hydra.sweeper.direction = "maximize"  # Optuna's default would search for the worst return
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):

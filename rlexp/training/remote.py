@@ -56,6 +56,7 @@ class RemoteCollector:
         self._last_answer = time.monotonic()
         self._trouble = "it has not published an address"
         self._joined = False
+        self._terms: dict[str, Any] = {}
         self._dismissal: str | None = None
         self._recalled = False  # a heartbeat heard that the fragment in hand is not wanted
 
@@ -89,7 +90,12 @@ class RemoteCollector:
         self._learner.patience_s = welcome["patience_s"]
         self._joined = True
         log.info("Joined as collector %d", welcome["index"])
-        self._collector = self._collector or self._make_collector(welcome)
+        # A learner that has merely restarted gets the same envs. One with another config or policy must not.
+        terms = {key: value for key, value in welcome.items() if key not in ("index", "seed")}
+        if self._collector and terms != self._terms:
+            stale, self._collector = self._collector, None
+            stale.close()
+        self._collector, self._terms = self._collector or self._make_collector(welcome), terms
         self._collector.joined(welcome["index"])
         return self._collector
 

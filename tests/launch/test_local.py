@@ -158,4 +158,4 @@ def test_a_sweep_keeps_its_window_and_outlives_a_failed_point(shell, run):
         "finished",
         "finished",
     ]
-    assert shell.run("resume", run.path, status=1).count("already finished") == 2
+    assert "Already finished: 2 of 3" in shell.run("resume", run.path, status=1)

@@ -79,6 +79,7 @@ def take_all_of_replay(learner):
 
 def test_a_rank_that_leaves_is_noticed():
     def work(group):
+        assert group.total(1) == [2]
         if group.rank == 0:
             with pytest.raises(RankLostError, match="lost another learner"):
                 group.total(1)

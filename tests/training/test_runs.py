@@ -17,7 +17,8 @@ SAC += ["algorithm.updates_per_frame=0.125", "algorithm.batch_size=16"]
 
 def test_the_run_directory(train):
     run = train(*SMALL, "stop.frames=2000", "eval.every_frames=1000", "checkpoint.every_frames=500")
-    assert run.result.keys() == {"status", "frames", "episodes", "updates", "eval_return", "seconds", "fps", "restarts"}
+    assert run.result.keys() > {"status", "frames", "episodes", "updates", "eval_return", "seconds", "fps", "restarts"}
+    assert (run.result["objective"], run.result["objective_source"]) == (run.result["eval_return"], "final_evaluation")
     assert (run.result["frames"], run.result["updates"], run.checkpoints) == (2048, 16, [1536, 2048])
     keys = {key for row in run.metrics for key in row}
     assert {"train/return", "eval/return", "perf/fps", "policy_lag", "collectors", "loss/value", "kl"} <= keys

@@ -5,18 +5,22 @@ import signal
 import socket
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import psutil
 import pytest
 import torch
 
+from rlexp.core.config import TransportConfig
 from rlexp.core.errors import RunError
 from rlexp.core.signals import Interrupt
+from rlexp.training.collector import Collector
 from rlexp.training.remote import RemoteCollector, Whereabouts
 from rlexp.transport import wire
-from rlexp.transport.link import Link
+from rlexp.transport.link import Link, Server
+from rlexp.transport.network import loopback
 from rlexp.transport.wire import LinkError, Message, RefusedError
+from tests.algorithms.bench import small_config
 from tests.support import Shell, wait_until
 
 SERVER = """if True:
@@ -125,3 +129,22 @@ def test_a_changed_message_is_not_read():
     data = wire.encode(Message({}, {"x": torch.ones(2)}), "token")
     with pytest.raises(wire.BadSignatureError):
         wire.decode(data[:-1] + b"\0", "token")
+
+
+def test_a_collector_that_meets_a_learner_with_other_terms_starts_afresh():
+    recipes, made = iter(["first", "first", "second"]), []
+
+    def answer(request):
+        if request.header["kind"] != "hello":
+            return Message({"kind": "rejoin"})
+        if (recipe := next(recipes, None)) is None:
+            return Message({"kind": "stop", "reason": "done"})
+        return Message({"kind": "welcome", "index": 0, "seed": len(made), "patience_s": 5, "recipe": recipe})
+
+    def make(welcome):
+        made.append(welcome["recipe"])
+        return Collector.from_config(small_config("ppo"), 0, 0)
+
+    with closing(Server(TransportConfig("gloo"), loopback(), "token", answer, 1)) as server:
+        RemoteCollector(Whereabouts(lambda: server.address, lambda: True, "token", 20), 0, make, Interrupt()).run()
+    assert made == ["first", "second"]
