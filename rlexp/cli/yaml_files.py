@@ -17,6 +17,7 @@ from rlexp.cli.overrides import NOT_OURS, whole_numbers
 from rlexp.core.errors import ConfigError
 from rlexp.training.setup import OPTIONS, import_user_code
 
+HEADINGS = (*OPTIONS, "stop", "eval", "checkpoint", "ensemble", "defaults")
 _STORED: dict[tuple[str, str], type] = {}
 
 
@@ -50,6 +51,9 @@ class YamlFiles(FileConfigSource):
             raise ConfigError(f"{path} is not valid YAML.{tabs}\n{str(error).replace('<file>', path.name)}") from error
         if not isinstance(values, dict):
             raise ConfigError(f"{path} must hold keys and values, not a list.")
+        if not values and config_path.startswith("experiment/"):
+            raise ConfigError(f"{path} sets nothing. Fill it in, or leave the experiment out.")
+        _refuse_empty_values(path, yaml.compose(text, yaml.SafeLoader))
         named = re.search(r"^#\s*@package\s+(\S+)", text, re.MULTILINE)
         package = named[1] if named else "_global_" if config_path.startswith("experiment/") else None
         if package == "_global_":
@@ -57,8 +61,7 @@ class YamlFiles(FileConfigSource):
             if isinstance(modules := values.get("imports"), list):
                 load_imports(modules)  # now, since the file's own defaults may name an algorithm from them
         # A heading with nothing under it changes nothing.
-        headings = {*OPTIONS, "stop", "eval", "checkpoint", "ensemble", "defaults"}
-        values = {key: value for key, value in values.items() if value is not None or key not in headings}
+        values = {key: value for key, value in values.items() if value is not None or key not in HEADINGS}
         config = OmegaConf.create(whole_numbers(values, ""))
         return ConfigResult(self.provider, f"file://{self.path}", config, {"package": package})
 
@@ -73,6 +76,15 @@ def _read(path: Path) -> str:
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     return text.replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ")
+
+
+def _refuse_empty_values(path: Path, node: yaml.Node | None, prefix: str = "") -> None:
+    """YAML reads a forgotten value as null, which would quietly switch many keys off."""
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        if value.tag.endswith(":null") and not value.value and prefix + str(key.value) not in HEADINGS:
+            line = key.start_mark.line + 1
+            raise ConfigError(f"In {path}, line {line}, {prefix}{key.value} has no value. Give it one, or write null.")
+        _refuse_empty_values(path, value, f"{prefix}{key.value}.")
 
 
 def _check_top_level(path: Path, values: dict) -> None:

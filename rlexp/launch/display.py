@@ -57,6 +57,7 @@ class _Row:
 class Display:
     def __init__(self) -> None:
         self.terminal = Terminal()
+        self._can_draw = self.terminal.is_terminal and not self.terminal.is_dumb_terminal
         self._rows: dict[int, _Row] = {}
         self._live: Live | None = None
         self._drawn = 0.0
@@ -89,7 +90,7 @@ class Display:
             what = "your loop" if point.entries else f"{config.algorithm.name} on {config.env.id}"
             self.say(f"{config.name}: {what} ({shape}) in {point.run.path}")
         row = self._rows[id(point)] = _Row(point, EventReader(point.run), now, now)
-        if not self._live and self.terminal.is_terminal and not self.terminal.is_dumb_terminal:
+        if not self._live and self._can_draw:
             self._live = Live(console=self.terminal, auto_refresh=False, transient=True)
             self._live.start()
         try:
@@ -126,7 +127,7 @@ class Display:
 
     def ended(self, point: Point, result: Result) -> None:
         self._results[point.run.path] = result
-        if point.within and not self.terminal.is_terminal:
+        if point.within and not self._can_draw:
             self.say(f"{point.label}: {_outcome(result)}")
 
     def _pass_on_events(self, row: _Row) -> None:

@@ -80,7 +80,9 @@ def test_an_experiment_of_the_users_own(show, tmp_path, text, name):
     [
         (MINE.replace("lr:", "lrr:"), "Did you mean algorithm.lr?"),
         (MINE.replace("stop:", "stopp:"), "Did you mean stop?"),
-        (MINE.replace("1e-2", ""), "algorithm.lr takes a number"),
+        (MINE.replace("1e-2", ""), "algorithm.lr has no value"),
+        ("algorithm:\n  max_grad_norm:\n", "line 2, algorithm.max_grad_norm has no value"),
+        ("", "sets nothing"),
         (MINE.replace("  lr", "\tlr"), "not tabs"),
         (MINE.replace("sac", "sack"), "sac?"),
         (MINE + "stop:\n  seconds: 1\n", "duplicate key"),
