@@ -94,7 +94,7 @@ class Scribe(Cue):
 
     def __init__(self, settings, doomed):
         super().__init__()
-        if Path.cwd().name.startswith("member_"):
+        if "/member_" in os.getcwd():
             with open("diary.txt", "a") as diary:
                 print(Path.cwd().name, Path(settings).read_text(), Path("data/fixed.txt").read_text(), file=diary)
             if Path(doomed).read_text() == Path.cwd().name:
@@ -123,8 +123,8 @@ class Parts(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action), action
         rights = (np.ravel(action) > self.middle) == self.cues
-        if self.middle == 3:  # a slope for a deterministic actor to follow
-            rights = 1 - abs((np.ravel(action) - 2) / 2 - self.cues)
+        if self.middle == 3:  # a slope to follow, to a peak that is not where tanh saturates
+            rights = 1 - abs(np.ravel(action) - 2.5 - self.cues)
         return self.seen, rights.mean(), True, False, {}
 
 
@@ -175,7 +175,7 @@ class Counting:
         return {"episodes": self.episodes, "surplus": episode.total_reward - episode.info.get("depth", 0)}
 
     def on_update(self, frames, metrics):
-        return {"twice_lr": 2 * metrics["lr"]}
+        return {"twice_lr": 2 * metrics["lr"], "left_out": np.float32("nan")}
 
     def on_checkpoint(self, folder):
         return {"files": len(list(folder.iterdir()))}

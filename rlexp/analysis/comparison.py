@@ -92,7 +92,7 @@ def compare(records: Sequence[Record]) -> list[Task]:
     for record in records:
         by_env[record.config["env.id"]].append(record)
     tasks = []
-    for env, some in by_env.items():
+    for env, some in sorted(by_env.items()):
         settings = [Setting(*pair) for pair in group_by_setting(some).items()]
         task = Task(env, sorted(settings, key=lambda each: -each.iqm.value if each.scores else np.inf))
         for rank, setting in enumerate(task.settings, 1):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-FEWEST_FOR_AN_INTERVAL, FEWEST_TO_TELL = 3, 5
+FEWEST_FOR_AN_INTERVAL, FEWEST_TO_TELL, FEWEST_TO_BOOTSTRAP = 3, 5, 6
 
 
 class Estimate(NamedTuple):
@@ -23,10 +23,13 @@ def iqm(scores: Any, axis: int = 0) -> Any:
 
 
 def estimate(scores: Any, statistic: Callable[..., Any], resamples: int = 2000) -> Estimate:
-    """A statistic of `scores` [seeds, ...], with its 95% bootstrap interval if there are seeds enough for one."""
+    """A statistic of `scores` [seeds, ...], with its 95% interval if there are seeds enough for one."""
     scores, count = np.asarray(scores, float), len(scores)
     if count < FEWEST_FOR_AN_INTERVAL:
         return Estimate(statistic(scores, axis=0))
+    if count < FEWEST_TO_BOOTSTRAP:  # which never reaches past the lowest and the highest score
+        value, reach = statistic(scores, axis=0), stats.t.ppf(0.975, count - 1) * stats.sem(scores)
+        return Estimate(value, value - reach, value + reach)
     # Plain percentiles are too narrow for few seeds. These are widened as Student's t is (Hesterberg, 2015).
     level = 1 - 2 * stats.norm.cdf(stats.t.ppf(0.025, count - 1) * math.sqrt(count / (count - 1)))
     options = {"n_resamples": resamples, "batch": 250, "method": "percentile", "rng": np.random.default_rng(0)}

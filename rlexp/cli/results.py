@@ -35,7 +35,8 @@ def report(arguments: list[str]) -> int:
     flags, terminal = parser.parse_args(arguments), Terminal()
     found: dict[Path, RunDirectory] = {}
     for folder in map(Path, flags.dirs):
-        inside = find_runs(folder) or [run for child in sorted(folder.glob("*/")) for run in find_runs(child)]
+        children = [] if RunDirectory(folder).config.exists() else sorted(folder.glob("*/"))
+        inside = [run for each in (folder, *children) for run in find_runs(each)]
         found |= {run.path.resolve(): run for run in inside or require_runs(folder)}
     if not (runs := [run for run in found.values() if run.read_config()["algorithm"]["name"] != OwnLoop.name]):
         raise ConfigError("A training loop of your own records no returns, so there is nothing to report.")

@@ -251,6 +251,7 @@ class CheckpointConfig:
 class EnsembleConfig:
     members: int | None = setting(None, "Train this many runs, with independent seeds; null is a single run.", least=1)
     links: list[str] = setting([], "Files and folders here that are linked into each member's working folder.")
+    subfolder: str | None = setting(None, "Members work in this folder inside their own, clear of the run's files.")
 
 
 @dataclass

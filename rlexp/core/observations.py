@@ -110,6 +110,7 @@ def _image_axes(space: gym.Space[Any]) -> tuple[int, ...] | None:
     if space.dtype != np.uint8 or not 2 <= len(shape) <= 4:
         return None
     axes = list(range(len(shape)))
-    if len(shape) > 2 and shape[-1] < shape[-3]:
+    # The channels are last if the two axes before are a square, first if the two after are, and else the shorter end.
+    if len(shape) > 2 and shape[-1] != shape[-2] and (shape[-3] == shape[-2] or shape[-1] < shape[-3]):
         axes.insert(-2, axes.pop())
     return tuple(axes) if min(shape[axis] for axis in axes[-2:]) >= SMALLEST_IMAGE else None

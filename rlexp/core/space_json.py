@@ -62,7 +62,7 @@ def space_from_json(data: Any) -> gym.Space[Any]:
             case "Dict":  # Gymnasium sorts the keys of a mapping, and keeps the order of pairs
                 parts = data["spaces"]
                 pairs = sorted(parts.items()) if isinstance(parts, dict) else parts
-                return gym.Dict([(str(key), space_from_json(part)) for key, part in pairs])
+                return gym.Dict([(key, space_from_json(part)) for key, part in pairs])
         return getattr(gym, kind)(**arguments)
     except (AssertionError, TypeError) as error:
         raise ValueError(f"{data} is not a {kind}: {error}") from error

@@ -85,7 +85,7 @@ class Spaces:
     def fits(self, other: "Spaces") -> bool:
         """Whether a policy for `other` can act here."""
         ours, theirs = ([(part.path, part.shape) for part in each.layout.parts] for each in (self, other))
-        return ours == theirs and self.action == other.action
+        return ours == theirs and space_to_json(self.action) == space_to_json(other.action)
 
     def __str__(self) -> str:
         return f"observations {self.observation} and actions {self.action}"

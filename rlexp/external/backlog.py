@@ -1,6 +1,6 @@
 """Finished steps that wait for the learner, and the forms in which they travel."""
 
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from rlexp.core.fragment import Fragment, allocate_steps
 from rlexp.core.spaces import Spaces
 from rlexp.external.parsing import read_array, read_info, read_number, read_object
 
+MOST_FOLLOWED = 50_000
 MOST_ENDINGS = 100_000  # they pile up only while there is no learner
 
 
@@ -46,13 +47,31 @@ class Backlog:
         return [self.steps.popleft() for _ in range(count)]
 
 
+class RunningReturns:
+    """Each episode's discounted return so far, by whose spread rewards are scaled. The learner cannot follow it from
+    one piece of an episode to the next, and with short pieces would find no spread at all."""
+
+    def __init__(self, gamma: float) -> None:
+        self._gamma = gamma
+        self._running: OrderedDict[int, float] = OrderedDict()
+
+    def follow(self, steps: Sequence[Step]) -> torch.Tensor:
+        returns = []
+        for step in steps:
+            returns.append(self._gamma * self._running.pop(step.episode, 0.0) + step.reward)
+            if not (step.terminated or step.truncated):
+                self._running[step.episode] = returns[-1]
+        while len(self._running) > MOST_FOLLOWED:  # abandoned ones
+            self._running.popitem(last=False)
+        return torch.tensor(returns, dtype=torch.float64)
+
+
 def as_fragment(steps: Sequence[Step], spaces: Spaces, stream: int) -> Fragment:
-    """Pieces of episodes, end to end in one column.
+    """Steps that are sorted into pieces of episodes, end to end in one column.
 
     A piece whose episode goes on is marked as truncated, so it bootstraps from its own next observation and no return
     runs on into the piece after it. The episodes' returns travel in reports, since they must not wait for a fragment.
     """
-    steps = sorted(steps, key=lambda step: step[:2])
     columns = dict(zip(Step._fields, zip(*steps, strict=True), strict=True))
     arrays = allocate_steps(spaces, len(steps), 1)
     for key, array in arrays.items():

@@ -31,6 +31,8 @@ class Desk:
         self.lock = threading.Condition()
         """Notified when there is enough for a fragment."""
         self.finished = False
+        self.active = False
+        """Whether a simulator has made a step of any kind since this was last cleared."""
         self.room = asyncio.Event()
         """Set whenever the backlog may have shrunk."""
         self._most_queued = topology.max_queued_frames or 2 * fragment_frames
@@ -140,6 +142,7 @@ class Desk:
         return sequence > last
 
     def _offer(self) -> None:
+        self.active = True
         if len(self.episodes.backlog.steps) >= self.fragment_frames:
             self.lock.notify()
 

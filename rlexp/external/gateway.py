@@ -1,18 +1,20 @@
 """A gateway: a collector whose envs are other people's programs."""
 
+import logging
 import socket
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from rlexp.algorithms.config import OnPolicy
 from rlexp.algorithms.policy import Exploration, Weights
 from rlexp.core.config import Config, ExternalConfig, ExternalEnvConfig
+from rlexp.core.episode import Episode
 from rlexp.core.errors import RunError
 from rlexp.core.seeds import derive_seed
 from rlexp.envs.external import describe_external
-from rlexp.external.backlog import as_fragment
+from rlexp.external.backlog import RunningReturns, as_fragment
 from rlexp.external.desk import Desk
 from rlexp.external.episodes import Episodes, Rules
 from rlexp.external.server import GatewayServer, listen
@@ -20,6 +22,8 @@ from rlexp.training.collector import Order, Worker
 from rlexp.training.devices import resolve_device
 from rlexp.transport.network import choose_interface
 from rlexp.transport.wire import Message
+
+log = logging.getLogger(__name__)
 
 REPORT_S = 0.05  # with no fragment to send, a gateway reports and asks for weights this often
 LAG_A_GATEWAY = 16
@@ -46,6 +50,7 @@ class Gateway(Worker):
         self._listener = _listen(config, topology, index, last_port)
         self._token, self._announce = token, announce
         self._server: GatewayServer | None = None
+        self._returns, self._has_warned = RunningReturns(config.algorithm.gamma), False
 
     def joined(self, index: int) -> None:
         """A learner that has started again knows nothing of what this gateway holds."""
@@ -72,14 +77,28 @@ class Gateway(Worker):
             steps = backlog.take(desk.fragment_frames * ready)
             report = {"counts": backlog.counts, "endings": list(map(vars, backlog.endings)), "last": desk.finished}
             report |= {"held": episodes.held(), "open": len(episodes.open)}
-            backlog.counts = Counter()
+            self._look_for_overlong(backlog.endings)
+            report["active"], desk.active, backlog.counts = desk.active, False, Counter()
             backlog.endings.clear()
         self._server.wake()
         if not steps:
             return Message({"report": report})
+        steps.sort(key=lambda step: (step.episode, step.place))
         fragment = as_fragment(steps, episodes.policy.spaces, self.index)
+        if episodes.rules.on_policy:
+            fragment.extras["discounted_return"] = self._returns.follow(steps)
         episodes.policy.prepare(fragment)
         return Message({"report": report}, fragment.to_tensors())
+
+    def _look_for_overlong(self, endings: Iterable[Episode]) -> None:
+        limit = self._episodes.rules.max_episode_steps
+        if limit and not self._has_warned and any(episode.length > limit for episode in endings):
+            self._has_warned = True
+            log.warning(
+                "An episode ran past the time limit of %d steps, so its end counts as truncated even if it was a "
+                "termination. Set env.max_episode_steps to the simulator's own limit.",
+                limit,
+            )
 
     def close(self, finished: bool = False) -> None:
         if self._server:

@@ -56,6 +56,7 @@ class LocalInference:
 
     def send(self) -> None:
         episodes, backlog = self._episodes, self._episodes.backlog
+        episodes.expire()
         while True:
             if not self._parcel:  # one that got no answer goes again as it was
                 steps = backlog.take(min(self._most_steps, len(backlog.steps)))

@@ -100,11 +100,12 @@ def read_value(space: gym.Space[Any], value: Any, what: str, bounded: bool = Fal
             raise RequestRefused(f"{what} is {reprlib.repr(array.tolist())}, which is outside {space}.")
         return array
     if isinstance(space, gym.Dict):
-        if not isinstance(value, Mapping) or value.keys() != space.keys():
+        given = {str(key): item for key, item in value.items()} if isinstance(value, Mapping) else {}  # as in JSON
+        if given.keys() != set(map(str, space)):
             raise RequestRefused(
                 f"{what} must be an object with the keys {list(space.keys())}, not {reprlib.repr(value)}."
             )
-        return {key: read_value(part, value[key], f"{what}[{key!r}]", bounded) for key, part in space.items()}
+        return {key: read_value(part, given[str(key)], f"{what}[{key!r}]", bounded) for key, part in space.items()}
     if isinstance(space, gym.Tuple):
         if not isinstance(value, list | tuple) or len(value) != len(space):
             raise RequestRefused(f"{what} must be a list of {len(space)} parts, not {reprlib.repr(value)}.")

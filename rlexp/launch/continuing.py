@@ -5,8 +5,10 @@ from pathlib import Path
 from rlexp.core.config import Config
 from rlexp.core.errors import ConfigError
 from rlexp.core.settings import walk
+from rlexp.launch import shipped
 from rlexp.launch.point import Point
 from rlexp.launch.status import is_alive
+from rlexp.launch.workspace import shared_paths
 from rlexp.run.directory import find_runs
 from rlexp.run.manifest import list_checkpoints
 from rlexp.run.result import Result, read_result
@@ -63,6 +65,8 @@ def notes(config: Config) -> list[str]:
             f"The learning rate reaches 0 at {config.schedule_frames:,} frames, and nothing is learned from there on. "
             f"schedule_frames={config.stop.frames} stretches its schedule over the whole run."
         )
+    for path in shared_paths(config) if config.ensemble.members and config.env.id != shipped.ID else ():
+        found.append(f"All members share {path}. If the env writes there, name a path that does not exist yet.")
     roles = config.launcher.learner, config.launcher.collector
     if config.launcher.name == "local" and any(role.partition or role.account or role.qos for role in roles):
         found.append("The config names SLURM resources, but this runs on this machine. launcher=slurm submits it.")

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,8 @@ def expand(point: Point) -> list[Point]:
     for link in config.ensemble.links:
         if os.path.isabs(link) or ".." in Path(link).parts or not os.path.exists(link):
             raise ConfigError(f"ensemble.links names {link}, which is not a relative path inside {os.getcwd()}.")
+    if not re.fullmatch(r"[\w-]*", config.ensemble.subfolder or ""):
+        raise ConfigError(f"ensemble.subfolder={config.ensemble.subfolder} must be a plain name, such as work.")
     members = []
     for index in range(size):
         own = copy.deepcopy(config)

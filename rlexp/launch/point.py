@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rlexp.core.config import Config
 from rlexp.launch.provenance import record_provenance
+from rlexp.launch.workspace import forget_copies
 from rlexp.run.directory import RunDirectory
 from rlexp.training.setup import config_values
 
@@ -48,6 +49,7 @@ class Point:
         for file in [run.result, run.halt, run.deaths, run.jobs, *run.processes.glob(".ranks-*")]:
             file.unlink(missing_ok=True)
         run.forget("*")
+        forget_copies(run)
         run.set_phase("starting")
 
 

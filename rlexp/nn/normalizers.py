@@ -115,6 +115,8 @@ class RewardNormalizer(Moments):
             self.update(torch.cat([self._returns(fragment) for fragment in fragments]), ranks)
 
     def _returns(self, fragment: Fragment) -> Tensor:
+        if "discounted_return" in fragment.extras:  # from a gateway, whose columns continue no one env
+            return fragment.extras["discounted_return"]
         steps, streams = fragment.steps, fragment.stream.tolist()
         reward, valid = steps["reward"].numpy(), steps["valid"].numpy()
         carry = self._gamma * ~(steps["terminated"] | steps["truncated"]).numpy()

@@ -32,6 +32,7 @@ class RunDirectory:
         self.processes = self.path / "processes"
         self.halt = self.processes / ".halt"
         self.deaths = self.processes / ".deaths"
+        self.copies = self.processes / ".copies"
         self.logs = self.path / "logs"
         self.events = self.logs / "events.log"
         self.wandb = self.path / "wandb"

@@ -69,7 +69,9 @@ class Callbacks:
         for key, value in (metrics or {}).items():
             if (number := as_number(value)) is not None:
                 self._values[f"custom/{key}"].append(number)
-            elif not isinstance(value, float):  # NaN is left out, as in any metric
+            elif not isinstance(
+                value.item() if getattr(value, "shape", None) == () else value, float
+            ):  # NaN is left out, as in any metric
                 raise ConfigError(f"It returned {key}={value!r}, which is not a number.")
 
     def take_metrics(self) -> dict[str, float]:

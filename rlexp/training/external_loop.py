@@ -58,7 +58,7 @@ class ExternalLoop(Loop):
             self._ledger[name] += count
         self._ledger["queued"], self._open_episodes = news.queued, news.open_episodes
         counters.dropped_frames = sum(self._ledger[each] for each in DROPS)
-        if news.counts["accepted"] or news.endings:
+        if news.active:
             self._heard_at, self._has_heard = self.tracker.now(), True
         self.recorder.callbacks.episodes_ended(news.endings)
         training = [each.total_reward for each in news.endings if each.training_enabled]

@@ -24,6 +24,7 @@ class News:
     queued: int = 0
     """Frames that have been accepted, and are neither used nor dropped yet."""
     open_episodes: int = 0
+    active: bool = False
 
 
 class GatewayDispatcher(Dispatcher):
@@ -76,6 +77,7 @@ class GatewayDispatcher(Dispatcher):
         peer.report = request.header["report"]
         self._news.counts.update(peer.report["counts"])
         self._news.endings += [Episode(**fields) for fields in peer.report["endings"]]
+        self._news.active |= peer.report["active"]
         if _has_closed(peer):
             self._for_learner.notify()
 

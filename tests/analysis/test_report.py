@@ -49,7 +49,7 @@ def test_close_settings_are_not_told_apart(capsys):
 
 
 def test_envs_algorithms_and_unfinished_runs_are_kept_apart(capsys):
-    make_run("all/ppo", 1)
+    make_run("all/2026", 1)
     make_run("all/unfinished", 1000, None, seed=1)
     make_run("all/sac", 50, None, algorithm=SAC())
     make_run("all/other", 5, env="Other-v0")

@@ -17,6 +17,13 @@ def test_known_values():
     assert estimate([7] * 5, iqm) == (7, 7, 7)
 
 
+@pytest.mark.parametrize("seeds", [3, 4, 5, 6, 8])
+@pytest.mark.parametrize("statistic", [np.mean, iqm])
+def test_intervals_also_hold_for_few_seeds(statistic, seeds):
+    _, low, high = estimate(DRAWS["normal"](np.random.default_rng(0), (seeds, 1000)), statistic, 1000)
+    assert np.mean((low <= 0) & (high >= 0)) >= 0.91
+
+
 @pytest.mark.parametrize("name", DRAWS)
 def test_the_interval_covers_the_true_interquartile_mean_of_20_seeds(name):
     rng = np.random.default_rng(0)

@@ -1,3 +1,5 @@
+import json
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -57,6 +59,12 @@ def test_actions_are_scaled_into_the_envs_bounds():
     bounds = spaces.Box(np.float32([[3, -np.inf]]), np.float32([[5, np.inf]]))
     decoded = Spaces(spaces.Discrete(2), bounds).decode(np.array([[-1.0, 7], [0.5, -7], [9, 0]]))
     assert decoded.tolist() == [[[3, 7]], [[4.5, -7]], [[5, 0]]]
+
+
+def test_a_stored_policy_fits_the_env_that_it_came_from():
+    before = Spaces(spaces.Dict({1: spaces.Discrete(2), 0: spaces.Discrete(3)}), spaces.MultiDiscrete([2, 2], np.int32))
+    after = Spaces.from_json(json.loads(json.dumps(before.to_json())))
+    assert before.fits(after) and after.encode({0: 2, 1: 0}).tolist() == [0, 0, 1, 1, 0]
 
 
 def test_spaces_survive_json():

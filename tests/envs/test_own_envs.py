@@ -94,7 +94,15 @@ def test_nested_observations_with_an_image_and_actions_of_several_parts(train, n
 
 @pytest.mark.parametrize(
     ("shape", "seen"),
-    [((9, 8), (1, 9, 8)), ((4, 9, 8), (4, 9, 8)), ((9, 8, 3), (3, 9, 8)), ((2, 9, 8, 3), (6, 9, 8)), ((128,), None)],
+    [
+        ((9, 8), (1, 9, 8)),
+        ((4, 9, 8), (4, 9, 8)),
+        ((9, 8, 3), (3, 9, 8)),
+        ((2, 9, 8, 3), (6, 9, 8)),
+        ((128,), None),
+        ((17, 9, 9), (17, 9, 9)),
+        ((8, 8, 12), (12, 8, 8)),
+    ],
 )
 def test_what_counts_as_an_image(shape, seen):
     layout = Layout(Box(0, 255, shape, np.uint8))

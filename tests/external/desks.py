@@ -34,7 +34,9 @@ class Bench:
         }
         self.endings += [(each["training_enabled"], each["total_reward"], each["length"]) for each in report["endings"]]
         self.held = report["held"]
-        return Fragment.from_tensors(made.tensors, 0, 0).transitions()[:, 0] if made.tensors else None
+        self.active = report["active"]
+        self.fragment = Fragment.from_tensors(made.tensors, 0, 0) if made.tensors else None
+        return self.fragment and self.fragment.transitions()[:, 0]
 
     def client(self, mode="remote", **options):
         self.clients.append(rlexp.PolicyClient(self.url, mode, token=TOKEN, **{"timeout": 20, **options}))

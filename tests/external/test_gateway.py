@@ -10,7 +10,9 @@ import torch
 import yaml
 
 import rlexp
+from rlexp.core.ranks import Ranks
 from rlexp.external import desk, server
+from rlexp.nn.normalizers import RewardNormalizer
 from tests.external.desks import TOKEN, gateway
 from tests.support import ROOT, wait_until
 
@@ -60,10 +62,14 @@ def test_evaluation_episodes_are_deterministic_and_teach_nothing(mode):
         client = bench.client(mode)
         episode = client.start_episode(training_enabled=False)
         assert len({client.get_action(episode, [1, 1]) for _ in range(30)}) == 1
+        time.sleep(0.6)  # for local inference to report
+        client.get_action(episode, [1, 1])
+        assert bench.exchange() is None and bench.active
+        assert bench.exchange() is None and not bench.active
         client.log_returns(episode, 7)
         client.end_episode(episode, [1, 1])
         assert bench.exchange() is None
-        assert (bench.endings, bench.held, bench.counts["accepted"]) == ([(False, 7, 30)], 0, 0)
+        assert (bench.endings, bench.held, bench.counts["accepted"]) == ([(False, 7, 31)], 0, 0)
 
 
 @MODES
@@ -191,6 +197,33 @@ def test_images_stay_bytes_and_actions_may_have_parts(mode):
         assert (
             steps["observation"].numpy().tobytes() == picture.transpose(2, 0, 1).tobytes() + np.float32(0.25).tobytes()
         )
+
+
+def test_rewards_are_scaled_by_whole_episodes_however_they_are_cut(caplog):
+    normalizer, expected = RewardNormalizer(0.5, True), [1, 1.5, 1.75, 1.875]
+    with gateway("algorithm.gamma=0.5", "env.max_episode_steps=3") as bench:
+        client = bench.client()
+        episodes = [client.start_episode() for _ in range(4)]
+        for step in range(5):
+            client.get_action(episodes, {each: [0, 0] for each in episodes})
+            for each in episodes:
+                client.log_returns(each, 1)
+            if step:
+                assert bench.exchange()["truncated"].all()
+                normalizer.observe([bench.fragment], Ranks())
+        client.end_episode(episodes[0], [0, 0])
+        bench.exchange()
+    assert [normalizer.mean, normalizer.variance] == pytest.approx([np.mean(expected), np.var(expected)])
+    assert "ran past the time limit of 3" in caplog.text
+
+
+def test_a_local_client_forgets_episodes_that_it_abandons():
+    with gateway("topology.episode_timeout_s=0.1", "topology.max_open_episodes=2") as bench:
+        client = bench.client("local")
+        client.start_episode()
+        time.sleep(0.2)
+        client.end_episode(client.start_episode(), [0, 0])
+        assert client.start_episode() != client.start_episode()
 
 
 def test_a_retried_request_counts_once():

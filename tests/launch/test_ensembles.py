@@ -40,6 +40,7 @@ def test_members_work_apart_and_a_rerun_trains_only_the_one_that_failed(shell, r
     assert "fell over" in (run.path / "report.html").read_text()
 
     Path("data/doomed").write_text("nobody")
+    Path("mine.txt").write_text("mended")
     pids = [each.pid("learner") for each in runs]
     shell.run(*arguments)
     assert [each.pid("learner") != pid for each, pid in zip(runs, pids, strict=True)] == [i == 1 for i in range(size)]
@@ -48,10 +49,23 @@ def test_members_work_apart_and_a_rerun_trains_only_the_one_that_failed(shell, r
     assert len({tuple(each["returns"]) for each in record["members"].values()}) == size
     assert record["summary"]["iqm"] == pytest.approx(iqm([each.result["eval_return"] for each in runs]))
     for each in runs:
-        assert set((each.path / "diary.txt").read_text().splitlines()) == {f"{each.path.name} mine fixed"}
+        lines = set((each.path / "diary.txt").read_text().splitlines())
+        assert lines == {f"{each.path.name} {text} fixed" for text in ["mine", "mended"][: 1 + (each is runs[1])]}
     assert not Path("diary.txt").exists()
     assert "or more" in shell.run(*arguments, "ensemble.members=2", status=2)
     shell.assert_nothing_left()
+
+
+@pytest.mark.slow
+def test_a_users_file_with_a_name_of_the_runs_is_never_mistaken_for_it(shell, run):
+    Path("data").mkdir()
+    for name in ("data/fixed.txt", "config.yaml", "data/doomed"):
+        Path(name).write_text("mine")
+    arguments = [*QUICK, *tiny("Scribe", settings="config.yaml", doomed="data/doomed"), "ensemble.members=1", run.arg]
+    output = shell.run(*arguments, status=1)
+    assert "ensemble.subfolder=work" in output and f"All members share {Path('data/doomed').absolute()}" in output
+    shell.run(*arguments, "ensemble.subfolder=work")
+    assert (run.path / "member_0/work/diary.txt").read_text().startswith("work mine mine")
 
 
 def test_train_ensemble_makes_envs_in_the_members_and_continues_member_by_member(tmp_path):
