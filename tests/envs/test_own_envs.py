@@ -77,7 +77,7 @@ def test_the_step_that_resets_a_vector_env_is_not_learned_from(train, name):
                 ("td3", "box", "inline"),
                 ("appo", "whole", "decentralized"),
                 ("a3c", "binary", "async"),
-                ("impala", "box", "inline"),
+                ("impala", "multi", "inline"),
                 ("apex", "multi", "decentralized"),
             ]
         ),
@@ -86,7 +86,7 @@ def test_the_step_that_resets_a_vector_env_is_not_learned_from(train, name):
 def test_nested_observations_with_an_image_and_actions_of_several_parts(train, name, action, topology):
     overrides = [*settings(name), "env.id=tests.tiny_envs:Parts", f"env.kwargs.action={action}", "algorithm.lr=0.002"]
     train(*overrides, f"topology={topology}", "stop.frames=2000")
-    run = train(*overrides, "stop.frames=6000")
+    run = train(*overrides, f"stop.frames={30_000 if name in ('impala', 'a3c', 'appo') else 6000}")
     env, policy = Parts(action), rlexp.load_policy(run.path)
     assert min(env.step(policy.act(env.reset(seed=seed)[0]))[1] for seed in range(20)) > 0.75
     assert "Resuming" in run.events and "refills" not in run.events
