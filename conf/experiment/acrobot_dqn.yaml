@@ -3,15 +3,14 @@ defaults:
   - override /algorithm: dqn
 
 algorithm:
-  hidden: [64, 64]
+  hidden: [128, 128]
   lr: 1e-3
   lr_schedule: linear
-  batch_size: 128
-  updates_per_frame: 0.125
-  target_interval: 100
-  warmup_frames: 2000
+  n_step: 5
+  epsilon_end: 0.1
+  updates_per_frame: 0.2
+  warmup_frames: 1000
   replay_capacity: 100_000
-  normalize_observations: true
 env:
   id: Acrobot-v1
   num_envs: 4

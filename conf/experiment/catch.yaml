@@ -16,6 +16,6 @@ env:
     - {id: gymnasium.wrappers.FrameStackObservation, kwargs: {stack_size: 2}}
   num_envs: 16
 stop:
-  frames: 80_000
+  frames: 150_000
 eval:
   episodes: 100

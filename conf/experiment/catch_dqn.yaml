@@ -17,7 +17,7 @@ env:
   wrappers:
     - {id: gymnasium.wrappers.FrameStackObservation, kwargs: {stack_size: 2}}
 stop:
-  frames: 30_000
+  frames: 45_000
 eval:
   every_frames: 10_000
   episodes: 100

@@ -79,7 +79,7 @@ def as_fragment(steps: Sequence[Step], spaces: Spaces, stream: int) -> Fragment:
     goes_on = (np.diff(columns["episode"]) == 0) & (np.diff(columns["place"]) == 1)
     arrays["truncated"][:, 0] |= ~np.append(goes_on, False) & ~arrays["terminated"][:, 0]
     ends = np.flatnonzero(arrays["terminated"] | arrays["truncated"])
-    finals = torch.from_numpy(np.stack([steps[t].next_observation for t in ends]))
+    finals = torch.from_numpy(np.stack([steps[t].next_observation for t in ends.tolist()]))
     tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
     return Fragment(tensors, finals[-1:].clone(), finals, torch.tensor([stream]))
 

@@ -37,9 +37,7 @@ def assert_every_frame_is_accounted_for(run):
 @pytest.mark.parametrize(
     ("name", "mode"),
     [
-        pytest.param(
-            name, mode, marks=[] if (name, mode) in [("ppo", "local"), ("sac", "remote")] else pytest.mark.slow
-        )
+        pytest.param(name, mode, marks=[] if (name, mode) in [("ppo", "local")] else pytest.mark.slow)
         for name in ("ppo", "appo", "impala", "sac", "td3", "dqn", "apex")
         for mode in ("remote", "local")
     ],
@@ -129,6 +127,7 @@ def test_a_client_outlives_its_gateway_and_its_learner(shell, run):
     shell.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_each_point_of_a_sweep_has_its_own_simulators(shell, run):
     command = shell.start("-m", *CARTPOLE, "stop.eval_return=1", "eval.episodes=3", "seed=0,1", run.arg)
     for point, reward in enumerate((2.0, 7.0)):

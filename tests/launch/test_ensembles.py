@@ -68,6 +68,7 @@ def test_a_users_file_with_a_name_of_the_runs_is_never_mistaken_for_it(shell, ru
     assert (run.path / "member_0/work/diary.txt").read_text().startswith("work mine mine")
 
 
+@pytest.mark.slow
 def test_train_ensemble_makes_envs_in_the_members_and_continues_member_by_member(tmp_path):
     launcher = os.getpid()
 
