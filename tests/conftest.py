@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from hypothesis import settings
 
 import rlexp
 from tests.support import Run, Shell
@@ -8,6 +9,8 @@ from tests.support import Run, Shell
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 for name in ("RLEXP_TOKEN", "FORCE_COLOR"):
     os.environ.pop(name, None)
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)

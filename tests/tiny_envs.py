@@ -1,6 +1,7 @@
 """Envs whose right answer is known, and envs that misbehave. Jobs find them as `env.id=tests.tiny_envs:Name-v0`."""
 
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -64,11 +65,11 @@ class Cue(Tiny):
 
 
 class Faulty(Cue):
-    """At its step `at`: gives NaN, raises, or hangs. With `once`, only the first process to claim that file does."""
+    """At its step `at`: gives NaN, raises, crashes or hangs. With `once`, only the first to claim that file does."""
 
-    def __init__(self, fault, at=50, once=None):
+    def __init__(self, fault, at=50, once=None, endless=False):
         super().__init__()
-        self.fault, self.left, self.once = fault, at, once
+        self.fault, self.left, self.once, self.endless = fault, at, once, endless
 
     def step(self, action):
         self.left -= 1
@@ -77,8 +78,10 @@ class Faulty(Cue):
                 return self.seen, float("nan"), True, False, {}
             if self.fault == "raise":
                 raise OSError("the simulator fell over")
+            if self.fault == "crash":
+                os.kill(os.getpid(), signal.SIGSEGV)
             time.sleep(200)
-        return super().step(action)
+        return (self.seen, 0.0, False, False, {}) if self.endless else super().step(action)
 
     def _claims(self):
         try:
@@ -204,6 +207,15 @@ class Paced(gym.Wrapper):
         else:
             self.gate = None
         return self.env.step(action)
+
+
+class Scaled(gym.RewardWrapper):
+    def __init__(self, env, factor):
+        super().__init__(env)
+        self.factor = factor
+
+    def reward(self, reward):
+        return reward * self.factor
 
 
 class SlowOnOne(gym.Wrapper):

@@ -1,5 +1,6 @@
 """The learner: networks, optimisers and statistics, and how they are stored."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -90,8 +91,14 @@ class Learner(ABC):
         flat = next(iter(self.networks.values())).flat
         return {"parameters": flat[: self._policy_size].to("cpu", copy=True), **self.normalizer.tensors("normalizer.")}
 
-    def is_finite(self) -> bool:
-        return all(network.flat.isfinite().all() for network in self.networks.values())
+    def divergence(self) -> str | None:
+        """Where NaN or infinity has appeared, if anywhere in the losses or in what a checkpoint would hold."""
+        places = {f"the {name} normaliser": each.variance for name, each in self.normalizers.items()}
+        places |= {f"the optimiser of {name}": each.state_dict()["square"] for name, each in self.steps.items()}
+        places |= {f"the weights of {name}": each.flat for name, each in self.networks.items()}
+        # NaN and infinity both carry through to the largest magnitude, which is cheaper than a test of each number.
+        stored = (name for name, x in places.items() if x.numel() and not math.isfinite(x.abs().max()))
+        return next(filter(None, (step.fault for step in self.steps.values())), None) or next(stored, None)
 
     def state_dict(self) -> dict[str, Any]:
         """What every rank has in common, as nested dicts of tensors and JSON values."""

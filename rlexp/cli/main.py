@@ -11,7 +11,7 @@ from rlexp.cli.help import help_text
 from rlexp.cli.resume import resume
 from rlexp.cli.serve import serve
 from rlexp.cli.training import Training
-from rlexp.core.errors import ConfigError, RunError, suggest
+from rlexp.core.errors import ConfigError, RunError, describe, is_full_disk, suggest
 from rlexp.core.signals import catch_signals
 from rlexp.launch.display import Display, Terminal
 
@@ -33,6 +33,11 @@ def main(arguments: list[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
         return 0
+    except OSError as error:
+        if not is_full_disk(error):
+            raise
+        Terminal(stderr=True).say(f"rlexp: {describe(error)}")
+        return 1
 
 
 def _dispatch(arguments: list[str]) -> int:

@@ -1,6 +1,7 @@
 """Errors whose message is meant for the user, and is shown without a traceback."""
 
 import difflib
+import errno
 import traceback
 from collections.abc import Iterable
 
@@ -33,11 +34,21 @@ class RequestRefused(ValueError):
         self.status, self.code = status, code
 
 
+def is_full_disk(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def describe(error: BaseException) -> str:
     """Our own errors explain themselves. For any other, the user needs the traceback."""
     if isinstance(error, ConfigError | RunError):
         return str(error)
+    if is_full_disk(error):
+        return f"{error}. Earlier checkpoints are intact: make room, and carry on with `rlexp resume`."
     return "".join(traceback.format_exception(error)).rstrip()
+
+
+def in_brief(error: BaseException) -> str:
+    return traceback.format_exception_only(error)[0].strip()
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:

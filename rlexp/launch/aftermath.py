@@ -10,6 +10,7 @@ import traceback
 from contextlib import suppress
 
 from rlexp.algorithms.config import OwnLoop
+from rlexp.core.vitals import read_vitals
 from rlexp.launch import squeue
 from rlexp.launch.concluding import conclude_if_last
 from rlexp.launch.status import slurm_jobs
@@ -41,11 +42,19 @@ def should_restart(run: RunDirectory) -> bool:
     deaths = earlier["count"] + 1 if earlier and earlier["checkpoint"] == saved else int(not (timed_out and saved))
     write_json(run.deaths, {"checkpoint": saved, "count": deaths})
     what = "reached its time limit" if timed_out else "died"
+    topology = config["topology"]
+    ranks = [read_vitals(run.vitals("learner", rank), topology["stall_s"]) for rank in range(topology["learners"])]
+    trace = next((vitals.error for vitals in ranks if vitals.error), None)
+    got_anywhere = saved or read_json(run.progress).get("frames") or any(vitals.stepped for vitals in ranks)
+    if any(vitals.hung for vitals in ranks) and not got_anywhere:
+        write_result(unfinished_result(run, "failed", f"The env never made a step. {trace}"))
+        return False
     if deaths > config["launcher"]["max_restarts"]:
         cause = "Raise launcher.learner.timeout_min." if timed_out else f"Out of memory? {log_tail(run, 'learner', 0)}"
-        error = f"The learner {what} {deaths} times with no new checkpoint (launcher.max_restarts). {cause}"
+        error = f"The learner {what} {deaths} times with no new checkpoint (launcher.max_restarts). {trace or cause}"
         write_result(unfinished_result(run, "failed", error))
         return False
+    what += f" ({trace.splitlines()[-1]})" if trace else ""
     tell(run, f"The learner {what}, and starts again from {'its checkpoint' if saved else 'the beginning'}.")
     run.result.unlink(missing_ok=True)
     run.forget("learner")

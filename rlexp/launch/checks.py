@@ -12,6 +12,7 @@ from rlexp.core.errors import ConfigError
 from rlexp.core.spaces import Spaces
 from rlexp.envs import probe_spaces
 from rlexp.launch import shipped
+from rlexp.launch.memory import check_replay_fits
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
 from rlexp.run.manifest import list_checkpoints
@@ -53,6 +54,7 @@ def _check(point: Point, spaces: Spaces | None) -> None:
         _check_gateways(config, config.topology, config.batch_frames)
     if spaces:
         config.algorithm.check(spaces, config.batch_frames)
+        check_replay_fits(config, spaces)
         if config.algorithm.encoder:
             config.algorithm.make_encoder("encoder", spaces)
     if config.algorithm.encoder_kwargs and not config.algorithm.encoder:

@@ -1,5 +1,6 @@
 """What a launch makes of a folder that already holds a run."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from rlexp.core.config import Config
@@ -10,7 +11,7 @@ from rlexp.launch.point import Point
 from rlexp.launch.status import is_alive
 from rlexp.launch.workspace import shared_paths
 from rlexp.run.directory import find_runs
-from rlexp.run.manifest import list_checkpoints
+from rlexp.run.manifest import DamagedError, list_checkpoints, read_manifest
 from rlexp.run.result import Result, read_result
 from rlexp.training.setup import build_config
 
@@ -31,7 +32,9 @@ def settle(point: Point, deliberate: bool) -> Result | None:
             raise ConfigError(f"{run.path} holds several runs. Carry them on with `rlexp resume`, or change run_dir.")
     elif is_alive(run):
         raise ConfigError(run.busy_message())
-    elif (values := run.read_config()) and list_checkpoints(run.checkpoints):
+    elif (values := run.read_config()) and (checkpoints := list_checkpoints(run.checkpoints)):
+        with suppress(DamagedError):  # the learner passes over that one
+            read_manifest(checkpoints[0])  # which refuses a later format
         stored = build_config(values)
         _refuse_changes(stored, point, deliberate)
         config.schedule_frames = config.schedule_frames or stored.schedule_frames
@@ -44,17 +47,20 @@ def settle(point: Point, deliberate: bool) -> Result | None:
 
 def _refuse_changes(stored: Config, point: Point, deliberate: bool) -> None:
     before = {key: value for key, _, value in walk(stored)}
-    for key, field, value in walk(point.config):
-        if before.get(key, value) == value:
-            continue
-        change = f"The run in {point.run.path} has {key.removesuffix('.name')}={before[key]}, not {value}"
-        if field.metadata.get("fixed") or key in ("algorithm.name", "env.name"):
-            raise ConfigError(f"{change}, and its checkpoint depends on that. For a new run, choose another run_dir.")
-        if key.startswith(("algorithm.", "env.", "init_from")) and not deliberate:
-            raise ConfigError(
-                f"{change}. For a new run, choose another run_dir. "
-                f"To change this one, say: rlexp resume DIR {key}={value}"
-            )
+    changed = {key: (field, value) for key, field, value in walk(point.config) if before.get(key, value) != value}
+
+    def told(keys: list[str]) -> str:
+        changes = (f"{key.removesuffix('.name')}={before[key]}, not {changed[key][1]}" for key in keys)
+        return f"The run in {point.run.path} has {'; '.join(changes)}"
+
+    names = ("algorithm.name", "env.name")
+    if fixed := [key for key, (field, _) in changed.items() if field.metadata.get("fixed") or key in names]:
+        raise ConfigError(f"{told(fixed)}. Its checkpoint depends on that. For a new run, choose another run_dir.")
+    if not deliberate and (keys := [key for key in changed if key.startswith(("algorithm.", "env.", "init_from"))]):
+        raise ConfigError(
+            f"{told(keys)}. For a new run, choose another run_dir. To change this one, say: rlexp resume DIR "
+            + " ".join(f"{key}={changed[key][1]}" for key in keys)
+        )
 
 
 def notes(config: Config) -> list[str]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import submitit
 
 from rlexp import runtime
+from rlexp.core import vitals
 from rlexp.core.config import Config
 from rlexp.core.errors import RankLostError, RunError, describe
 from rlexp.core.signals import Interrupt, catch_signals
@@ -48,7 +49,8 @@ def in_job(run: RunDirectory, role: str, index: int) -> Iterator[Interrupt]:
     signal.signal(TIME_LIMIT, signal.SIG_IGN)  # for afterwards, when submitit's handler would requeue a finished job
     with catch_signals(TIME_LIMIT) as interrupt, logging_to(run, role, index):
         try:
-            yield interrupt
+            with vitals.recording(run.vitals(role, index), run.read_config()["topology"]["stall_s"]):
+                yield interrupt
         except Exception as error:
             log.info("The %s failed", role, exc_info=True)
             if not isinstance(error, RankLostError):

@@ -4,12 +4,14 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import uuid
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 import submitit
 
 from rlexp.launch import jobs
@@ -58,6 +60,8 @@ class LocalBackend(Backend):
 
     def __init__(self) -> None:
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._stall_s: dict[str, float] = {}
+        self._stopped_since: dict[str, float] = {}
 
     def start_learner(self, point: Point) -> list[str]:
         size = point.config.topology.learners
@@ -78,16 +82,26 @@ class LocalBackend(Backend):
             executor.submit(learner, str(run.path))
         else:
             executor.submit(collector, str(run.path), index)
-        self._processes[job_id] = executor.process
+        self._processes[job_id], self._stall_s[job_id] = executor.process, point.config.topology.stall_s
         return job_id
 
     def close(self) -> None:
         self.kill(list(self._processes))
 
     def states(self) -> dict[str, JobState]:
-        for job_id in [job_id for job_id, process in self._processes.items() if process.poll() is not None]:
-            self.kill([job_id])  # whatever the job's envs have started
+        self.kill([job_id for job_id in self._processes if self._is_over(job_id)])  # and whatever its envs have started
         return dict.fromkeys(self._processes, JobState("RUNNING"))
+
+    def _is_over(self, job_id: str) -> bool:
+        """It has ended, or a signal has kept it stopped for as long as an env may stand still."""
+        if self._processes[job_id].poll() is not None:
+            return True
+        with suppress(psutil.Error):
+            if psutil.Process(self._processes[job_id].pid).status() == psutil.STATUS_STOPPED:
+                since = self._stopped_since.setdefault(job_id, time.monotonic())
+                return time.monotonic() - since > self._stall_s[job_id]
+        self._stopped_since.pop(job_id, None)
+        return False
 
     def stop(self, ids: Collection[str]) -> None:
         for job_id in self._processes.keys() & ids:

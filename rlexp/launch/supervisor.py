@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rlexp.core.vitals import read_vitals
 from rlexp.launch.aftermath import log_tail, should_restart
 from rlexp.launch.backend import Backend, Jobs
 from rlexp.launch.point import Point
@@ -53,9 +54,13 @@ class Collectors:
     def _replace(self, index: int, frames: int) -> None:
         config, record = self._point.config, self._run.process("collector", index)
         error = record.get("error") if record.get("job_id") == self._jobs.collectors.pop(index) else None
-        began, frames_then = self._began[index]
-        # An error that keeps coming back is a bug, however much is collected between. A kill may be anything.
-        if time.monotonic() - began > SETTLED_S or (not error and frames > frames_then):
+        vitals = read_vitals(self._run.vitals("collector", index), config.topology.stall_s)
+        self._run.vitals("collector", index).unlink(missing_ok=True)
+        error, (began, frames_then) = error or vitals.error, self._began[index]
+        if vitals.hung and not (vitals.stepped or frames or self._has_any_stepped()):
+            return self._run.ask_to_halt(f"The env of collector {index} never made a step. {error}")
+        # An error that comes back before any episode has ended is a bug, however much is collected between.
+        if vitals.ended_episode or time.monotonic() - began > SETTLED_S or (not error and frames > frames_then):
             self._deaths[index] = 0
         self._deaths[index] += 1
         if self._deaths[index] <= config.launcher.max_restarts:
@@ -73,6 +78,9 @@ class Collectors:
             self._run.ask_to_halt(verdict)
         else:
             tell(self._run, verdict)
+
+    def _has_any_stepped(self) -> bool:
+        return any(read_vitals(self._run.vitals("collector", index), 0).stepped for index in self._jobs.collectors)
 
 
 class Supervisor:

@@ -1,14 +1,18 @@
 """Ways to run a half of the optimiser step, which is a function of tensors alone."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rlexp.nn import cuda_graph, native
+
 Function = Callable[..., Any]
 Compiler = Callable[[Function], Function]
+Lowering = Callable[[Any, list[Tensor]], Function]
+"""Takes a traced graph and example inputs, which it may write to."""
 
 log = logging.getLogger(__name__)
 
@@ -17,28 +21,49 @@ def eager(function: Function) -> Function:
     return function
 
 
-def traced(function: Function, lower: Compiler = eager) -> Function:
-    """Trace `function`, autograd included, into one graph at its first call, and run `lower(graph)` from then on.
+def traced(
+    function: Function, lower: Lowering | None = None, rewrites: Mapping[Any, Function] | None = None
+) -> Function:
+    """Trace `function`, autograd included, into one graph at its first call, and run that from then on.
 
     Calls with other shapes run eagerly: they are rare, and compiling for each would cost more than it saves.
     """
-    graphs: dict[tuple[torch.Size, ...], Function] = {}
+    fast: Function | None = None
+    shapes: list[torch.Size] = []
+
+    def build(tensors: tuple[Tensor, ...]) -> Function:
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        # On copies, since tracing runs the function and the apply half writes to its arguments.
+        graph = make_fx(lambda *inputs: function(*inputs), rewrites)(*(x.clone() for x in tensors))
+        graph.graph.eliminate_dead_code()
+        graph.recompile()
+        with torch.no_grad():
+            return lower(graph, [x.clone() for x in tensors]) if lower else graph
+
+    def build_or_give_up(tensors: tuple[Tensor, ...]) -> Function:
+        try:
+            return build(tensors)
+        except Exception as error:
+            log.info("Compiling failed", exc_info=True)
+            log.warning("The optimiser step runs eagerly, since compiling failed: %s", str(error).partition("\n")[0])
+            return function
 
     def run(*tensors: Tensor) -> Any:
-        shapes = tuple(tensor.shape for tensor in tensors)
-        if not graphs:
-            from torch.fx.experimental.proxy_tensor import make_fx
-
-            # On copies, since tracing runs the function and the apply half writes to its arguments.
-            graphs[shapes] = lower(make_fx(lambda *inputs: function(*inputs))(*(x.clone() for x in tensors)))
-        if shapes not in graphs:
-            return function(*tensors)
-        with torch.no_grad():
-            return graphs[shapes](*tensors)
+        nonlocal fast, shapes
+        tensors = tuple(x.contiguous() for x in tensors)  # generated code knows one layout
+        if fast is None:
+            fast, shapes = build_or_give_up(tensors), [x.shape for x in tensors]
+        return (fast if [x.shape for x in tensors] == shapes else function)(*tensors)
 
     return run
 
 
 def compiled(function: Function) -> Function:
-    """Trace, then generate native code. Compiling the loss alone gains nothing: the cost is in autograd's calls."""
-    return traced(function, lambda graph: torch.compile(graph, dynamic=False, options={"cpp_wrapper": True}))
+    """Native code for the CPU. Compiling the loss alone gains nothing: the cost is in autograd's calls."""
+    return traced(function, native.lower, native.rewrites())
+
+
+def captured(function: Function) -> Function:
+    """A CUDA graph."""
+    return traced(function, cuda_graph.lower)

@@ -1,5 +1,7 @@
 """The one optimiser step: the gradient of a pure loss, a sum over ranks, clipping and Adam."""
 
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -46,6 +48,7 @@ class Step:
         self._lr = flat.new_zeros(())
         self._keys: list[str] = []
         self.names: list[str] = []  # of the diagnostics, known once a gradient has been computed here
+        self.fault = ""  # the diagnostics that were first to be NaN or infinite, as of the last report
         self._reports: list[Tensor] = []
         self._leaves = _leaves(parameters.named)
         self._gradient_half, self._apply_half = compiler(self._gradient), compiler(self._apply)
@@ -71,7 +74,12 @@ class Step:
         reports, self._reports = self._reports, []
         if not reports:
             return {}
-        return dict(zip([*self.names, "grad_norm"], torch.stack(reports).mean(0).tolist(), strict=True))
+        names, table = [*self.names, "grad_norm"], torch.stack(reports)
+        means = table.mean(0).tolist()
+        if not self.fault and not all(map(math.isfinite, means)):
+            bad: list[bool] = next((row for row in (~table.isfinite()).tolist() if any(row)), [])
+            self.fault = ", ".join(itertools.compress(names, bad))
+        return dict(zip(names, means, strict=True))
 
     def _gradient(self, flat: Tensor, *tensors: Tensor) -> tuple[Tensor, Tensor]:
         fixed_flats, values = tensors[: len(self._fixed)], tensors[len(self._fixed) :]

@@ -23,7 +23,7 @@ from torch import Tensor
 from rlexp.core.errors import RunError
 from rlexp.core.ranks import Ranks
 from rlexp.run.files import flush
-from rlexp.run.manifest import FORMAT, MANIFEST, POLICY, DamagedError, list_checkpoints, read_manifest, verified
+from rlexp.run.manifest import FORMAT, MANIFEST, POLICY, STATE, DamagedError, list_checkpoints, read_manifest, verified
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ def unpack_state(text: bytes, tensors: bytes) -> dict[str, Any]:
 
 
 def read_state(folder: Path) -> dict[str, Any]:
-    return unpack_state(*(verified(folder, name).read_bytes() for name in ("state.json", "state.safetensors")))
+    return unpack_state(*(verified(folder, name).read_bytes() for name in STATE))
 
 
 @dataclass
@@ -131,7 +131,7 @@ def load_newest(root: Path, ranks: Ranks) -> Checkpoint | None:
     found = folder and [folder.name, sum(name.startswith("replay-") for name in read_manifest(folder)["sha256"])]
     if not (found := ranks.gather(found)[0]):
         return None
-    files = ((folder / name).read_bytes() if folder else b"" for name in ("state.json", "state.safetensors"))
+    files = ((folder / name).read_bytes() if folder else b"" for name in STATE)
     return Checkpoint(root / str(found[0]), unpack_state(*map(ranks.broadcast, files)), int(found[1]))
 
 

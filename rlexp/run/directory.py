@@ -78,6 +78,9 @@ class RunDirectory:
     def process(self, role: str, index: int) -> dict[str, Any]:
         return read_json(self.processes / f"{role}-{index}.json")
 
+    def vitals(self, role: str, index: int) -> Path:
+        return self.processes / f".{role}-{index}.vitals"
+
     def register(self, role: str, index: int, **details: Any) -> None:
         """Record this process as the one that now plays `role`."""
         job_id = os.environ.get("RLEXP_JOB_ID")
@@ -92,7 +95,7 @@ class RunDirectory:
 
     def forget(self, role: str) -> None:
         """Remove the records of processes that have ended."""
-        for record in self.processes.glob(f"{role}-*.json"):
+        for record in [*self.processes.glob(f"{role}-*.json"), *self.processes.glob(f".{role}-*.vitals")]:
             record.unlink(missing_ok=True)
 
     def amend(self, role: str, index: int, **details: Any) -> None:

@@ -1,6 +1,7 @@
 """Lines for the user, from any process of a run. They go to `logs/events.log`, which the launcher shows."""
 
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -12,12 +13,18 @@ def tell(run: RunDirectory, message: str) -> None:
         file.write(message + "\n")
 
 
+class _FileHandler(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(sys.exception(), OSError):  # a full disk is reported once, by whatever it stops
+            super().handleError(record)
+
+
 @contextmanager
 def logging_to(run: RunDirectory, role: str, index: int) -> Iterator[None]:
     """Send rlexp's log and Python's warnings to this process's file, and rlexp's own warnings to the user too."""
-    log_file = logging.FileHandler(run.log(role, index), encoding="utf-8", errors="backslashreplace")
+    log_file = _FileHandler(run.log(role, index), encoding="utf-8", errors="backslashreplace")
     log_file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    events = logging.FileHandler(run.events, encoding="utf-8", errors="backslashreplace")
+    events = _FileHandler(run.events, encoding="utf-8", errors="backslashreplace")
     events.setLevel(logging.WARNING)
     ours, warnings = logging.getLogger("rlexp"), logging.getLogger("py.warnings")
     routes = [(ours, log_file), (ours, events), (warnings, log_file)]

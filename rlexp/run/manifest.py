@@ -2,15 +2,19 @@
 
 import hashlib
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
 from rlexp.core.errors import ConfigError
 
+log = logging.getLogger(__name__)
+
 FORMAT = 1
 """The version of checkpoints and policy files. A change of layout raises it and adds a migration."""
 
 MANIFEST, POLICY = "manifest.json", "policy.safetensors"
+STATE = ("state.json", "state.safetensors")
 
 
 class DamagedError(ConfigError):
@@ -35,12 +39,14 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedError(f"The checkpoint {folder} is damaged: its {MANIFEST} cannot be read.") from error
     check_format(version, folder)
+    if not isinstance(checksums := manifest.get("sha256"), dict) or not checksums.keys() >= {*STATE, POLICY}:
+        raise DamagedError(f"The checkpoint {folder} is damaged: its {MANIFEST} lacks checksums.")
     return manifest
 
 
 def verified(folder: Path, name: str) -> Path:
     """The path of a checkpoint's file, once it has matched its checksum."""
-    expected = read_manifest(folder).get("sha256", {}).get(name)
+    expected = read_manifest(folder)["sha256"].get(name)
     try:
         with (folder / name).open("rb") as stream:
             if hashlib.file_digest(stream, "sha256").hexdigest() == expected:
@@ -51,10 +57,14 @@ def verified(folder: Path, name: str) -> Path:
 
 
 def find_policy(path: str | Path) -> Path:
-    """The policy file that `path` means: itself, a checkpoint's, or a run's final or else newest one."""
+    """The policy file that `path` means: itself, a checkpoint's, or a run's final or else newest sound one."""
     path = Path(path).expanduser()
-    candidates = [path, path / POLICY, *(folder / POLICY for folder in list_checkpoints(path / "checkpoints"))]
-    for candidate in candidates:
+    for candidate in (path, path / POLICY):
         if candidate.is_file():
             return candidate
+    for folder in list_checkpoints(path / "checkpoints"):
+        try:
+            return verified(folder, POLICY)
+        except DamagedError as error:
+            log.warning("%s Falling back to the checkpoint before it.", error)
     raise ConfigError(f"There is no policy at {path}. Name a run's folder, a checkpoint or a .safetensors file.")

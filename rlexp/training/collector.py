@@ -9,6 +9,7 @@ import torch
 
 from rlexp import runtime
 from rlexp.algorithms.policy import Exploration, Policy, Weights
+from rlexp.core import vitals
 from rlexp.core.config import Config
 from rlexp.core.episode import Episode
 from rlexp.core.errors import BadDataError
@@ -57,7 +58,9 @@ class Collector(Worker):
         self._rng = np.random.default_rng(derive_seed(seed, "actions"))
         self._returns, self._began = np.zeros(envs.count), np.zeros(envs.count, np.int64)
         self._sequence = 0
-        envs.reset(derive_seed(seed, "envs"))
+        self.has_ended_episode = False
+        with vitals.stepping():
+            envs.reset(derive_seed(seed, "envs"))
 
     @classmethod
     def from_config(cls, config: Config, index: int, seed: int) -> "Collector":
@@ -74,6 +77,13 @@ class Collector(Worker):
 
     def collect(self, order: Order, enough: Callable[[int], bool]) -> Fragment:
         """A fragment of `order.length` steps; fewer if `enough(steps so far)`, which is asked after each step."""
+        with vitals.stepping():
+            played = self._play(order, enough)
+        return self._finish(*played)
+
+    def _play(
+        self, order: Order, enough: Callable[[int], bool]
+    ) -> tuple[dict[str, np.ndarray], np.ndarray, list[Episode]]:
         envs, act, decode = self.envs, self.policy.act, self.envs.spaces.decode
         exploration = Exploration(self._rng, order.warming_up, order.progress, self.index, self._collectors)
         arrays = allocate_steps(envs.spaces, order.length, envs.count)
@@ -91,17 +101,20 @@ class Collector(Worker):
                 arrays["valid"][t] = envs.valid
                 self._began += ~envs.valid
             self.steps += 1
+            vitals.stepped()
             if (done := envs.terminated | envs.truncated).any():
                 finals.append(envs.final_observation[done])
                 episodes += self._end_episodes(done if envs.game_over is None else envs.game_over)
             if enough(t + 1):
                 break
-        return self._finish({key: value[: t + 1] for key, value in arrays.items()}, np.concatenate(finals), episodes)
+        return {key: value[: t + 1] for key, value in arrays.items()}, np.concatenate(finals), episodes
 
     def _end_episodes(self, which: np.ndarray) -> list[Episode]:
         returns, lengths = self._returns[which].tolist(), (self.steps - self._began[which]).tolist()
         infos, self.envs.infos = self.envs.infos or [{} for _ in returns], []
         self._returns[which], self._began[which] = 0, self.steps
+        self.has_ended_episode = True
+        vitals.reached(vitals.ENDED_EPISODE)
         return list(map(Episode, returns, lengths, infos))
 
     def _finish(self, arrays: dict[str, np.ndarray], finals: np.ndarray, episodes: list[Episode]) -> Fragment:

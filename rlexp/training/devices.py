@@ -9,7 +9,7 @@ import torch
 from rlexp import runtime
 from rlexp.core.config import Config
 from rlexp.core.errors import ConfigError
-from rlexp.nn.compiler import Compiler, compiled, eager
+from rlexp.nn.compiler import Compiler, captured, compiled, eager
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,8 @@ def choose_compiler(config: Config, device: torch.device, speaks: bool) -> Compi
     if config.compile is False or (config.compile == "auto" and (steps < STEPS_THAT_PAY or device.type != "cpu")):
         return eager
     say = log.warning if speaks else log.info
+    if device.type == "cuda":
+        return captured
     if not shutil.which(os.environ.get("CXX", "clang++" if os.uname().sysname == "Darwin" else "g++")):
         say("There is no C++ compiler, so the optimiser step runs eagerly. Installing g++ makes it faster.")
         return eager

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 HOLD_S = 1.0  # a call waits this long for work: handlers that block for longer would use up the transport's threads
 TICK_S = 0.25
 GRACE_S = 20.0  # after each arrival, `sync` keeps the places of those who have yet to come
+WATCHDOG_S, MAKING = 2.0, 30
 RUN_ENDED = "the run has ended"
 
 
@@ -139,7 +140,11 @@ class Dispatcher(Source):
         return [index for index in self._planned if index not in self._arrivals]
 
     def _is_frozen(self, peer: Peer) -> bool:
-        return time.monotonic() - peer.advanced > self._topology.stall_s
+        """Its own watchdog should have ended it, with a traceback. Making the envs may take far longer than a step."""
+        allowed = (
+            self._topology.stall_s + WATCHDOG_S if peer.sequence or peer.working else MAKING * self._topology.stall_s
+        )
+        return time.monotonic() - peer.advanced > allowed
 
     def _round_size(self) -> int:
         """Others make up for a lost collector; one that joins on top of the planned ones adds its fragment."""

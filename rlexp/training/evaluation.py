@@ -2,17 +2,20 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from rlexp.algorithms.policy import Policy
+from rlexp.core import vitals
 from rlexp.core.config import Config
-from rlexp.core.errors import RunError
+from rlexp.core.errors import ConfigError, RunError, in_brief
 from rlexp.envs import make_envs
 
 log = logging.getLogger(__name__)
 
 MOST_GYM_ENVS = 10
+TRIES = 10  # of a round of episodes, on envs that raise
 
 
 class Evaluator:
@@ -22,6 +25,7 @@ class Evaluator:
         # No more than a collector has, for simulators of which a process can hold only one.
         most = min(MOST_GYM_ENVS, config.env.num_envs)
         self._envs = make_envs(config.env, min(episodes, most) if config.env.name in ("gym", "atari") else episodes)
+        self.restarts = 0
 
     def returns(self, policy: Policy, seed: int, abandon: Callable[[], bool] = bool) -> np.ndarray | None:
         """The return of each of `eval.episodes` episodes; None if `abandon()` came true first."""
@@ -29,19 +33,36 @@ class Evaluator:
         rounds = []
         # One episode from each env at a time. Taking the first to finish instead would favour short episodes.
         for first in range(0, wanted, count):
-            self._envs.reset(seed + first)
-            if (returns := self._play(policy, abandon)) is None:
+            if (returns := self._play_round(policy, seed + first, abandon)) is None:
                 return None
             rounds.append(returns)
         return np.concatenate(rounds)[:wanted]
 
-    def _play(self, policy: Policy, abandon: Callable[[], bool]) -> np.ndarray | None:
+    def _play_round(self, policy: Policy, seed: int, abandon: Callable[[], bool]) -> np.ndarray | None:
+        for attempt in range(TRIES - 1):
+            try:
+                return self._play(policy, seed + attempt * self._config.eval.episodes, abandon)
+            except (ConfigError, RunError):
+                raise
+            except Exception as error:
+                log.info("An evaluation failed", exc_info=True)
+                log.warning("An env failed in an evaluation (%s), and is being replaced.", in_brief(error))
+            with suppress(Exception):
+                self._envs.close()
+            self._envs = make_envs(self._config.env, self._envs.count)
+            self.restarts += 1
+        return self._play(policy, seed + (TRIES - 1) * self._config.eval.episodes, abandon)
+
+    @vitals.stepping()
+    def _play(self, policy: Policy, seed: int, abandon: Callable[[], bool]) -> np.ndarray | None:
         envs, limit = self._envs, self._config.eval.max_steps
+        envs.reset(seed)
         returns, playing = np.zeros(envs.count), np.ones(envs.count, bool)
         for _ in range(limit):
             if abandon():
                 return None
             envs.step(envs.spaces.decode(policy.act(envs.observation, None)[0]))
+            vitals.stepped()
             returns[playing] += envs.score[playing]
             playing &= ~(envs.terminated | envs.truncated if envs.game_over is None else envs.game_over)
             envs.infos.clear()

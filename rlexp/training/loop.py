@@ -115,10 +115,10 @@ class Loop:
         updates = learner.updates
         with self.tracker.spending("learning"), torch.no_grad():
             self._metrics = learner.update(batch or [Fragment.blank(learner.spaces)], self.config.progress(before))
-        if not learner.is_finite():
+        if source := learner.divergence():
             raise RunError(
-                f"Training diverged after {before} frames: the loss or its gradient is NaN or infinite. No checkpoint "
-                "holds those weights. Try a lower algorithm.lr, or algorithm.max_grad_norm=0.5."
+                f"Training diverged after {before} frames, with NaN or infinity first in {source}. No checkpoint "
+                "holds those weights. Try a lower algorithm.lr, algorithm.max_grad_norm=0.5, or smaller rewards."
             )
         self.tracker.count_batch(totals, lag, learned=learner.updates > updates)
         self._publish()
@@ -153,6 +153,8 @@ class Loop:
     def _evaluate_if_due(self, before: int) -> dict[str, float]:
         if not self._has_passed(self.config.eval.every_frames, before):
             return {}
+        if self.recorder.has_died:  # perhaps in an evaluation, whose envs are in this process
+            self._save()
         evaluation = self.recorder.evaluate(lambda: bool(self.interrupt))
         self.counters.eval_return = evaluation.get("eval/return", self.counters.eval_return)
         return evaluation

@@ -16,7 +16,7 @@ from rlexp.run.checkpoints import prune_checkpoints, save_checkpoint
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import write_atomic, write_json
 from rlexp.run.manifest import DamagedError
-from rlexp.run.metrics import append_row, rewind
+from rlexp.run.metrics import append_row, read_metrics, rewind
 from rlexp.run.result import Result
 from rlexp.run.wandb_mirror import WandbMirror
 from rlexp.training.callbacks import Callbacks
@@ -52,11 +52,13 @@ class Recorder:
         self._writes = self._ranks.rank == 0
         self._policy = config.algorithm.make_policy(learner.spaces, torch.device("cpu"))
         self._evaluator = Evaluator(config) if self._writes and config.env.name != "external" else None
+        self.has_died = self._ranks.gather(run.deaths.exists())[0]
         self._best = -math.inf
         self._reported = 0.0
         self.saved_frames = self._counters.frames or None
         if self._writes:
             rewind(run.metrics, self._counters.frames or -1)
+            tracker.skip_to(max((row["seconds"] for row in read_metrics(run.metrics)), default=0))
             run.policy.unlink(missing_ok=True)  # it is no longer final, and its checkpoint has a copy
             try:
                 self._best = read_policy(run.best).about["eval_return"] if run.best.exists() else -math.inf
@@ -101,6 +103,8 @@ class Recorder:
                     name = "eval/final_return" if final else "eval/return"
                     metrics = {name: float(returns.mean()), f"{name}_std": float(returns.std())}
                     self.consider_best(metrics[name], final)
+                self._counters.evaluation_restarts += self._evaluator.restarts
+                self._evaluator.restarts = 0
             return self._ranks.gather(metrics)[0]
 
     def consider_best(self, score: float, final: bool) -> None:
@@ -143,7 +147,7 @@ class Recorder:
             eval_return,
             seconds=round(self._tracker.now(), 3),
             fps=counters.fps and round(counters.fps, 1),
-            restarts=self._start + counters.replaced,
+            restarts=self._start + counters.replaced + counters.evaluation_restarts,
             objective=eval_return,
             objective_source=None if eval_return is None else "final_evaluation",
         )

@@ -108,15 +108,19 @@ def _draw(run: RunDirectory, config: Config) -> None:
 def _open_source(
     run: RunDirectory, config: Config, ranks: Ranks, start: int, interrupt: Interrupt, stack: ExitStack
 ) -> Source:
-    def seed_for(index: int, replacements: int = 0) -> int:
+    def seed_for(index: int, replacements: int) -> int:
         return collector_seed(config.seed, index, start, replacements)
 
     topology = config.topology
     if not topology.remote:
-        collectors = [Collector.from_config(config, i, seed_for(i)) for i in ranks.share(topology.collectors)]
-        if isinstance(topology, DecentralizedConfig):
-            return InlineSource(collectors, interrupt, Stragglers(topology, ranks, config.algorithm.rollout_length))
-        return InlineSource(collectors, interrupt, None)
+        length = config.algorithm.rollout_length
+        return InlineSource(
+            lambda index, replacements: Collector.from_config(config, index, seed_for(index, replacements)),
+            ranks.share(topology.collectors),
+            config.launcher.max_restarts,
+            interrupt,
+            Stragglers(topology, ranks, length) if isinstance(topology, DecentralizedConfig) else None,
+        )
     welcome = {"config": config_values(config), "patience_s": topology.patience_s}
     one_at_a_time = config.algorithm.gradients_on_collectors and topology.name == "async"
     kind = GatewayDispatcher if topology.name == "external" else Dispatcher

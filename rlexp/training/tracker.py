@@ -14,6 +14,7 @@ class Counters:
     version: int = 0
     seconds: float = 0.0
     replaced: int = 0
+    evaluation_restarts: int = 0
     dropped_frames: int = 0
     steady_frames: int = 0
     steady_seconds: float = 0.0
@@ -42,6 +43,11 @@ class Tracker:
     def now(self) -> float:
         """Seconds that the learner has run, over all its starts."""
         return time.monotonic() - self._zero
+
+    def skip_to(self, seconds: float) -> None:
+        """For time that the last start recorded after its last checkpoint."""
+        self._zero = min(self._zero, time.monotonic() - seconds)
+        self._row_seconds = max(self._row_seconds, seconds)
 
     @contextmanager
     def spending(self, activity: str) -> Iterator[None]:

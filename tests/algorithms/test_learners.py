@@ -2,21 +2,25 @@ import pytest
 import torch
 
 from rlexp.algorithms import ALGORITHMS
-from rlexp.nn.compiler import compiled, traced
+from rlexp.nn.compiler import captured, compiled, traced
 from rlexp.run.checkpoints import pack_state, unpack_state
 from tests.algorithms.bench import collect, flat, make_learner, small_config, update
+
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.mark.parametrize(
     ("name", "compiler"),
     [
         *((name, traced) for name in ALGORITHMS),
-        *(pytest.param(n, compiled, marks=pytest.mark.slow) for n in ("ppo", "sac")),
+        *(pytest.param(name, compiled, marks=pytest.mark.slow) for name in ALGORITHMS),
+        *(pytest.param(name, captured, marks=NEEDS_CUDA) for name in ALGORITHMS),
     ],
 )
-def test_a_traced_step_equals_the_eager_one_and_follows_schedules(name, compiler):
+def test_a_traced_step_equals_the_eager_one_and_follows_schedules(name, compiler, caplog):
     config = small_config(name, lr=0.01, lr_schedule="linear", **({"clip_schedule": "linear"} if name == "ppo" else {}))
-    plain, fast = make_learner(config), make_learner(config, compiler=compiler)
+    device = torch.device("cuda" if compiler is captured else "cpu")
+    plain, fast = make_learner(config, device=device), make_learner(config, device=device, compiler=compiler)
     for progress in (0.0, 0.5, 0.9):
         fragments, before = [collect(config, plain)], flat(fast)
         assert update(fast, fragments, progress) == pytest.approx(
@@ -27,6 +31,7 @@ def test_a_traced_step_equals_the_eager_one_and_follows_schedules(name, compiler
     before = fast.weights()["parameters"]
     update(fast, fragments, 1.0)
     assert torch.equal(fast.weights()["parameters"], before)
+    assert "eagerly" not in caplog.text
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)

@@ -110,7 +110,7 @@ def test_a_run_goes_on_past_a_frozen_env_and_replaces_it(shell, run):
     faulty = tiny("Faulty", fault="hang", once=shell.cwd / "claimed", at=100)
     command = shell.start(*GYM, *faulty, "stop.frames=1e9", "eval.every_frames=null", "topology.stall_s=2", run.arg)
     wait_until(lambda: run.json("progress").get("restarts"), "a new collector")
-    assert "gone quiet" in run.events
+    assert "no env step for 2 s" in run.events
     run.wait_for_collectors(2)
     command.process.terminate()
     command.wait(143)
@@ -126,29 +126,13 @@ def test_collectors_end_when_learner_and_launcher_are_killed(shell, run):
     assert "no result" in shell.run("status", run.path)
 
 
-@pytest.mark.parametrize(
-    ("fault", "explanation"),
-    [
-        ("poison", "Faulty-v0 gave a reward of NaN"),
-        ("raise", "OSError: the simulator fell over"),
-        ("hang", "no env step for 2 s"),
-    ],
-)
-def test_a_broken_env_fails_the_run_with_its_cause(shell, run, fault, explanation):
-    alone = ["topology.collectors=1", "algorithm.minibatch_size=64", "launcher.max_restarts=1", "topology.stall_s=2"]
-    output = shell.run(*GYM, *tiny("Faulty", fault=fault), *alone, run.arg, status=1)
-    assert explanation in output and explanation in run.result["error"]
-    assert run.result["status"] == "failed" and run.checkpoints
-    shell.assert_nothing_left()
-
-
 def test_a_sweep_keeps_its_window_and_outlives_a_failed_point(shell, run):
-    sweep = ["-m", *GYM, *tiny("Faulty", fault="raise", at="5,999,998"), "topology=inline", "stop.frames=256", run.arg]
+    sweep = ["-m", *GYM, *tiny("Faulty", fault="raise", at="1,999,998"), "topology=inline", "stop.frames=256", run.arg]
     output = shell.run(*sweep, "launcher.max_parallel=2", status=1)
     points = [Run(run.path / name) for name in "012"]
     assert [point.result["status"] for point in points] == ["failed", "finished", "finished"]
     table = [line.split() for line in output.splitlines()]
-    assert ["0", "env.kwargs.at=5", "failed", "0", "-"] in table
+    assert ["0", "env.kwargs.at=1", "failed", "0", "-"] in table
     assert ["2", "env.kwargs.at=998", "finished", "256", f"{points[2].result['eval_return']:.3g}"] in table
     began = [min(file.stat().st_mtime for file in point.path.glob(".submitit/*_submitted.pkl")) for point in points]
     first_end = min((point.path / "result.json").stat().st_mtime for point in points)

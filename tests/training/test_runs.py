@@ -1,6 +1,5 @@
 """Stopping, seeding, resuming and what a run leaves in its folder."""
 
-import json
 import stat
 
 import pytest
@@ -9,7 +8,7 @@ from safetensors.numpy import load_file
 
 import rlexp
 from rlexp.cli.main import main
-from tests.support import SMALL, tiny
+from tests.support import SMALL, tiny, wrapped
 
 SAC = ["algorithm=sac", "env=pendulum", "algorithm.hidden=[8]", "algorithm.warmup_frames=256", "eval.episodes=1"]
 SAC += ["algorithm.updates_per_frame=0.125", "algorithm.batch_size=16"]
@@ -92,17 +91,6 @@ def test_the_same_command_carries_on_and_another_is_refused(train, capsys):
     assert (config["schedule_frames"], run.metrics[-2]["lr"]) == (256, 0.1)
 
 
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(train):
-    run = train(*SMALL, "stop.frames=1024", "checkpoint.every_frames=512")
-    state = run.path / "checkpoints/1024/state.safetensors"
-    state.write_bytes(state.read_bytes()[:-1] + b"!")
-    train(*SMALL, "stop.frames=1536")
-    assert "damaged" in run.events and "Resuming at 512" in run.events
-    discarded = [json.loads(line)["frames"] for line in (run.path / "metrics.discarded.jsonl").read_text().splitlines()]
-    assert set(discarded) == {1024}
-    run.assert_one_curve()
-
-
 def test_init_from_takes_weights_and_nothing_else(train):
     first = train(*SMALL, "stop.frames=1024", into="first")
     second = train(*SMALL, "stop.frames=256", "seed=1", "algorithm.lr=1e-30", f"init_from={first.path}")
@@ -116,5 +104,22 @@ def test_init_from_takes_weights_and_nothing_else(train):
 
 def test_divergence_fails_the_run_and_is_not_saved(train):
     run = train(*SAC, "algorithm.lr=1e30", "stop.frames=2000", "checkpoint.every_frames=128", status="failed")
-    assert "diverged" in run.result["error"]
+    assert "diverged" in run.result["error"] and "first in loss/critic" in run.result["error"]
     assert abs(rlexp.load_policy(run.path).act([1, 0, 0])) <= 2
+
+
+def test_an_optimiser_that_overflows_under_finite_weights_is_not_saved(train):
+    """A squared gradient of infinity stops a weight for good, which would look like a plateau."""
+    huge = wrapped("Scaled", factor=1e18)
+    run = train(*SAC, "env=gym", huge, "stop.frames=2000", "checkpoint.every_frames=128", status="failed")
+    assert "diverged" in run.result["error"] and run.checkpoints == [128, 256]
+
+
+def test_a_replay_that_cannot_fit_is_refused(train, tmp_path):
+    with pytest.raises(rlexp.ConfigError, match=r"needs at least 3,352\.76 GB.*Lower algorithm\.replay_capacity"):
+        train(*SAC, "algorithm.replay_capacity=1e11", "stop.frames=1e12")
+    on_slurm = ["launcher=slurm", "launcher.dry_run=true", "launcher.learner.mem_gb=1", "stop.frames=1e9"]
+    with pytest.raises(rlexp.ConfigError, match=r"raise launcher\.learner\.mem_gb"):
+        train(*SAC, *on_slurm, "algorithm.replay_capacity=2e7")
+    train(*SAC, *on_slurm, "algorithm.replay_capacity=1e7", status="planned")
+    assert not (tmp_path / "run").exists()

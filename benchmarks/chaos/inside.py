@@ -1,0 +1,93 @@
+"""The part that is imported into a run's processes: its env, a ledger of what the learner counts, and traps.
+
+A trap is a file `<pid>-<moment>` or `<role>-<moment>` that holds a signal's number. The process that comes to that
+moment first takes the file, and signals itself in the middle of it.
+"""
+
+import itertools
+import json
+import os
+import random
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+LENGTH = 8
+
+
+def home() -> Path:
+    return Path(os.environ["CHAOS_HOME"])
+
+
+class Echo(gymnasium.Env):
+    """Repeat the cue, and be paid one step later. Chance scores 3.5 and a perfect policy 7.
+
+    Episodes have one length and a serial number, so every frame can be traced. Training is slow until the file `gate`
+    exists, so that a run lasts for all its faults.
+    """
+
+    observation_space = gymnasium.spaces.Box(-1, 1, (3,))
+    action_space = gymnasium.spaces.Discrete(2)
+    serials = itertools.count()
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.age, self.owed = 0, 0.0
+        self.slow = os.environ.get("RLEXP_JOB_ID", "").startswith("collector") and not (home() / "gate").exists()
+        return self.look(), {}
+
+    def look(self) -> np.ndarray:
+        self.cue = self.np_random.integers(2)
+        return np.array([2 * self.cue - 1, self.owed, self.age / LENGTH], np.float32)
+
+    def step(self, action: Any) -> Any:
+        time.sleep(0.004 * self.slow)
+        reward, self.owed, self.age = self.owed, float(action == self.cue), self.age + 1
+        info = {"pid": os.getpid(), "serial": next(self.serials)} if self.age == LENGTH else {}
+        return self.look(), reward, self.age == LENGTH, False, info
+
+
+class Ledger:
+    """A line for each update: the episodes that it took in, and the run's count of frames after it."""
+
+    def __init__(self) -> None:
+        self._episodes: list[tuple[float, float]] = []
+
+    def on_episode_end(self, episode: Any) -> None:
+        self._episodes.append((episode.info["pid"], episode.info["serial"]))
+
+    def on_update(self, frames: int, metrics: Any) -> None:
+        entry = {"learner": os.getpid(), "time": time.time(), "frames": frames, "episodes": self._episodes}
+        with (home() / "ledger.jsonl").open("a") as file:
+            file.write(json.dumps(entry) + "\n")
+        self._episodes = []
+
+
+def _trap(owner: Any, name: str, moment: str, within_s: float, applies: Callable[..., Any] = lambda *_: True) -> None:
+    original, role = getattr(owner, name), os.environ["RLEXP_JOB_ID"].partition("-")[0]
+
+    def trapped(*arguments: Any) -> Any:
+        for file in (home() / f"{who}-{moment}" for who in (os.getpid(), role)) if applies(*arguments) else ():
+            with suppress(FileNotFoundError):
+                number = int(file.rename(home() / f"sprung-{os.getpid()}").read_text())
+                threading.Timer(random.uniform(0, within_s), os.kill, (os.getpid(), number)).start()
+        return original(*arguments)
+
+    setattr(owner, name, trapped)
+
+
+if "RLEXP_JOB_ID" in os.environ:
+    from rlexp.training import recorder
+    from rlexp.transport import link
+
+    _trap(link.Link, "__init__", "joining", 0.01)
+    _trap(link.Link, "call", "sending", 0.001, lambda self, request: request.tensors)
+    _trap(link.Server, "_greet", "joining", 0.01)
+    _trap(link.Server, "_answer", "sending", 0.001)
+    _trap(recorder, "save_checkpoint", "checkpointing", 0.005)

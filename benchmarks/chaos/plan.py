@@ -1,0 +1,23 @@
+"""Which faults a run gets."""
+
+import itertools
+import random
+
+from chaos.trial import Fault, Setting
+
+SETTINGS = [Setting(*each) for each in itertools.product(("ppo", "dqn"), ("rpc", "gloo"), (1, 2))]
+MOMENTS = {
+    "collector": ("any time", "joining", "sending"),
+    "learner": ("any time", "joining", "sending", "checkpointing"),
+}
+KINDS = [
+    *(Fault(who, what, when) for who in MOMENTS for what in ("kill", "pause", "freeze") for when in MOMENTS[who]),
+    *(Fault("stray", what) for what in ("close", "noise", "http", "linger")),
+    Fault("launcher", "kill with learner"),
+]
+
+
+def plan(seed: int, count: int) -> list[Fault]:
+    """`count` faults, all different while they last. The launcher dies last, since it is what replaces the others."""
+    kinds = random.Random(seed).sample(KINDS, len(KINDS))
+    return [*itertools.islice(itertools.cycle(kinds), count - 1), Fault("launcher", "kill")]

@@ -1,0 +1,175 @@
+"""One run under faults."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from rlexp.run.files import read_json
+
+KILL, STOP = signal.SIGKILL, signal.SIGSTOP
+DEADLINE_S = 90
+COMMON = [
+    *("imports=[chaos.inside]", "env.id=chaos.inside.Echo", "callbacks=[chaos.inside.Ledger]", "env.num_envs=4"),
+    *("algorithm.rollout_length=16", "algorithm.hidden=[32]", "algorithm.lr=3e-3", "algorithm.gamma=0.8"),
+    *("checkpoint.every_seconds=1", "topology.stall_s=6", "compile=false", "logger=none", "eval.episodes=20"),
+]
+ALGORITHMS = {
+    "ppo": ["algorithm=ppo", "topology=sync", "algorithm.minibatch_size=64", "algorithm.epochs=2"],
+    "dqn": ["algorithm=dqn", "topology=async", "algorithm.warmup_frames=0", "algorithm.updates_per_frame=0.03125"],
+}
+
+
+class Setting(NamedTuple):
+    algorithm: str
+    transport: str
+    learners: int
+
+
+class Fault(NamedTuple):
+    target: str
+    action: str  # `kill`; `pause`, a SIGSTOP with a SIGCONT; `freeze`, one without; or what a stray connection does
+    moment: str = "any time"
+
+
+@dataclass
+class Trial:
+    setting: Setting
+    seed: int
+    home: Path
+    faults: list[Fault]
+    collector_deaths: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.run, self._mark, self._random = self.home / "run", uuid.uuid4().hex, random.Random(self.seed)
+
+    def play(self) -> None:
+        """Raises if the run does not recover from a fault, does not finish, or leaves a process."""
+        algorithm, transport, learners = self.setting
+        frames = 6000 + 2500 * len(self.faults)
+        own = [f"transport={transport}", f"topology.learners={learners}", f"stop.frames={frames}", f"seed={self.seed}"]
+        self.home.mkdir(parents=True)
+        try:
+            self._launch(*ALGORITHMS[algorithm], *COMMON, *own, f"run_dir={self.run}")
+            for fault in self.faults:
+                self._await_health()
+                time.sleep(self._random.random())
+                with (self.home / "faults.log").open("a") as file:
+                    print(time.strftime("%T"), *fault, file=file)
+                {"stray": self._stray, "launcher": self._kill_launcher}.get(fault.target, self._signal)(fault)
+            self._await_health()
+            (self.home / "gate").touch()
+            self._wait(lambda: (self.run / "result.json").exists(), "the result", 3 * DEADLINE_S)
+            self._wait(lambda: not self._processes(), "every process to end", 30)
+        finally:
+            for process in self._processes():
+                with suppress(psutil.Error):
+                    process.kill()
+            self._launcher.wait(10)
+
+    def _launch(self, *arguments: str) -> None:
+        ours = {"CHAOS_HOME": str(self.home), "CHAOS_MARK": self._mark, "PYTHONPATH": str(Path(__file__).parents[1])}
+        with (self.home / "terminal.log").open("ab") as out:
+            command = [sys.executable, "-m", "rlexp", *arguments]
+            self._launcher = subprocess.Popen(command, env=os.environ | ours, cwd=self.home, stdout=out, stderr=out)
+
+    def _processes(self) -> list[psutil.Process]:
+        found = psutil.process_iter(["environ"])
+        return [each for each in found if (each.info["environ"] or {}).get("CHAOS_MARK") == self._mark]
+
+    def _wait(self, condition: Callable[[], Any], what: str, seconds: float = DEADLINE_S) -> Any:
+        deadline = time.monotonic() + seconds
+        while not (value := condition()):
+            if error := read_json(self.run / "result.json").get("error"):
+                raise RuntimeError(f"The run in {self.home} failed: {error}")
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"Gave up waiting for {what} in {self.home}")
+            time.sleep(0.05)
+        return value
+
+    def _pid(self, role: str) -> int:
+        index = self._random.randrange(self.setting.learners if role == "learner" else 2)
+        return read_json(self.run / f"processes/{role}-{index}.json")["pid"]
+
+    def ledger(self) -> list[dict[str, Any]]:
+        file = self.home / "ledger.jsonl"
+        return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
+
+    def _await_health(self) -> None:
+        """Until both of the present collectors have fed an update, and a checkpoint has followed."""
+        since = time.time()
+
+        def fed() -> int:
+            entries = [entry for entry in self.ledger() if entry["time"] > since]
+            seen = {pid for entry in entries for pid, _ in entry["episodes"]}
+            pids = {read_json(self.run / f"processes/collector-{index}.json").get("pid") for index in range(2)}
+            return pids <= seen and all(map(_is_running, pids)) and entries[-1]["frames"]
+
+        frames = self._wait(fed, "an update from both collectors")
+        saved = self.run / "checkpoints"
+        self._wait(lambda: any(int(each.name) >= frames for each in saved.glob("[0-9]*")), "a checkpoint")
+
+    def _signal(self, fault: Fault) -> None:
+        number, pid = KILL if fault.action == "kill" else STOP, self._pid(fault.target)
+        began = time.time()
+        if fault.moment == "any time":
+            os.kill(pid, number)
+        else:
+            (draft := self.home / "draft").write_text(str(int(number)))
+            draft.rename(self.home / f"{fault.target if fault.moment == 'joining' else pid}-{fault.moment}")
+            if fault.moment == "joining":  # somebody has to be new
+                os.kill(pid if fault.target == "collector" else self._pid("collector"), KILL)
+            sprung = self._wait(lambda: next(self.home.glob("sprung-*"), None), f"the moment of {fault}")
+            sprung.unlink()
+            pid = int(sprung.name.partition("-")[2])
+            self._wait(lambda: not _is_running(pid), "the signal")
+        if fault.target == "collector" and fault.action != "pause":
+            self.collector_deaths += [began, time.time()]
+        if fault.action == "pause":
+            time.sleep(self._random.uniform(0.2, 4.5))  # shorter and longer than a lease
+            os.kill(pid, signal.SIGCONT)
+        else:
+            self._wait(lambda: not psutil.pid_exists(pid), f"the end of {pid}")
+
+    def _stray(self, fault: Fault) -> None:
+        """To every port that the run's own processes listen on."""
+        found = [each for process in self._processes() for each in process.net_connections("tcp")]
+        ports = [each.laddr.port for each in found if each.status == psutil.CONN_LISTEN]
+        if not ports:
+            raise RuntimeError("The run listens on no port")
+        with ExitStack() as stack:
+            for port in ports:
+                with suppress(OSError):
+                    connection = stack.enter_context(socket.create_connection(("127.0.0.1", port), 2))
+                    noise = self._random.randbytes(self._random.randint(1, 2000))
+                    connection.sendall({"noise": noise, "http": b"GET / HTTP/1.1\r\n\r\n"}.get(fault.action, b""))
+            if fault.action == "linger":
+                self._await_health()
+
+    def _kill_launcher(self, fault: Fault) -> None:
+        """The run must go on. If its learner dies too, the rest must end by themselves, and `resume` must work."""
+        self._launcher.kill()
+        self._launcher.wait(10)
+        if fault.action == "kill with learner":
+            self._await_health()
+            os.kill(self._pid("learner"), KILL)
+            self._wait(lambda: not self._processes(), "the orphans to end")
+            self._launch("resume", str(self.run))
+
+
+def _is_running(pid: int) -> bool:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_STOPPED)
+    return False

@@ -1,0 +1,35 @@
+"""A traced graph as a CUDA graph, which launches all its kernels in one call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def lower(graph: Any, inputs: list[Tensor]) -> Callable[..., Any]:
+    """A capture works on fixed addresses, so each call copies its arguments in, and those that it changed back."""
+    device = inputs[0].device
+    trial, expected = [x.clone() for x in inputs], [x.clone() for x in inputs]
+    versions = [x._version for x in expected]
+    with torch.cuda.device(device):
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):  # libraries allocate at their first call, which a capture forbids
+            expected_outputs = graph(*expected)
+        torch.cuda.current_stream().wait_stream(side)
+        recording = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(recording, capture_error_mode="thread_local"):
+            outputs = graph(*inputs)
+    written = [i for i, x in enumerate(expected) if x._version != versions[i]]
+
+    def run(*tensors: Tensor) -> Any:
+        for fixed, tensor in zip(inputs, tensors, strict=True):
+            fixed.copy_(tensor)
+        recording.replay()
+        for i in written:
+            tensors[i].copy_(inputs[i])
+        return outputs.clone() if isinstance(outputs, Tensor) else tuple(x.clone() for x in outputs)
+
+    torch.testing.assert_close((run(*trial), trial), (expected_outputs, expected), rtol=1e-3, atol=1e-4)
+    return run

@@ -1,0 +1,64 @@
+"""A traced graph as native code for the CPU, by way of Inductor, which caches what it builds."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+LARGE = 2**22  # multiplications in a matrix product, from which oneDNN's cost for each call no longer matters
+
+# An operator of our own, since Inductor takes the weights of oneDNN's to be constants.
+torch.library.define("rlexp::product", "(Tensor left, Tensor right) -> Tensor")
+torch.library.register_fake("rlexp::product", lambda left, right: left.new_empty(len(left), right.shape[1]))
+torch.library.impl(
+    "rlexp::product",
+    "cpu",
+    lambda left, right: torch.ops.mkldnn._linear_pointwise(left, right.t(), None, "none", [], ""),
+)
+
+
+def rewrites() -> dict[Any, Callable[..., Any]]:
+    """Faster ways to say some operations, each equal to rounding."""
+    found: dict[Any, Callable[..., Any]] = {aten.tanh.default: _tanh}
+    if _blas_is_slow():
+        found |= {aten.mm.default: _product, aten.addmm.default: _product_and_bias}
+    return found
+
+
+def _tanh(x: Tensor) -> Tensor:
+    """torch's own takes four times as long as a sigmoid."""
+    return 2 * torch.sigmoid(2 * x) - 1
+
+
+def _blas_is_slow() -> bool:
+    """MKL leaves AVX-512 unused on AMD's CPUs, where oneDNN is then twice as fast."""
+    with suppress(OSError):
+        wide = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        return wide and "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
+    return False
+
+
+def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Any:
+    if left.dtype != torch.float32 or len(left) * right.numel() < LARGE or min(*left.shape, *right.shape) < 32:
+        return NotImplemented
+    product = torch.ops.rlexp.product(left, right)
+    return product if bias is None else product + bias
+
+
+def _product_and_bias(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
+    return NotImplemented if scales or bias.shape != right.shape[1:] else _product(left, right, bias)
+
+
+def lower(graph: Any, inputs: list[Tensor]) -> Callable[..., Any]:
+    """Past `torch.compile`, whose guards would check at each call what the caller already has."""
+    from torch import _inductor
+
+    for node in graph.graph.nodes:
+        node.meta.clear()  # tracing on real tensors leaves stand-ins that Inductor takes for its own
+    function: Any = _inductor.compile(graph, [*inputs], options={"cpp_wrapper": True})
+    function(*inputs)
+    return function

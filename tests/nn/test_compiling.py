@@ -1,0 +1,60 @@
+"""When the step is compiled, and that nothing but its speed changes. Each algorithm's is in test_learners."""
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from rlexp.nn import native
+from rlexp.nn.compiler import compiled, eager, traced
+from rlexp.training.devices import choose_compiler
+from tests.algorithms.bench import collect, flat, make_learner, small_config, update
+from tests.support import SMALL, Run
+
+
+def test_auto_decides_from_the_budget():
+    config = small_config("ppo")
+    for frames, device, expected in [(10_000, "cpu", eager), (10**7, "cpu", compiled), (10**7, "cuda", eager)]:
+        config.schedule_frames = frames
+        assert choose_compiler(config, torch.device(device), speaks=False) is expected
+
+
+def test_with_no_compiler_a_run_says_so_once_and_is_the_eager_one(train, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    run = train(*SMALL, "compile=true", "stop.frames=1024")
+    assert run.events.count("no C++ compiler") == 1
+    assert run.weights() == train(*SMALL, "stop.frames=1024", into="eager").weights()
+
+
+def test_a_step_that_cannot_be_compiled_runs_eagerly(caplog):
+    def lower(graph, inputs):
+        inputs[0].zero_()
+        raise RuntimeError("Python.h is missing")
+
+    total = torch.ones(2)
+    add = traced(lambda x: x.add_(1), lower)
+    assert [add(total).tolist() for _ in range(2)] == [[2, 2], [3, 3]]
+    assert caplog.text.count("runs eagerly, since compiling failed: Python.h is missing") == 1
+
+
+@pytest.mark.slow
+def test_wide_networks_compile_to_the_same_step(monkeypatch, caplog):
+    """At these sizes some CPUs multiply with another library."""
+    monkeypatch.setattr(native, "_blas_is_slow", torch.backends.mkldnn.is_available)
+    config = small_config("sac", hidden=[192, 160], batch_size=144)
+    plain, fast = make_learner(config), make_learner(config, compiler=compiled)
+    fragments = [collect(config, plain)]
+    assert update(fast, fragments) == pytest.approx(update(plain, fragments), rel=1e-3, abs=1e-4)
+    ours, theirs = (each.step.state_dict()["mean"] for each in (fast, plain))
+    torch.testing.assert_close((ours, flat(fast)), (theirs, flat(plain)), atol=1e-4, rtol=1e-3)
+    assert "eagerly" not in caplog.text
+
+
+@pytest.mark.slow
+def test_several_compiled_learners_equal_eager_ones(shell):
+    runs = {setting: Run(shell.cwd / setting) for setting in ("true", "false")}
+    for setting, run in runs.items():
+        two = ["topology=inline", "topology.learners=2", "stop.frames=1024", "logger=none"]
+        output = shell.run(*SMALL, *two, f"compile={setting}", run.arg)
+        assert output.count("Compiling") == (setting == "true") and "eagerly" not in output
+    fast, plain = (load_file(run.path / "checkpoints/1024/state.safetensors") for run in runs.values())
+    torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-3)
