@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run test test-slow test-browser test-cluster lint docs results constraints
+.PHONY: run test test-slow test-browser test-cluster lint docs results bench chaos constraints
 
 run: .venv/.installed
 	$(BIN)/python -m rlexp +experiment=pendulum
@@ -33,6 +33,14 @@ docs: .venv/.installed
 
 results: .venv/.installed-dev
 	$(BIN)/python benchmarks/results.py
+
+# Installs the peers into outputs/peers, which takes about 6 GB. Keep the machine quiet while it runs.
+bench: .venv/.installed-dev
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/scale.py
+
+chaos: .venv/.installed-dev
+	PYTHONPATH=benchmarks $(BIN)/python -m chaos
 
 constraints: .venv/.installed-dev
 	sed -i.old '2,$$d' constraints.txt && rm constraints.txt.old

@@ -144,19 +144,23 @@ class Trial:
             self._wait(lambda: not psutil.pid_exists(pid), f"the end of {pid}")
 
     def _stray(self, fault: Fault) -> None:
-        """To every port that the run's own processes listen on."""
-        found = [each for process in self._processes() for each in process.net_connections("tcp")]
+        """To every port that the run's own processes listen on. None of them may end over it."""
+        processes = self._processes()
+        found = [each for process in processes for each in process.net_connections("tcp")]
         ports = [each.laddr.port for each in found if each.status == psutil.CONN_LISTEN]
         if not ports:
             raise RuntimeError("The run listens on no port")
         with ExitStack() as stack:
             for port in ports:
                 with suppress(OSError):
-                    connection = stack.enter_context(socket.create_connection(("127.0.0.1", port), 2))
+                    connection = stack.enter_context(socket.create_connection(("127.0.0.1", port), 0.3))
                     noise = self._random.randbytes(self._random.randint(1, 2000))
                     connection.sendall({"noise": noise, "http": b"GET / HTTP/1.1\r\n\r\n"}.get(fault.action, b""))
             if fault.action == "linger":
                 self._await_health()
+        self._await_health()
+        if not all(_is_running(process.pid) for process in processes):
+            raise RuntimeError(f"A process of {self.home} did not survive {fault}")
 
     def _kill_launcher(self, fault: Fault) -> None:
         """The run must go on. If its learner dies too, the rest must end by themselves, and `resume` must work."""

@@ -11,6 +11,7 @@ from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
 from rlexp.run.events import logging_to
 from rlexp.run.result import Result, unfinished_result, write_result
+from rlexp.training.setup import import_quickly
 
 if TYPE_CHECKING:
     from rlexp.core.ranks import Ranks
@@ -24,6 +25,7 @@ def run_in_process(
     tend: Callable[[dict[str, Any]], object] = bool,
 ) -> Result:
     """`tend` is called with the run's progress, a few times a second."""
+    import_quickly("rlexp.training.roles", "tensordict")
     from rlexp.core.ranks import Ranks
     from rlexp.training.roles import run_learner
 

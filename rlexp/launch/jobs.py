@@ -1,7 +1,5 @@
 """What runs inside a job. Signals are caught before the slow imports, so this module imports no torch."""
 
-import gc
-import importlib
 import logging
 import os
 import signal
@@ -24,7 +22,7 @@ from rlexp.launch.workers import worker_maker
 from rlexp.launch.workspace import enter_workspace
 from rlexp.run.directory import RunDirectory
 from rlexp.run.events import logging_to
-from rlexp.training.setup import build_config, import_user_code
+from rlexp.training.setup import build_config, import_quickly, import_user_code
 from rlexp.transport.network import choose_interface
 
 if TYPE_CHECKING:
@@ -58,19 +56,10 @@ def in_job(run: RunDirectory, role: str, index: int) -> Iterator[Interrupt]:
             raise
 
 
-def _import_quickly(*modules: str) -> None:
-    """torch makes a million objects that never die. Searching them for cycles is a fifth of its import, and of exit."""
-    gc.disable()
-    for module in modules:
-        importlib.import_module(module)
-    gc.freeze()
-    gc.enable()
-
-
 def learner_job(folder: str) -> None:
     run, rank = RunDirectory(folder), submitit.JobEnvironment().global_rank
     with in_job(run, "learner", rank) as interrupt:
-        _import_quickly("rlexp.training.roles", "tensordict")
+        import_quickly("rlexp.training.roles", "tensordict")
         from rlexp.training.roles import run_learner
 
         enter_workspace(run, config := load_config(run))
@@ -110,7 +99,7 @@ def collecting_job(run: RunDirectory, index: int) -> Iterator[Interrupt]:
 def collector_job(folder: str, index: int) -> None:
     run = RunDirectory(folder)
     with collecting_job(run, index) as interrupt:
-        _import_quickly("rlexp.training.roles")
+        import_quickly("rlexp.training.roles")
         from rlexp.training.roles import run_collector
 
         enter_workspace(run, load_config(run))

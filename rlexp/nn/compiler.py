@@ -16,6 +16,8 @@ Lowering = Callable[[Any, list[Tensor]], Function]
 
 log = logging.getLogger(__name__)
 
+TOLERANCE = 0.01  # of a whole tensor's norm, since rounding can tip single rows over a ReLU's or a clip's edge
+
 
 def eager(function: Function) -> Function:
     return function
@@ -39,7 +41,11 @@ def traced(
         graph.graph.eliminate_dead_code()
         graph.recompile()
         with torch.no_grad():
-            return lower(graph, [x.clone() for x in tensors]) if lower else graph
+            lowered = lower(graph, [x.clone() for x in tensors]) if lower else graph
+            for ours, plain in zip(_effects(lowered, tensors), _effects(function, tensors), strict=True):
+                if plain.isfinite().all() and not (ours - plain).norm() <= TOLERANCE * plain.norm():
+                    raise ArithmeticError("its first step differs from the eager one by more than rounding")
+        return lowered
 
     def build_or_give_up(tensors: tuple[Tensor, ...]) -> Function:
         try:
@@ -57,6 +63,13 @@ def traced(
         return (fast if [x.shape for x in tensors] == shapes else function)(*tensors)
 
     return run
+
+
+def _effects(function: Function, tensors: tuple[Tensor, ...]) -> list[Tensor]:
+    """What it returns, and what it leaves in copies of its arguments."""
+    copies = [x.clone() for x in tensors]
+    outputs = function(*copies)
+    return [x.double() for x in (*([outputs] if isinstance(outputs, Tensor) else outputs), *copies)]
 
 
 def compiled(function: Function) -> Function:

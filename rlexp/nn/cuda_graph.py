@@ -10,18 +10,17 @@ from torch import Tensor
 def lower(graph: Any, inputs: list[Tensor]) -> Callable[..., Any]:
     """A capture works on fixed addresses, so each call copies its arguments in, and those that it changed back."""
     device = inputs[0].device
-    trial, expected = [x.clone() for x in inputs], [x.clone() for x in inputs]
-    versions = [x._version for x in expected]
+    versions = [x._version for x in inputs]
     with torch.cuda.device(device):
         side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):  # libraries allocate at their first call, which a capture forbids
-            expected_outputs = graph(*expected)
+            graph(*inputs)
         torch.cuda.current_stream().wait_stream(side)
         recording = torch.cuda.CUDAGraph()
         with torch.cuda.graph(recording, capture_error_mode="thread_local"):
             outputs = graph(*inputs)
-    written = [i for i, x in enumerate(expected) if x._version != versions[i]]
+    written = [i for i, x in enumerate(inputs) if x._version != versions[i]]
 
     def run(*tensors: Tensor) -> Any:
         for fixed, tensor in zip(inputs, tensors, strict=True):
@@ -31,5 +30,4 @@ def lower(graph: Any, inputs: list[Tensor]) -> Callable[..., Any]:
             tensors[i].copy_(inputs[i])
         return outputs.clone() if isinstance(outputs, Tensor) else tuple(x.clone() for x in outputs)
 
-    torch.testing.assert_close((run(*trial), trial), (expected_outputs, expected), rtol=1e-3, atol=1e-4)
     return run

@@ -59,6 +59,5 @@ def lower(graph: Any, inputs: list[Tensor]) -> Callable[..., Any]:
 
     for node in graph.graph.nodes:
         node.meta.clear()  # tracing on real tensors leaves stand-ins that Inductor takes for its own
-    function: Any = _inductor.compile(graph, [*inputs], options={"cpp_wrapper": True})
-    function(*inputs)
-    return function
+    options = {"config_patches": {"cpp_wrapper": True}}
+    return _inductor.standalone_compile(graph, [*inputs], dynamic_shapes="from_example_inputs", options=options)

@@ -26,7 +26,7 @@ class Result:
     fps: float | None = None
     """Frames a second, leaving out start-up, compiling and evaluation."""
     restarts: int = 0
-    """Later starts of the learner, plus collectors that were replaced while it ran."""
+    """Later starts of the learner, plus collectors and evaluation envs that were replaced while it ran."""
     error: str | None = None
     objective: float | None = None
     """What sweeps and reports compare: `eval_return`, unless outside simulators ran no evaluation episode."""

@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import gc
 import importlib
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -48,6 +49,19 @@ def import_user_code(modules: list[str], folders: Sequence[str] = ()) -> None:
             importlib.import_module(module)
         except Exception as error:
             raise ConfigError(f"imports names {module}, which failed: {type(error).__name__}: {error}") from error
+
+
+def import_quickly(*modules: str) -> None:
+    """torch makes a million objects that never die. Searching them for cycles is a fifth of its import, and of exit."""
+    if all(module in sys.modules for module in modules) or not gc.isenabled():
+        return
+    gc.disable()
+    try:
+        for module in modules:
+            importlib.import_module(module)
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 @contextmanager

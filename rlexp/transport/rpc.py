@@ -13,7 +13,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import psutil
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import rpc
@@ -21,6 +20,7 @@ from torch.distributed.rpc import api, internal
 
 from rlexp.transport.door import Doorway
 from rlexp.transport.network import Interface, loopback
+from rlexp.transport.shutter import find_listener, set_shut
 from rlexp.transport.wire import LinkError, as_bytes, as_tensor
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class _Carrier:
         """Parts of torch call this when they are imported, as they may be at any time by an env or a policy."""
 
     def call(self, request: Tensor | None = None) -> Tensor | None:
-        """There is no `request` in the call that a starting agent makes to itself."""
+        """There is no `request` in the call that a starting agent makes to itself, or in the one that opens a pipe."""
         return as_tensor(self._answer(as_bytes(request))) if self._answer and request is not None else None
 
 
@@ -72,6 +72,8 @@ class _Agent:
             rpc.init_rpc("self", rank=0, world_size=None, rpc_backend_options=options)
         self.native: Any = api._get_current_rpc_agent()
         self.url: str = self.native.store.get("addrs/self").decode()  # type: ignore[attr-defined]
+        self.port = int(self.url.rsplit(":", 1)[1])
+        set_shut(self.port, True)
 
     def close(self) -> None:
         """Without this the process aborts at exit."""
@@ -87,32 +89,36 @@ class Service:
         self._arguments = interface, callers + 64, answer
         self._agent: _Agent | None = _Agent(*self._arguments)
         self._lock = threading.Lock()
+        self._joining = 0
 
     def admit(self, doorway: Doorway) -> None:
+        """TensorPipe's listener is open only while a caller that has passed the door makes its pipe."""
         with self._lock:
             if self._agent is None:
                 return
-            # A connection that closes before TensorPipe's hello closes its listener for good. A port scan does it,
-            # and so does a collector that is killed at the wrong moment. Open pipes work on, so it matters only now.
-            if not _is_listening(self._agent.url):
+            # A connection that closes before TensorPipe's hello closes its listener for good, as when a collector is
+            # killed at the wrong moment. Open pipes work on, so it matters only now.
+            if find_listener(self._agent.port) is None:
                 log.info("The RPC listener has closed; starting another")
                 self._agent.close()
                 self._agent = _Agent(*self._arguments)
             url = self._agent.url
-        doorway.send({"url": url})
+            self._joining += 1
+            set_shut(self._agent.port, False)
+        try:
+            doorway.send({"url": url})
+            doorway.receive()
+        finally:
+            with self._lock:
+                self._joining -= 1
+                if self._agent and not self._joining:
+                    set_shut(self._agent.port, True)
 
     def close(self) -> None:
         with self._lock:
             if self._agent:
                 self._agent.close()
             self._agent = None
-
-
-def _is_listening(url: str) -> bool:
-    """Looks without connecting, which would itself close the listener."""
-    port = int(url.rsplit(":", 1)[1])
-    sockets = psutil.Process().net_connections("tcp")
-    return any(entry.status == psutil.CONN_LISTEN and entry.laddr.port == port for entry in sockets)
 
 
 class Channel:
@@ -127,11 +133,19 @@ class Channel:
         self._peer = rpc.WorkerInfo("learner", next(self._ids))
         self._agent.native.store.set("addrs/learner", url)
         self._agent.native._update_group_membership(self._peer, [], {}, True)
+        try:
+            self._call()
+            doorway.send({"piped": True})
+        except BaseException:
+            self.close()
+            raise
+
+    def _call(self, *request: Tensor) -> Tensor | None:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            return rpc.rpc_sync(self._peer, self._agent.carrier.call, request, timeout=self._timeout_s)
 
     def call(self, request: bytes) -> bytes:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            reply = rpc.rpc_sync(self._peer, self._agent.carrier.call, (as_tensor(request),), timeout=self._timeout_s)
-        if reply is None:
+        if (reply := self._call(as_tensor(request))) is None:
             raise LinkError("the learner could not answer; its log says why")
         return as_bytes(reply)
 

@@ -42,8 +42,9 @@ def test_a_refusal_is_in_slurms_words_and_leaves_nothing(cluster, login, run):
 
 @pytest.mark.parametrize("cluster", [LIMITS], indirect=True)
 def test_a_refusal_halfway_cancels_what_was_submitted(cluster, login, run):
-    cluster("run", "sacctmgr", "--immediate", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=3")
-    wait_until(lambda: "MaxSubmitJobsPU=3" in cluster("run", "scontrol", "show", "assoc_mgr", "flags=qos"), "the limit")
+    """The sandbox's own association allows no wall time, so the QOS has to."""
+    cluster("run", "sacctmgr", "--immediate", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=3", "MaxWall=60")
+    wait_until(lambda: "MaxWallPJ=60" in cluster("run", "scontrol", "show", "assoc_mgr", "flags=qos"), "the limit")
     assert "QOSMaxSubmitJobPerUserLimit" in login.run("-m", *SHORT, HELD, "seed=0,1", run.arg, status=2)
     assert cluster("run", "squeue", "--noheader", "--states=all", "--format=%T").split() == ["CANCELLED"] * 3
     assert not cluster.queue() and not run.path.exists()

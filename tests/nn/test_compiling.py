@@ -18,10 +18,9 @@ def test_auto_decides_from_the_budget():
         assert choose_compiler(config, torch.device(device), speaks=False) is expected
 
 
-def test_with_no_compiler_a_run_says_so_once_and_is_the_eager_one(train, monkeypatch):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    run = train(*SMALL, "compile=true", "stop.frames=1024")
-    assert run.events.count("no C++ compiler") == 1
+def test_with_no_compiler_a_run_says_so_once_and_is_the_eager_one(train, shell, run):
+    asked = ["compile=true", "stop.frames=1024", "topology=inline", "logger=none", run.arg]
+    assert shell.run(*SMALL, *asked, CXX="no-such-compiler").count("no C++ compiler") == 1
     assert run.weights() == train(*SMALL, "stop.frames=1024", into="eager").weights()
 
 
@@ -34,6 +33,11 @@ def test_a_step_that_cannot_be_compiled_runs_eagerly(caplog):
     add = traced(lambda x: x.add_(1), lower)
     assert [add(total).tolist() for _ in range(2)] == [[2, 2], [3, 3]]
     assert caplog.text.count("runs eagerly, since compiling failed: Python.h is missing") == 1
+
+
+def test_code_that_computes_something_else_is_not_used(caplog):
+    double = traced(lambda x: 2 * x, lambda graph, inputs: lambda x: 2.1 * x)
+    assert double(torch.ones(1)) == 2 and "differs from the eager one" in caplog.text
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from rlexp.core.signals import Interrupt
 from rlexp.training.collector import Collector
 from rlexp.training.remote import RemoteCollector, Whereabouts
 from rlexp.transport import wire
+from rlexp.transport.door import Doorway
 from rlexp.transport.link import Link, Server
 from rlexp.transport.network import loopback
 from rlexp.transport.wire import LinkError, Message, RefusedError
@@ -93,14 +94,36 @@ def test_a_wrong_token_transport_or_version_is_told_so(server, monkeypatch):
         Link(server.address, "token")
 
 
-def test_the_server_outlives_connections_that_close_at_once(server):
+@pytest.mark.parametrize(
+    "noise", [b"", b"GET / HTTP/1.1\r\n\r\n", b"\x7f" * 500], ids=["nothing", "http", "a huge length"]
+)
+def test_both_ends_outlive_strangers(server, noise):
+    def listening(process):
+        return {each.laddr for each in process.net_connections() if each.status == "LISTEN"}
+
+    others = listening(psutil.Process())
+    with closing(Link(server.address, "token")) as link:
+        link.call(Message({}))
+        time.sleep(0.3)  # for the server to see that the join is over
+        addresses = (listening(psutil.Process(server.process.pid)) | listening(psutil.Process())) - others
+        assert {address.ip for address in addresses} == {"127.0.0.1"} and len(addresses) >= 3
+        for address in addresses:
+            with suppress(ConnectionError, TimeoutError), socket.create_connection(address, 0.2) as stranger:
+                stranger.sendall(noise)
+        time.sleep(0.2)
+        assert link.call(Message({"still": "here"})).header == {"still": "here"}
     round_trip(server)
-    listening = [each.laddr for each in psutil.Process(server.process.pid).net_connections() if each.status == "LISTEN"]
-    assert {address.ip for address in listening} == {"127.0.0.1"}
-    for address in listening:
-        with suppress(ConnectionRefusedError):  # the last link's own port may have just closed
-            socket.create_connection(address, 2).close()
-    time.sleep(0.5)
+
+
+def test_the_server_outlives_a_caller_that_dies_while_it_joins(server):
+    """Over RPC, that closes TensorPipe's listener for good."""
+    host, port = server.address.split(":")
+    with socket.create_connection((host, int(port)), 5) as connection:
+        doorway = Doorway(connection, "token", 5)
+        doorway.send({"transport": None})
+        if doorway.receive()["transport"] == "rpc":
+            socket.create_connection((host, int(doorway.receive()["url"].rpartition(":")[2])), 5).close()
+    time.sleep(0.3)
     round_trip(server)
 
 

@@ -1,0 +1,156 @@
+"""rlexp against its peers on fixed workloads, in one sitting. It writes the speed part of docs/performance.md."""
+
+import json
+import statistics
+import time
+from collections import defaultdict
+from typing import NamedTuple
+
+import peers
+from matplotlib.figure import Figure
+from pages import ROOT, fill, table
+from watching import scratch_run, train, watch
+
+from rlexp.run.files import read_json
+from rlexp.run.metrics import read_metrics
+
+ROUNDS, SEEDS, SECONDS = 3, 5, 6
+SOLVE = "solve-pendulum"
+Figures = dict[str, float]
+
+
+class Row(NamedTuple):
+    workload: str
+    note: str
+    target: float
+    topology: str
+    arguments: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.workload}, {self.note}" if self.note else self.workload
+
+
+ASYNC, BENCH = "`async`, 2 collectors", "+experiment=bench_"
+ROWS = [
+    Row("ppo-pendulum", "built-in env", 5, ASYNC, f"{BENCH}ppo_pendulum"),
+    Row(
+        "ppo-pendulum", "Gymnasium's env", 2.5, ASYNC, f"{BENCH}ppo_pendulum env=gym env.id=Pendulum-v1 stop.frames=4e5"
+    ),
+    Row("ppo-cheetah", "", 2.5, ASYNC, f"{BENCH}ppo_cheetah"),
+    Row("sac-pendulum", "", 1.4, "`inline`, 2 threads", f"{BENCH}sac_pendulum"),
+    Row(SOLVE, "", 2, "`inline`", "+experiment=pendulum topology=inline stop.eval_return=-200 eval.every_frames=4096"),
+]
+
+
+def ours(row: Row, seed: int) -> Figures:
+    updated: list[float] = []
+    with scratch_run() as run:
+
+        def look() -> None:
+            if not updated and read_json(run.progress).get("updates"):
+                updated.append(time.time())
+
+        watched = train(run, [*row.arguments.split(), f"seed={seed}"], look)
+        result, best = read_json(run.result), max(each.get("eval/return", -1e9) for each in read_metrics(run.metrics))
+    if "eagerly" in watched.output:
+        raise SystemExit(watched.output)
+    figures = {"fps": result["fps"], "start": updated[0] - watched.began, "frames": result["frames"]}
+    return {**figures, "solved": best >= -200, "seconds": watched.seconds, "megabytes": watched.megabytes}
+
+
+def theirs(name: str, workload: str, threads: int, seed: int) -> Figures:
+    command = peers.command(name, workload, threads, seed, SECONDS)
+    watched = watch(command, {**peers.QUIET, **peers.thread_limits(threads)})
+    figures = json.loads(watched.output.rpartition("\nRESULT ")[2].splitlines()[0])
+    start = figures.get("first_update", watched.began) - watched.began
+    return {**figures, "start": start, "threads": threads, "seconds": watched.seconds, "megabytes": watched.megabytes}
+
+
+def speed(figures: Figures, workload: str) -> float:
+    """Higher is better, and a run that did not solve its task has none."""
+    return figures["solved"] / figures["seconds"] if workload == SOLVE else figures["fps"]
+
+
+def measure(workload: str) -> dict[str, list[Figures]]:
+    """The libraries take turns, so that a slow spell of the machine falls on all of them."""
+    rows = [row for row in ROWS if row.workload == workload]
+    threads = {}
+    for name in (name for name, peer in peers.PEERS.items() if workload in peer.workloads):
+        threads[name] = max((1, 2), key=lambda count: speed(theirs(name, workload, count, 0), workload))
+    for row in rows:
+        ours(row, 0)  # fills the compiler's cache, as the peers' trials have filled the file system's
+    runs = defaultdict(list)
+    for seed in range(SEEDS if workload == SOLVE else ROUNDS):
+        for name, count in threads.items():
+            runs[name].append(theirs(name, workload, count, seed))
+        for row in rows:
+            runs[row.name].append(ours(row, seed))
+        print(workload, {name: round(speed(each[-1], workload), 3) for name, each in runs.items()}, flush=True)
+    return runs
+
+
+def write(results: dict[str, dict[str, list[Figures]]]) -> None:
+    speeds = {
+        workload: {name: statistics.median(speed(run, workload) for run in each) for name, each in runs.items()}
+        for workload, runs in results.items()
+    }
+    best = {workload: max(each.keys() & peers.PEERS, key=each.__getitem__) for workload, each in speeds.items()}
+    ratios = [speeds[row.workload][row.name] / speeds[row.workload][best[row.workload]] for row in ROWS]
+    summary = [
+        [
+            row.name,
+            row.topology,
+            best[row.workload],
+            f"**{ratio:.2f}**",
+            row.target,
+            "met" if ratio >= row.target else "missed",
+        ]
+        for row, ratio in zip(ROWS, ratios, strict=True)
+    ]
+    details = [detail(workload, name, each) for workload, runs in results.items() for name, each in runs.items()]
+    header = ["Workload", "Library", "Median", "Each run", "Start-up, s", "Peak MB"]
+    parts = [table(["Workload", "rlexp's topology", "Fastest peer", "Times as fast", "Target", ""], summary)]
+    parts += ["![Speed relative to the fastest peer, for each workload](performance.png)", table(header, details)]
+    fill("performance.md", "speed", "\n\n".join(parts))
+    draw(speeds, best)
+
+
+def detail(workload: str, name: str, runs: list[Figures]) -> list[str]:
+    def median(key: str) -> float:
+        return statistics.median(run[key] for run in runs)
+
+    if name in peers.PEERS:
+        library = f"{name} {peers.PEERS[name].version}, {runs[0]['threads']} thread{'s' * (runs[0]['threads'] > 1)}"
+    else:
+        library = "rlexp" + name.removeprefix(workload)
+    if workload == SOLVE:
+        each = ", ".join(f"{run['seconds']:.1f}" if run["solved"] else "unsolved" for run in runs)
+        figure, start = f"{median('seconds'):.1f} s, {median('frames'):,.0f} frames", ""
+    else:
+        each = "; ".join(f"{run['fps']:,.0f}" for run in runs)
+        figure, start = f"{median('fps'):,.0f} fps", f"{median('start'):.1f}"
+    return [workload, library, figure, each, start, f"{median('megabytes'):,.0f}"]
+
+
+def draw(speeds: dict[str, dict[str, float]], best: dict[str, str]) -> None:
+    figure = Figure(figsize=(8, 5.5), layout="constrained")
+    panels = figure.subplots(len(speeds), sharex=True, height_ratios=[len(each) for each in speeds.values()])
+    for axes, (workload, each) in zip(panels, speeds.items(), strict=True):
+        names = sorted(each, key=each.__getitem__)
+        labels = [name if name in peers.PEERS else "rlexp" + name.removeprefix(workload) for name in names]
+        colors = ["#aab4be" if name in peers.PEERS else "#14467a" for name in names]
+        bars = axes.barh(labels, [each[name] / each[best[workload]] for name in names], color=colors)
+        axes.bar_label(bars, fmt="%.2f", padding=3)
+        axes.set_title(workload, loc="left", fontweight="bold", fontsize=10)
+        axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel("times the speed of the fastest peer")
+    figure.savefig(ROOT / "docs/performance.png", dpi=100)
+
+
+if __name__ == "__main__":
+    for name in peers.PEERS:
+        peers.install(name)
+    results = {workload: measure(workload) for workload in dict.fromkeys(row.workload for row in ROWS)}
+    (ROOT / "outputs/speed.json").write_text(json.dumps(results, indent=1))
+    write(results)
