@@ -1,5 +1,6 @@
 """Many collectors, long runs and a large replay. It writes the scale part of docs/performance.md."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -45,11 +46,11 @@ def sampled(arguments: list[str], then: Callable[[RunDirectory], Any] = bool) ->
         return samples, then(run)
 
 
-def paced(transport: str, collectors: int) -> tuple[float, float]:
+def paced(topology: str, transport: str, collectors: int) -> tuple[float, float]:
     """Frames a second, and the learner's CPU seconds for each fragment, between two updates with everyone at work."""
     work = ["env.id=Pendulum-v1", "env.wrappers=[scale.Sleepy]", "env.num_envs=1", f"algorithm.rollout_length={LENGTH}"]
     work += ["algorithm.epochs=4", "algorithm.minibatch_size=128", "eval.every_frames=null", "env.max_episode_steps=50"]
-    layout = ["topology=sync", f"transport={transport}", f"topology.collectors={collectors}", "eval.episodes=1"]
+    layout = [f"topology={topology}", f"transport={transport}", f"topology.collectors={collectors}", "eval.episodes=1"]
     arguments = [*work, *layout, f"topology.min_collectors={collectors}", f"stop.frames={16 * LENGTH * collectors}"]
     samples, fps = sampled(arguments, lambda run: read_json(run.result)["fps"])
     first, last = (next(each for each in samples if each["frames"] == n * LENGTH * collectors) for n in (2, 15))
@@ -58,12 +59,13 @@ def paced(transport: str, collectors: int) -> tuple[float, float]:
 
 def collectors() -> list[list[str]]:
     rows = []
-    for transport in ("rpc", "gloo"):
-        (one, _), (many, cost) = paced(transport, 1), paced(transport, MANY)
+    for topology, transport in itertools.product(("async", "sync"), ("rpc", "gloo")):
+        (one, _), (many, cost) = paced(topology, transport, 1), paced(topology, transport, MANY)
         figure = f"{many / one / MANY:.0%}: {many:,.0f} fps, and {one:.1f} with one"
-        rows.append([f"{MANY} collectors over {transport}, against {MANY} times one", "85%", figure])
+        rows.append([f"{MANY} collectors, `{topology}` over {transport}, against {MANY} times one", "85%", figure])
         served = f"{cost * 1e3:.1f} ms, so one core serves {LENGTH / one / cost:,.0f} such collectors"
-        rows.append([f"The learner's CPU time for a fragment over {transport}", "", served])
+        if topology == "async":  # under `sync` the collectors also wait for each update
+            rows.append([f"The learner's CPU time for a fragment over {transport}", "", served])
     return rows
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 aten = torch.ops.aten
+THIN = 4
 LARGE = 2**22  # multiplications in a matrix product, from which oneDNN's cost for each call no longer matters
 
 # An operator of our own, since Inductor takes the weights of oneDNN's to be constants.
@@ -23,10 +24,7 @@ torch.library.impl(
 
 def rewrites() -> dict[Any, Callable[..., Any]]:
     """Faster ways to say some operations, each equal to rounding."""
-    found: dict[Any, Callable[..., Any]] = {aten.tanh.default: _tanh}
-    if _blas_is_slow():
-        found |= {aten.mm.default: _product, aten.addmm.default: _product_and_bias}
-    return found
+    return {aten.tanh.default: _tanh, aten.mm.default: _product, aten.addmm.default: _product_and_bias}
 
 
 def _tanh(x: Tensor) -> Tensor:
@@ -42,15 +40,24 @@ def _blas_is_slow() -> bool:
     return False
 
 
-def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Any:
-    if left.dtype != torch.float32 or len(left) * right.numel() < LARGE or min(*left.shape, *right.shape) < 32:
-        return NotImplemented
-    product = torch.ops.rlexp.product(left, right)
-    return product if bias is None else product + bias
+def _product(left: Tensor, right: Tensor) -> Any:
+    """A thin product is a few sums, which fuse with the activation beside them and so spare passes over memory."""
+    (rows, inner), columns = left.shape, right.shape[1]
+    if 0 < inner <= THIN:
+        return sum(left[:, k, None] * right[k] for k in range(inner))
+    if 0 < columns <= THIN:
+        return torch.stack([(left * column).sum(1) for column in right.t()], 1)
+    if 0 < rows <= THIN:
+        return torch.stack([(row[:, None] * right).sum(0) for row in left])
+    large = rows * inner * columns >= LARGE and min(rows, inner, columns) >= 32
+    if large and left.dtype == torch.float32 and _blas_is_slow():
+        return torch.ops.rlexp.product(left.contiguous(), right)
+    return NotImplemented
 
 
 def _product_and_bias(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
-    return NotImplemented if scales or bias.shape != right.shape[1:] else _product(left, right, bias)
+    product = NotImplemented if scales else _product(left, right)
+    return product if product is NotImplemented else product + bias
 
 
 def lower(graph: Any, inputs: list[Tensor]) -> Callable[..., Any]:
