@@ -93,7 +93,7 @@ class TopologyConfig:
         None, "`async`: weight versions that a fragment may be behind; null allows two rounds of collection.", least=0
     )
     lease_s: float = setting(3.0, "Silence after which the learner stops waiting for a collector.", least=2)
-    stall_s: float = setting(20.0, "Time without an env step after which the job is replaced.", above=0)
+    stall_s: float = setting(15.0, "Time without an env step after which the job is replaced.", above=0)
     patience_s: float = setting(1800.0, "How long learners and collectors wait for each other.", above=0)
 
     @property

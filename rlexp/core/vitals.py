@@ -15,28 +15,30 @@ from pathlib import Path
 from typing import NamedTuple
 
 STEPPED, ENDED_EPISODE = "made a step", "ended an episode"
+MAKING = 40  # times stall_s, for making envs and for compiling them
 REARM_S = 0.2  # arming starts a thread, which is too slow for every step
 
 
 class _Job:
-    def __init__(self, descriptor: int, stall_s: float) -> None:
-        self.descriptor, self.stall_s = descriptor, stall_s
+    def __init__(self, descriptor: int, stall_s: float, compiles: bool) -> None:
+        self.descriptor, self.stall_s, self.compiles = descriptor, stall_s, compiles
         self.armed_at = 0.0
         self.milestones: set[str] = set()
 
-    def arm(self) -> None:
+    def arm(self, times: int = 1) -> None:
         self.armed_at = time.monotonic()
-        faulthandler.dump_traceback_later(self.stall_s + REARM_S, file=self.descriptor, exit=True)
+        faulthandler.dump_traceback_later(times * self.stall_s + REARM_S, file=self.descriptor, exit=True)
 
 
 _job: _Job | None = None
 
 
 @contextmanager
-def recording(path: Path, stall_s: float) -> Iterator[None]:
+def recording(path: Path, stall_s: float, compiles: bool) -> Iterator[None]:
+    """An env that `compiles` does so at a first reset or step."""
     global _job
     with path.open("wb") as file:
-        _job = _Job(file.fileno(), stall_s)
+        _job = _Job(file.fileno(), stall_s, compiles)
         faulthandler.enable(file)
         try:
             yield
@@ -49,7 +51,7 @@ def recording(path: Path, stall_s: float) -> Iterator[None]:
 def stepping() -> Iterator[None]:
     """In here, the process ends if `stepped` is not called for `stall_s`."""
     if _job:
-        _job.arm()
+        _job.arm(MAKING if _job.compiles else 1)
     try:
         yield
     finally:

@@ -47,7 +47,9 @@ def in_job(run: RunDirectory, role: str, index: int) -> Iterator[Interrupt]:
     signal.signal(TIME_LIMIT, signal.SIG_IGN)  # for afterwards, when submitit's handler would requeue a finished job
     with catch_signals(TIME_LIMIT) as interrupt, logging_to(run, role, index):
         try:
-            with vitals.recording(run.vitals(role, index), run.read_config()["topology"]["stall_s"]):
+            config = run.read_config()
+            compiles = config.get("env", {}).get("name") in ("jax", "warp")
+            with vitals.recording(run.vitals(role, index), config["topology"]["stall_s"], compiles):
                 yield interrupt
         except Exception as error:
             log.info("The %s failed", role, exc_info=True)

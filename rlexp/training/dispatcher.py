@@ -24,6 +24,7 @@ from rlexp.algorithms.policy import Weights
 from rlexp.core.config import TopologyConfig
 from rlexp.core.fragment import Fragment
 from rlexp.core.ranks import Ranks
+from rlexp.core.vitals import MAKING
 from rlexp.training.collector import Order
 from rlexp.training.sources import Health, Source
 from rlexp.transport.wire import Message
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 HOLD_S = 1.0  # a call waits this long for work: handlers that block for longer would use up the transport's threads
 TICK_S = 0.25
 GRACE_S = 20.0  # after each arrival, `sync` keeps the places of those who have yet to come
-WATCHDOG_S, MAKING = 2.0, 30
+WATCHDOG_S = 2.0
 RUN_ENDED = "the run has ended"
 
 
@@ -111,6 +112,8 @@ class Dispatcher(Source):
 
     def close(self, final: bool) -> None:
         with self._for_learner:
+            if self._ending:
+                return
             self._ending = "stop" if final else "away"
             self._for_collectors.notify_all()
             # A collector that has no run directory to look in learns of the end only by being told.
@@ -141,9 +144,7 @@ class Dispatcher(Source):
 
     def _is_frozen(self, peer: Peer) -> bool:
         """Its own watchdog should have ended it, with a traceback. Making the envs may take far longer than a step."""
-        allowed = (
-            self._topology.stall_s + WATCHDOG_S if peer.sequence or peer.working else MAKING * self._topology.stall_s
-        )
+        allowed = self._topology.stall_s + WATCHDOG_S if peer.sequence else MAKING * self._topology.stall_s
         return time.monotonic() - peer.advanced > allowed
 
     def _round_size(self) -> int:

@@ -1,7 +1,10 @@
 """Envs that raise, hang, crash their process or give NaN: now and then, or always."""
 
+import sys
+
 import pytest
 
+from rlexp.core.vitals import read_vitals
 from tests.support import SMALL, tiny
 
 GYM = [*SMALL, "env=gym", "logger=none", "topology.stall_s=2", "eval.every_frames=null"]
@@ -61,3 +64,15 @@ def test_a_learner_job_that_its_env_takes_down_goes_on_from_its_checkpoint(shell
     run.path /= "0"
     assert (run.result["frames"], run.result["restarts"]) == (512, 1)
     assert CAUSES[fault] in run.events and "Resuming at 256" in run.events
+
+
+@pytest.mark.parametrize(("compiles", "status"), [(True, 0), (False, 1)])
+def test_only_an_env_that_compiles_may_be_slow_at_its_first_step(shell, compiles, status):
+    script = f"""if True:
+        import pathlib, time
+        from rlexp.core import vitals
+        with vitals.recording(pathlib.Path("vitals"), 0.3, {compiles}), vitals.stepping():
+            time.sleep(2)
+    """
+    shell.command(sys.executable, "-c", script).wait(status)
+    assert read_vitals(shell.cwd / "vitals", 0.3).hung != compiles
