@@ -9,10 +9,10 @@ import faulthandler
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 STEPPED, ENDED_EPISODE = "made a step", "ended an episode"
 MAKING = 40  # times stall_s, for making envs and for compiling them
@@ -33,9 +33,13 @@ class _Job:
 _job: _Job | None = None
 
 
+def env_compiles(config: Mapping[str, Any]) -> bool:
+    """Such envs do so at their first reset or step."""
+    return config.get("env", {}).get("name") in ("jax", "warp")
+
+
 @contextmanager
 def recording(path: Path, stall_s: float, compiles: bool) -> Iterator[None]:
-    """An env that `compiles` does so at a first reset or step."""
     global _job
     with path.open("wb") as file:
         _job = _Job(file.fileno(), stall_s, compiles)

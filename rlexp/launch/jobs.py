@@ -48,8 +48,7 @@ def in_job(run: RunDirectory, role: str, index: int) -> Iterator[Interrupt]:
     with catch_signals(TIME_LIMIT) as interrupt, logging_to(run, role, index):
         try:
             config = run.read_config()
-            compiles = config.get("env", {}).get("name") in ("jax", "warp")
-            with vitals.recording(run.vitals(role, index), config["topology"]["stall_s"], compiles):
+            with vitals.recording(run.vitals(role, index), config["topology"]["stall_s"], vitals.env_compiles(config)):
                 yield interrupt
         except Exception as error:
             log.info("The %s failed", role, exc_info=True)

@@ -24,7 +24,7 @@ from rlexp.algorithms.policy import Weights
 from rlexp.core.config import TopologyConfig
 from rlexp.core.fragment import Fragment
 from rlexp.core.ranks import Ranks
-from rlexp.core.vitals import MAKING
+from rlexp.core.vitals import MAKING, env_compiles
 from rlexp.training.collector import Order
 from rlexp.training.sources import Health, Source
 from rlexp.transport.wire import Message
@@ -144,7 +144,8 @@ class Dispatcher(Source):
 
     def _is_frozen(self, peer: Peer) -> bool:
         """Its own watchdog should have ended it, with a traceback. Making the envs may take far longer than a step."""
-        allowed = self._topology.stall_s + WATCHDOG_S if peer.sequence else MAKING * self._topology.stall_s
+        making = not peer.sequence and (not peer.working or env_compiles(self._welcome.get("config", {})))
+        allowed = MAKING * self._topology.stall_s if making else self._topology.stall_s + WATCHDOG_S
         return time.monotonic() - peer.advanced > allowed
 
     def _round_size(self) -> int:
