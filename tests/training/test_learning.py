@@ -17,7 +17,8 @@ SETTINGS = {
     "appo": ON_POLICY,
     "impala": [*ON_POLICY, "algorithm.rollout_length=4"],
     "a3c": [*ON_POLICY, "algorithm.rollout_length=4"],
-    "td3": [*OFF_POLICY, "algorithm.tau=0.1", "algorithm.exploration_noise=1", "algorithm.lr=0.002"],
+    # A slow actor, whose tanh has not saturated at the wrong door by the time the critics know of the garden.
+    "td3": [*OFF_POLICY, "algorithm.tau=0.5", "algorithm.exploration_noise=1", "algorithm.policy_delay=10"],
     "dqn": [*OFF_POLICY, "algorithm.target_interval=20"],
     "apex": [*OFF_POLICY, "algorithm.target_interval=20"],
 }
