@@ -20,16 +20,25 @@ def append_row(path: Path, row: Mapping[str, float]) -> None:
         file.write(json.dumps({key: value for key, value in row.items() if math.isfinite(value)}) + "\n")
 
 
-def rewind(path: Path, frames: int) -> None:
-    """Move the rows past a checkpoint, and any line that a crash cut short, to `metrics.discarded.jsonl`."""
+def rewind(path: Path, frames: int) -> float:
+    """Move the rows past a checkpoint, and any line that a crash cut short, to `metrics.discarded.jsonl`.
+
+    Returns the latest `seconds` of the rows that stay.
+    """
     kept: list[bytes] = []
     discarded: list[bytes] = []
+    seconds = 0.0
     for line, row in _lines(path):
-        (kept if row is not None and row["frames"] <= frames else discarded).append(line + b"\n")
+        if row is not None and row["frames"] <= frames:
+            kept.append(line + b"\n")
+            seconds = max(seconds, row["seconds"])
+        else:
+            discarded.append(line + b"\n")
     if discarded:
         with path.with_suffix(".discarded.jsonl").open("ab") as file:
             file.writelines(discarded)
     write_atomic(path, b"".join(kept))
+    return seconds
 
 
 def _lines(path: Path) -> Iterable[tuple[bytes, Row | None]]:

@@ -16,7 +16,7 @@ from rlexp.run.checkpoints import prune_checkpoints, save_checkpoint
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import write_atomic, write_json
 from rlexp.run.manifest import DamagedError
-from rlexp.run.metrics import append_row, read_metrics, rewind
+from rlexp.run.metrics import append_row, rewind
 from rlexp.run.result import Result
 from rlexp.run.wandb_mirror import WandbMirror
 from rlexp.training.callbacks import Callbacks
@@ -57,8 +57,7 @@ class Recorder:
         self._reported = 0.0
         self.saved_frames = self._counters.frames or None
         if self._writes:
-            rewind(run.metrics, self._counters.frames or -1)
-            tracker.skip_to(max((row["seconds"] for row in read_metrics(run.metrics)), default=0))
+            tracker.skip_to(rewind(run.metrics, self._counters.frames or -1))
             run.policy.unlink(missing_ok=True)  # it is no longer final, and its checkpoint has a copy
             try:
                 self._best = read_policy(run.best).about["eval_return"] if run.best.exists() else -math.inf
