@@ -1,33 +1,14 @@
-"""Runs on disk: from a release, from the future, damaged, and on a disk that fills."""
+"""Runs on disk: from the future, damaged, and on a disk that fills."""
 
 import json
-import shutil
 import subprocess
 from contextlib import suppress
 
-import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 import rlexp
 from rlexp.cli.main import main
-from tests.support import ROOT, SMALL, Run, wait_until
-
-STORED = ROOT / "tests/run/format_1"
-
-
-@pytest.mark.parametrize("name", ["ppo", "sac"])
-def test_a_stored_run_opens_and_carries_on(run, name):
-    shutil.copytree(STORED / name, run.path)
-    expected, before, rows = json.loads((STORED / "actions.json").read_text())[name], run.result, run.metrics
-    policy = rlexp.load_policy(run.path)
-    np.testing.assert_allclose([policy.act(each) for each in expected["observations"]], expected["actions"], atol=1e-5)
-    assert main(["resume", str(run.path), "stop.frames=512"]) == 0
-    assert "Resuming at 256" in run.events and run.metrics[: len(rows)] == rows
-    assert (run.result["frames"], run.result["updates"]) == (512, 2 * before["updates"])
-    if name == "sac":
-        old, new = (load_file(run.path / f"checkpoints/{frames}/replay-0.safetensors") for frames in (256, 512))
-        np.testing.assert_array_equal(new["observation"][:256], old["observation"])
+from tests.support import SMALL, Run, wait_until
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,110 @@
+algorithm:
+  name: ppo
+  lr: 0.0003
+  lr_schedule: constant
+  gamma: 0.99
+  hidden:
+  - 4
+  activation: tanh
+  rollout_length: 32
+  max_grad_norm: 0.5
+  normalize_observations: true
+  encoder: null
+  encoder_kwargs: {}
+  gae_lambda: 0.95
+  value_weight: 0.5
+  entropy_weight: 0.0
+  initial_log_std: 0.0
+  normalize_rewards: true
+  epochs: 2
+  minibatch_size: 256
+  clip: 0.2
+  clip_schedule: constant
+  target_kl: null
+  normalize_advantages: true
+env:
+  name: gym
+  id: rlexp.launch.shipped:env_fn
+  kwargs:
+    pickle: /runs/ensemble/.submitit/env_fn.pkl
+  wrappers: []
+  num_envs: 4
+  max_episode_steps: null
+  log_info: []
+topology:
+  name: inline
+  collectors: 2
+  learners: 1
+  min_collectors: 1
+  max_lag: null
+  lease_s: 3.0
+  stall_s: 15.0
+  patience_s: 1800.0
+transport:
+  name: rpc
+  interface: null
+  port: null
+  timeout_s: 15.0
+launcher:
+  name: local
+  learner:
+    cpus_per_task: 1
+    partition: null
+    gpus_per_node: null
+    mem_gb: null
+    timeout_min: null
+    account: null
+    qos: null
+    constraint: null
+    setup: []
+    additional_parameters: {}
+    tasks_per_node: 1
+  collector:
+    cpus_per_task: 1
+    partition: null
+    gpus_per_node: null
+    mem_gb: null
+    timeout_min: null
+    account: null
+    qos: null
+    constraint: null
+    setup: []
+    additional_parameters: {}
+  max_parallel: null
+  max_restarts: 3
+  wait: true
+  dry_run: false
+logger:
+  name: none
+  mode: auto
+  project: rlexp
+  entity: null
+  group: ensemble
+  tags: []
+stop:
+  frames: 256
+  episodes: null
+  seconds: null
+  eval_return: null
+eval:
+  every_frames: 20000
+  episodes: 1
+  max_steps: 100000
+checkpoint:
+  every_frames: null
+  every_seconds: 300.0
+  keep: 2
+ensemble:
+  members: 2
+  links: []
+  subfolder: null
+seed: 66425714
+name: ppo-env_fn
+run_dir: /runs/ensemble/member_0
+device: auto
+collector_device: cpu
+compile: auto
+init_from: null
+imports: []
+callbacks: []
+schedule_frames: 256

@@ -1,0 +1,109 @@
+algorithm:
+  name: dqn
+  lr: 0.0003
+  lr_schedule: constant
+  gamma: 0.99
+  hidden:
+  - 4
+  activation: relu
+  rollout_length: 16
+  max_grad_norm: 10.0
+  normalize_observations: false
+  encoder: null
+  encoder_kwargs: {}
+  batch_size: 8
+  replay_capacity: 1000000
+  warmup_frames: 0
+  updates_per_frame: 0.03125
+  n_step: 3
+  double: true
+  dueling: true
+  target_interval: 250
+  epsilon_start: 1.0
+  epsilon_end: 0.05
+  epsilon_fraction: 0.1
+env:
+  name: gym
+  id: tests.tiny_envs:Noise
+  kwargs: {}
+  wrappers: []
+  num_envs: 2
+  max_episode_steps: 20
+  log_info: []
+topology:
+  name: inline
+  collectors: 2
+  learners: 1
+  min_collectors: 1
+  max_lag: null
+  lease_s: 3.0
+  stall_s: 15.0
+  patience_s: 1800.0
+transport:
+  name: rpc
+  interface: null
+  port: null
+  timeout_s: 15.0
+launcher:
+  name: local
+  learner:
+    cpus_per_task: 1
+    partition: null
+    gpus_per_node: null
+    mem_gb: null
+    timeout_min: null
+    account: null
+    qos: null
+    constraint: null
+    setup: []
+    additional_parameters: {}
+    tasks_per_node: 1
+  collector:
+    cpus_per_task: 1
+    partition: null
+    gpus_per_node: null
+    mem_gb: null
+    timeout_min: null
+    account: null
+    qos: null
+    constraint: null
+    setup: []
+    additional_parameters: {}
+  max_parallel: null
+  max_restarts: 3
+  wait: true
+  dry_run: false
+logger:
+  name: none
+  mode: auto
+  project: rlexp
+  entity: null
+  group: null
+  tags: []
+stop:
+  frames: 256
+  episodes: null
+  seconds: null
+  eval_return: null
+eval:
+  every_frames: 20000
+  episodes: 1
+  max_steps: 100000
+checkpoint:
+  every_frames: null
+  every_seconds: 300.0
+  keep: 2
+ensemble:
+  members: null
+  links: []
+  subfolder: null
+seed: 0
+name: dqn-Noise
+run_dir: /runs/images
+device: auto
+collector_device: cpu
+compile: auto
+init_from: null
+imports: []
+callbacks: []
+schedule_frames: 256
