@@ -7,6 +7,7 @@ import torch
 from rlexp.algorithms import ALGORITHMS
 from rlexp.algorithms.learner import Context
 from rlexp.core.config import CartPoleConfig, Config, PendulumConfig
+from rlexp.core.fragment import Fragment, allocate_steps
 from rlexp.envs import probe_spaces
 from rlexp.training.collector import Collector, Order
 
@@ -38,3 +39,16 @@ def update(learner, fragments, progress=0.0):
 
 def flat(learner):
     return torch.cat([network.flat for network in learner.networks.values()])
+
+
+def make_fragment(learner, observations, actions, rewards, log_probs=0.0):
+    """Steps of one env that never ends, with whatever the learner's policy adds. There is one observation more."""
+    steps = allocate_steps(learner.spaces, len(rewards), 1)
+    steps["observation"].flat, steps["action"].flat = observations[:-1], actions
+    steps["reward"].flat, steps["log_prob"].flat, steps["valid"].flat = rewards, log_probs, True
+    last = torch.tensor([observations[-1:]], dtype=torch.float32)
+    fragment = Fragment({key: torch.from_numpy(x) for key, x in steps.items()}, last, last[:0], torch.tensor([0]))
+    policy = learner.config.make_policy(learner.spaces, torch.device("cpu"))
+    policy.load(learner.weights())
+    policy.prepare(fragment)
+    return fragment
