@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.external.desks import TOKEN, gateway
+from tests.external.gateways import TOKEN, gateway
 from tests.support import ROOT, tiny, wait_until
 from tests.tiny_envs import Doors
 

@@ -13,7 +13,7 @@ from rlexp.algorithms.impala.config import IMPALA
 from rlexp.algorithms.ppo.config import PPO
 from rlexp.algorithms.sac.config import SAC
 from rlexp.algorithms.td3.config import TD3
-from rlexp.core.config import options
+from rlexp.config.schema import options
 from rlexp.core.errors import ConfigError
 
 ALGORITHMS = options(PPO, APPO, IMPALA, A3C, SAC, TD3, DQN, ApeX)

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from rlexp.config.fields import setting
 from rlexp.core.errors import ConfigError
-from rlexp.core.settings import option_name, setting
 
 if TYPE_CHECKING:
     import torch
@@ -30,7 +30,7 @@ def like(cls: type, key: str, default: object) -> Any:
 
 @dataclass
 class Algorithm:
-    name: str = option_name("")
+    name: str = ""
     lr: float = setting(3e-4, "Adam's learning rate.", above=0)
     lr_schedule: str = setting("constant", "How `lr` falls to zero over `schedule_frames`.", choices=SCHEDULES)
     gamma: float = setting(0.99, "Discount factor.", least=0, most=1)
@@ -73,7 +73,7 @@ class Algorithm:
 class OwnLoop:
     """Stands in the config of a run whose training loop is the user's."""
 
-    name: str = option_name("own_loop")
+    name: str = "own_loop"
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlexp.analysis.comparison import ACTIVITIES, Setting, Task
 from rlexp.analysis.statistics import Estimate
-from rlexp.core.words import number
+from rlexp.core.formatting import number
 
 HEADER = ["#", "setting", "seeds", "IQM", "95% interval", "mean", "95% interval", "P(beats next)", "notes"]
 

@@ -12,11 +12,11 @@ import gymnasium
 import numpy as np
 from PIL import Image
 
-from rlexp.core.config import AtariConfig, EnvConfig
+from rlexp.config.schema import AtariConfig, EnvConfig
 from rlexp.core.errors import ConfigError, RunError
 from rlexp.core.importing import missing_extra
 from rlexp.envs.atari import make_game
-from rlexp.envs.making import make_single_env
+from rlexp.envs.factory import make_single_env
 from rlexp.training.saved_policy import SavedPolicy
 
 MOST_STEPS = 3000

@@ -15,8 +15,8 @@ from rlexp.cli.summary import Outcome
 from rlexp.cli.training import Training
 from rlexp.core.errors import ConfigError
 from rlexp.core.signals import catch_signals
-from rlexp.launch import shipped
 from rlexp.launch.display import Display
+from rlexp.launch.ensemble.env_fn import ENV_FN_ID, store_env_fn
 from rlexp.launch.point import NewFolders
 from rlexp.run.directory import find_runs
 from rlexp.run.result import Result
@@ -53,7 +53,7 @@ def train_ensemble(
     given |= {key: path and _literal(path) for key, path in (("init_from", init_from), ("run_dir", output_dir))}  # type: ignore[misc]
     lines = [*request.overrides, *(f"{key}={value}" for key, value in given.items() if value is not None)]
     if env_fn:
-        lines += ["env=gym", f"env.id={json.dumps(shipped.ID)}"]
+        lines += ["env=gym", f"env.id={json.dumps(ENV_FN_ID)}"]
     training = Training(dataclasses.replace(request, overrides=lines))
     if env_fn is None:
         return dict(enumerate(result for _, result in _run(training).runs))
@@ -63,7 +63,7 @@ def train_ensemble(
     try:
         lines += [
             f"run_dir={_literal(folder)}",
-            f"env.kwargs.pickle={_literal(shipped.ship(env_fn, folder / '.submitit'))}",
+            f"env.kwargs.pickle={_literal(store_env_fn(env_fn, folder / '.submitit'))}",
         ]
         return dict(
             enumerate(result for _, result in _run(Training(dataclasses.replace(request, overrides=lines))).runs)

@@ -20,10 +20,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rlexp.cli.overrides import PARSER, apply, explain
 from rlexp.cli.yaml_files import YamlFiles, load_imports
-from rlexp.core.config import Config
+from rlexp.config.building import OPTIONS, build_config
+from rlexp.config.schema import Config
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import missing_extra
-from rlexp.training.setup import OPTIONS, build_config
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # in a wheel, or a checkout

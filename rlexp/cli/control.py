@@ -7,13 +7,13 @@ import re
 from rlexp.cli.arguments import Parser
 from rlexp.cli.summary import show_table
 from rlexp.core.errors import ConfigError
+from rlexp.core.formatting import count, number
 from rlexp.core.signals import catch_signals
-from rlexp.core.words import count, number
+from rlexp.launch.control import cancel_runs
 from rlexp.launch.display import Terminal
 from rlexp.launch.joining import join_address, join_folder
 from rlexp.launch.point import label
 from rlexp.launch.status import is_alive, queued_jobs, run_status
-from rlexp.launch.stopping import cancel_runs
 from rlexp.run.directory import RunDirectory, require_runs
 
 

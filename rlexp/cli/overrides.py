@@ -10,9 +10,9 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rlexp.config.building import OPTIONS
+from rlexp.config.fields import unknown_key
 from rlexp.core.errors import ConfigError
-from rlexp.core.settings import unknown_key
-from rlexp.training.setup import OPTIONS
 
 TEXT_KEYS = ("name", "run_dir", "init_from", "logger.project", "logger.entity", "logger.group")
 NOT_OURS = {

@@ -4,9 +4,9 @@ import inspect
 import json
 from typing import Any
 
-from rlexp.core.config import Config
-from rlexp.core.settings import LIMITS, walk
-from rlexp.training.setup import OPTIONS
+from rlexp.config.building import OPTIONS
+from rlexp.config.fields import LIMITS, walk
+from rlexp.config.schema import Config
 
 HEAD = """\
 # Config reference

@@ -12,18 +12,19 @@ from rlexp.cli.arguments import Parser
 from rlexp.cli.overrides import normalize
 from rlexp.cli.resume import changed_config
 from rlexp.cli.summary import show_ranking, show_table
-from rlexp.core.config import Config, ExternalEnvConfig
+from rlexp.config.building import build_option, switch_option
+from rlexp.config.schema import Config, ExternalEnvConfig
 from rlexp.core.errors import ConfigError
+from rlexp.core.formatting import count, number
+from rlexp.core.process import tuned_torch
 from rlexp.core.seeds import derive_seed
-from rlexp.core.words import count, number
 from rlexp.envs import probe_spaces
-from rlexp.launch.concluding import compare_runs
 from rlexp.launch.display import Terminal
+from rlexp.launch.ensemble.reporting import compare_runs
 from rlexp.launch.jobs import load_config
 from rlexp.launch.provenance import code_folders
 from rlexp.run.directory import RunDirectory, find_runs, require_runs
 from rlexp.run.manifest import POLICY, find_policy, list_checkpoints
-from rlexp.training.setup import build_option, switch_option, tuned_torch
 
 CHECKPOINT_HELP = "`final` (the default; the newest, if the run is unfinished), `best`, or a checkpoint's frames"
 

@@ -9,8 +9,10 @@ from rlexp.cli.arguments import Parser
 from rlexp.cli.composer import to_config
 from rlexp.cli.overrides import PARSER, apply, escape, normalize
 from rlexp.cli.summary import Outcome
-from rlexp.core.config import Config
+from rlexp.config.building import OPTIONS, build_config, switch_option
+from rlexp.config.schema import Config
 from rlexp.core.errors import ConfigError
+from rlexp.core.importing import import_user_code
 from rlexp.core.signals import Interrupt
 from rlexp.launch.display import Display
 from rlexp.launch.fan_out import launch
@@ -18,7 +20,6 @@ from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
 from rlexp.run.directory import RunDirectory, require_runs
 from rlexp.run.files import read_json
-from rlexp.training.setup import OPTIONS, build_config, import_user_code, switch_option
 
 
 def resume(arguments: list[str], interrupt: Interrupt, display: Display) -> Outcome:

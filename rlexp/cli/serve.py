@@ -7,16 +7,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from rlexp.cli.arguments import Parser
-from rlexp.core.config import ExternalConfig
+from rlexp.config.fields import build
+from rlexp.config.schema import ExternalConfig
 from rlexp.core.errors import ConfigError, RunError
-from rlexp.core.settings import build
+from rlexp.core.process import tuned_torch
 from rlexp.core.signals import catch_signals
 from rlexp.launch.display import Terminal
 from rlexp.launch.jobs import load_config
 from rlexp.launch.status import is_alive
 from rlexp.run.directory import RunDirectory
 from rlexp.run.manifest import find_policy
-from rlexp.training.setup import tuned_torch
 
 
 def serve(arguments: list[str]) -> int:

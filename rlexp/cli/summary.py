@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from rich.cells import cell_len
 
 from rlexp.core.errors import ConfigError
+from rlexp.core.formatting import count, duration, number
 from rlexp.core.signals import Interrupt
-from rlexp.core.words import count, duration, number
-from rlexp.launch.concluding import conclude
 from rlexp.launch.display import Terminal, score
+from rlexp.launch.ensemble.reporting import write_summary
 from rlexp.launch.point import Point
 from rlexp.run.directory import RunDirectory
 from rlexp.run.result import Result
@@ -72,7 +72,7 @@ class Outcome:
     def _show_report(self, terminal: Terminal) -> None:
         terminal.say("")
         try:
-            show_ranking(terminal, conclude(self.folder))
+            show_ranking(terminal, write_summary(self.folder))
             terminal.say(f"Report: {self.folder / 'report.html'}")
         except (OSError, ConfigError) as error:
             Terminal(stderr=True).say(f"The report could not be written: {error}")

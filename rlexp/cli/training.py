@@ -19,15 +19,15 @@ from rlexp.cli.arguments import Request
 from rlexp.cli.composer import Composer, to_config
 from rlexp.cli.overrides import PARSER, escape, normalize
 from rlexp.cli.summary import Outcome
-from rlexp.core.config import Config
+from rlexp.config.building import config_values
+from rlexp.config.schema import Config
 from rlexp.core.errors import ConfigError
 from rlexp.core.signals import Interrupt
 from rlexp.launch.display import Display
-from rlexp.launch.ensembles import expand, objective
+from rlexp.launch.ensemble.members import expand, objective
 from rlexp.launch.fan_out import launch
 from rlexp.launch.point import NewFolders, Point, new_folder
 from rlexp.run.directory import RunDirectory, find_members, find_runs
-from rlexp.training.setup import config_values
 
 
 class _InterruptedError(Exception):

@@ -14,8 +14,9 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlexp.cli.overrides import NOT_OURS, whole_numbers
+from rlexp.config.building import OPTIONS
 from rlexp.core.errors import ConfigError
-from rlexp.training.setup import OPTIONS, import_user_code
+from rlexp.core.importing import import_user_code
 
 HEADINGS = (*OPTIONS, "stop", "eval", "checkpoint", "ensemble", "defaults")
 _STORED: dict[tuple[str, str], type] = {}

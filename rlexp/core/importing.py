@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from rlexp.core.errors import ConfigError, suggest
@@ -19,6 +20,16 @@ def resolve(path: str, key: str) -> Any:
         elif isinstance(error, AttributeError) and str(error.name) in path and error.obj is not None:
             hint = " " + suggest(str(error.name), [name for name in dir(error.obj) if name[0] != "_"])
         raise ConfigError(f"{key} names {path}, which failed: {type(error).__name__}: {error}.{hint}") from error
+
+
+def import_user_code(modules: list[str], folders: Sequence[str] = ()) -> None:
+    """Import `modules`, looking also in `folders`, now and for any later import."""
+    sys.path += [folder for folder in folders if folder not in sys.path]
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            raise ConfigError(f"imports names {module}, which failed: {type(error).__name__}: {error}") from error
 
 
 def missing_extra(extra: str, what: str) -> ConfigError:

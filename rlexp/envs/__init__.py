@@ -5,7 +5,7 @@ import os
 
 from gymnasium.vector import VectorEnv
 
-from rlexp.core.config import AtariConfig, EnvConfig, ExternalEnvConfig
+from rlexp.config.schema import AtariConfig, EnvConfig, ExternalEnvConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import require
 from rlexp.core.spaces import Spaces
@@ -13,8 +13,8 @@ from rlexp.envs.atari import AtariEnvs
 from rlexp.envs.batched import BatchedEnv
 from rlexp.envs.classic import CartPole, Pendulum
 from rlexp.envs.external import describe_external
+from rlexp.envs.factory import make_env, make_single_env
 from rlexp.envs.gym import GymEnvs
-from rlexp.envs.making import make_env, make_single_env
 from rlexp.envs.vector import VectorEnvs
 
 _BUILT_IN: dict[str, type[Pendulum | CartPole]] = {"pendulum": Pendulum, "cartpole": CartPole}

@@ -5,11 +5,11 @@ import dataclasses
 import gymnasium
 import numpy as np
 
-from rlexp.core.config import AtariConfig
+from rlexp.config.schema import AtariConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import require
+from rlexp.envs.factory import make_single_env
 from rlexp.envs.gym import Env, GymEnvs
-from rlexp.envs.making import make_single_env
 
 FRAME_SKIP = 4
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import gymnasium
 
-from rlexp.core.config import ExternalEnvConfig
+from rlexp.config.schema import ExternalEnvConfig
 from rlexp.core.errors import ConfigError
 from rlexp.core.space_json import space_from_json
 from rlexp.core.spaces import Spaces
-from rlexp.envs.making import make_single_env
+from rlexp.envs.factory import make_single_env
 
 
 def describe_external(config: ExternalEnvConfig) -> tuple[Spaces, int | None]:

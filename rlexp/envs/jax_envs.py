@@ -11,13 +11,13 @@ import numpy as np
 from gymnasium.experimental.functional import FuncEnv
 
 from rlexp import runtime
-from rlexp.core.config import EnvConfig
+from rlexp.config.schema import EnvConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import require
 from rlexp.core.spaces import Spaces
 from rlexp.envs.batched import BatchedEnv
 from rlexp.envs.dlpack import to_numpy
-from rlexp.envs.making import find_factory, make_single_env
+from rlexp.envs.factory import find_factory, make_single_env
 
 
 class Functions(NamedTuple):

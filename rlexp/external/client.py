@@ -14,7 +14,7 @@ import numpy as np
 from rlexp.core.episode import numbers_in
 from rlexp.core.errors import ConfigError, RequestRefused, RunFinished
 from rlexp.external.connection import Connection
-from rlexp.external.finding import make_finder
+from rlexp.external.discovery import make_locator
 from rlexp.external.parsing import read_number
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class PolicyClient:
         for name, value in {"update_interval": update_interval, "timeout": timeout}.items():
             if value is not None and not (isinstance(value, int | float) and 0 <= value <= math.inf):
                 raise ConfigError(f"{name} must be a number of seconds, or None, not {value!r}.")
-        self._connection = Connection(os.fspath(address), make_finder(os.fspath(address), token), timeout)
+        self._connection = Connection(os.fspath(address), make_locator(os.fspath(address), token), timeout)
         self._local: LocalInference | None = None
         if inference_mode == "local":
             from rlexp.external import local_inference

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from rlexp.core.errors import RequestRefused, RunFinished
-from rlexp.external.finding import Finder
+from rlexp.external.discovery import GatewayLocator
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,8 @@ _ENCODER = json.JSONEncoder(separators=(",", ":"), default=_plain, check_circula
 
 
 class Connection:
-    def __init__(self, address: str, finder: Finder, timeout: float | None) -> None:
-        self._address, self._finder, self._timeout = address, finder, timeout
+    def __init__(self, address: str, locator: GatewayLocator, timeout: float | None) -> None:
+        self._address, self._locator, self._timeout = address, locator, timeout
         self._http: http.client.HTTPConnection | None = None
         self._finished: str | None = None
         self.info: dict[str, Any] = {}
@@ -61,7 +61,7 @@ class Connection:
                 self._finished = "The run has ended."
             elif status not in (0, 429, 502, 503):
                 raise self._refusal(status, reply)
-            elif (self.info or waited > STARTING_S) and (ending := self._finder.ending()):
+            elif (self.info or waited > STARTING_S) and (ending := self._locator.ending()):
                 self._finished = ending
             else:
                 trouble = "its learner is behind or away" if status == 429 else reply.decode(errors="replace")
@@ -77,7 +77,7 @@ class Connection:
     def _limit(self, status: int) -> float:
         if self._timeout is not None:
             return self._timeout
-        return max(WAIT_S, self.info["patience_s"] if status == 429 and self.info else self._finder.patience_s())
+        return max(WAIT_S, self.info["patience_s"] if status == 429 and self.info else self._locator.patience_s())
 
     def _attempt(self, path: str, data: bytes | None) -> tuple[int, bytes]:
         """The status and the body; or 0 and the reason why there is no answer."""
@@ -85,9 +85,9 @@ class Connection:
             return 410, b""
         try:
             if not self._http:
-                if not (url := self._finder.url()):
+                if not (url := self._locator.url()):
                     return 0, b"the run has published none"
-                self._headers = {"Authorization": f"Bearer {self._finder.token()}".encode(errors="surrogateescape")}
+                self._headers = {"Authorization": f"Bearer {self._locator.token()}".encode(errors="surrogateescape")}
                 seconds = min(ANSWER_S, max(3.0, self._timeout or ANSWER_S))
                 self._http = http.client.HTTPConnection(url.removeprefix("http://"), timeout=seconds)
             self._http.request("GET" if data is None else "POST", path, data, self._headers)

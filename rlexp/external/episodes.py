@@ -17,8 +17,8 @@ import numpy as np
 from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.core.episode import Episode, InfoTally
 from rlexp.core.errors import RequestRefused
-from rlexp.external.backlog import Backlog, Step
 from rlexp.external.parsing import read_info, read_number, read_object, read_value
+from rlexp.external.step_queue import Step, StepQueue
 
 REMEMBERED = 10_000  # closed episodes, so that a late request is told what became of its own
 
@@ -64,13 +64,13 @@ class Turn(NamedTuple):
 class Episodes:
     def __init__(self, policy: Policy, exploration: Exploration, rules: Rules) -> None:
         self.policy, self.exploration, self.rules, self.version = policy, exploration, rules, 0
-        self.backlog = Backlog()
+        self.queue = StepQueue()
         self.open: dict[str, _Episode] = {}
         self._closed: OrderedDict[str, int | None] = OrderedDict()  # the length, or None for one that expired
 
     def held(self) -> int:
         """Frames that were accepted, and are still here."""
-        return len(self.backlog.steps) + sum(episode.pending is not None for episode in self.open.values())
+        return len(self.queue.steps) + sum(episode.pending is not None for episode in self.open.values())
 
     def start(self, body: Any) -> str:
         fields = read_object(body, "The body", {}, _START)
@@ -109,7 +109,7 @@ class Episodes:
         )
 
     def check(self, turns: Sequence[Turn]) -> bool:
-        """Refuse what `act` cannot do. Returns whether it would add to the backlog."""
+        """Refuse what `act` cannot do. Returns whether it would add to the queue."""
         adds = False
         for turn in turns:
             episode = self._find(turn.episode_id)
@@ -150,14 +150,14 @@ class Episodes:
         episode.steps, episode.answer = episode.steps + 1, answer
         if episode.training:
             episode.pending = turn.observation, action, log_prob, self.version
-            self.backlog.counts["accepted"] += 1
+            self.queue.counts["accepted"] += 1
 
     def _complete(self, episode: _Episode, turn: Turn, terminated: bool, truncated: bool) -> None:
         episode.total_reward += turn.reward
         episode.tally.add(turn.info)
         if episode.pending:
             following = turn.reward, turn.observation, terminated, truncated
-            self.backlog.steps.append(Step(episode.key, episode.steps - 1, *episode.pending, *following))
+            self.queue.steps.append(Step(episode.key, episode.steps - 1, *episode.pending, *following))
 
     def end(self, body: Any) -> None:
         fields = read_object(body, "The body", _OBSERVED, _END)
@@ -170,14 +170,14 @@ class Episodes:
         self._complete(episode, turn, not truncated, truncated)
         if episode.steps and self.rules.learning:
             info = episode.tally.finish(turn.info)
-            self.backlog.endings.append(Episode(episode.total_reward, episode.steps, info, episode.training))
+            self.queue.endings.append(Episode(episode.total_reward, episode.steps, info, episode.training))
         self._close(turn.episode_id, episode.steps)
 
     def expire(self) -> None:
         """An abandoned episode's finished steps are as good as any. Its last one has no outcome, and is dropped."""
         oldest = time.monotonic() - self.rules.episode_timeout_s
         for name, episode in [pair for pair in self.open.items() if pair[1].seen < oldest]:
-            self.backlog.counts.update(expired_episodes=1, dropped_abandoned=int(episode.pending is not None))
+            self.queue.counts.update(expired_episodes=1, dropped_abandoned=int(episode.pending is not None))
             self._close(name, None)
 
     def _close(self, name: str, length: int | None) -> None:

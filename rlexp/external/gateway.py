@@ -9,17 +9,17 @@ import numpy as np
 
 from rlexp.algorithms.config import OnPolicy
 from rlexp.algorithms.policy import Exploration, Weights
-from rlexp.core.config import Config, ExternalConfig, ExternalEnvConfig
+from rlexp.collect.collector import CollectRequest, Worker
+from rlexp.config.schema import Config, ExternalConfig, ExternalEnvConfig
 from rlexp.core.episode import Episode
 from rlexp.core.errors import RunError
 from rlexp.core.seeds import derive_seed
 from rlexp.envs.external import describe_external
-from rlexp.external.backlog import RunningReturns, as_fragment
-from rlexp.external.desk import Desk
 from rlexp.external.episodes import Episodes, Rules
+from rlexp.external.handlers import Handlers
 from rlexp.external.server import GatewayServer, listen
-from rlexp.training.collector import Order, Worker
-from rlexp.training.devices import resolve_device
+from rlexp.external.step_queue import RunningReturns, as_fragment
+from rlexp.nn.devices import resolve_device
 from rlexp.transport.network import choose_interface
 from rlexp.transport.wire import Message
 
@@ -45,7 +45,7 @@ class Gateway(Worker):
         rules = Rules(config.algorithm.name, True, on_policy, *limits, config.env.log_info)
         self._episodes = Episodes(policy, Exploration(rng, collector=index, collectors=topology.collectors), rules)
         fragment_frames = config.env.num_envs * config.algorithm.rollout_length
-        self._desk = Desk(self._episodes, config.algorithm, topology, fragment_frames)
+        self._handlers = Handlers(self._episodes, config.algorithm, topology, fragment_frames)
         self._max_lag = LAG_A_GATEWAY * topology.collectors if topology.max_lag is None else topology.max_lag
         self._listener = _listen(config, topology, index, last_port)
         self._token, self._announce = token, announce
@@ -55,31 +55,31 @@ class Gateway(Worker):
     def joined(self, index: int) -> None:
         """A learner that has started again knows nothing of what this gateway holds."""
         self.index = index
-        with self._desk.lock:
-            self._episodes.backlog.counts = Counter(accepted=self._episodes.held())
+        with self._handlers.lock:
+            self._episodes.queue.counts = Counter(accepted=self._episodes.held())
 
-    def work(self, order: Order, weights: Weights, recalled: Callable[[], bool]) -> Message:
-        desk, episodes, backlog = self._desk, self._episodes, self._episodes.backlog
-        with desk.lock:
+    def work(self, request: CollectRequest, weights: Weights, recalled: Callable[[], bool]) -> Message:
+        handlers, episodes, queue = self._handlers, self._episodes, self._episodes.queue
+        with handlers.lock:
             if weights:
                 episodes.policy.load(weights)
-            episodes.version = order.version
-            episodes.exploration.warming_up, episodes.exploration.progress = order.warming_up, order.progress
-            desk.finished |= not order.length
+            episodes.version = request.version
+            episodes.exploration.warming_up, episodes.exploration.progress = request.warming_up, request.progress
+            handlers.finished |= not request.length
         if not self._server:
-            self._server = GatewayServer(desk, self._token, self._listener)
+            self._server = GatewayServer(handlers, self._token, self._listener)
             self._announce(self._server.url)
-        with desk.lock:
-            desk.lock.wait_for(lambda: len(backlog.steps) >= desk.fragment_frames or desk.finished, REPORT_S)
-            if episodes.rules.on_policy and len(backlog.steps) >= desk.fragment_frames:
-                backlog.drop_stale(order.version, self._max_lag)
-            ready = len(backlog.steps) >= desk.fragment_frames and not desk.finished
-            steps = backlog.take(desk.fragment_frames * ready)
-            report = {"counts": backlog.counts, "endings": list(map(vars, backlog.endings)), "last": desk.finished}
+        with handlers.lock:
+            handlers.lock.wait_for(lambda: len(queue.steps) >= handlers.fragment_frames or handlers.finished, REPORT_S)
+            if episodes.rules.on_policy and len(queue.steps) >= handlers.fragment_frames:
+                queue.drop_stale(request.version, self._max_lag)
+            ready = len(queue.steps) >= handlers.fragment_frames and not handlers.finished
+            steps = queue.take(handlers.fragment_frames * ready)
+            report = {"counts": queue.counts, "endings": list(map(vars, queue.endings)), "last": handlers.finished}
             report |= {"held": episodes.held(), "open": len(episodes.open)}
-            self._look_for_overlong(backlog.endings)
-            report["active"], desk.active, backlog.counts = desk.active, False, Counter()
-            backlog.endings.clear()
+            self._look_for_overlong(queue.endings)
+            report["active"], handlers.active, queue.counts = handlers.active, False, Counter()
+            queue.endings.clear()
         self._server.wake()
         if not steps:
             return Message({"report": report})
@@ -102,7 +102,7 @@ class Gateway(Worker):
 
     def close(self, finished: bool = False) -> None:
         if self._server:
-            self._server.close(finished or self._desk.finished)
+            self._server.close(finished or self._handlers.finished)
         self._listener.close()
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from rlexp.algorithms.policy import Exploration
-from rlexp.external.backlog import as_columns
 from rlexp.external.connection import Connection
 from rlexp.external.episodes import Episodes, Rules
+from rlexp.external.step_queue import as_columns
 from rlexp.training.saved_policy import unpack_policy
 
 MOST_STEPS, SEND_S = 256, 0.5
@@ -48,25 +48,25 @@ class LocalInference:
             return {}
         turns = episodes.read_turns(body)
         episodes.check(turns)
-        if len(episodes.backlog.steps) >= self._most_steps or time.monotonic() - self._sent_at > SEND_S:
+        if len(episodes.queue.steps) >= self._most_steps or time.monotonic() - self._sent_at > SEND_S:
             self.send()
         if time.monotonic() >= self._update_at:
             self.update()
         return {"actions": episodes.act(turns)}
 
     def send(self) -> None:
-        episodes, backlog = self._episodes, self._episodes.backlog
+        episodes, queue = self._episodes, self._episodes.queue
         episodes.expire()
         while True:
             if not self._parcel:  # one that got no answer goes again as it was
-                steps = backlog.take(min(self._most_steps, len(backlog.steps)))
-                endings = [] if backlog.steps else [backlog.endings.popleft() for _ in range(len(backlog.endings))]
+                steps = queue.take(min(self._most_steps, len(queue.steps)))
+                endings = [] if queue.steps else [queue.endings.popleft() for _ in range(len(queue.endings))]
                 self._sequence += 1
                 self._parcel = {"client_id": self._id, "sequence": self._sequence, "steps": as_columns(steps)}
                 self._parcel["endings"] = list(map(vars, endings))
             version = self._connection.post("/v1/experience", self._parcel)["version"]
             self._parcel, self._sent_at = None, time.monotonic()
-            if not backlog.steps and not backlog.endings:
+            if not queue.steps and not queue.endings:
                 break
         # An on-policy learner drops steps from old weights, and a whole interval can be hundreds of updates.
         if episodes.rules.on_policy and version != episodes.version and self._interval is not None:

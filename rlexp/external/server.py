@@ -14,19 +14,19 @@ from typing import Any
 from aiohttp import web
 
 from rlexp.core.errors import RequestRefused, RunError
-from rlexp.external.desk import Desk
+from rlexp.external.handlers import Handlers
 from rlexp.external.parsing import parse_body
 from rlexp.transport.network import choose_interface
 
 log = logging.getLogger(__name__)
 
 ROUTES = {
-    "/v1/info": ("GET", Desk.info),
-    "/v1/policy": ("GET", Desk.policy),
-    "/v1/episodes": ("POST", Desk.start),
-    "/v1/actions": ("POST", Desk.actions),
-    "/v1/episodes/end": ("POST", Desk.end),
-    "/v1/experience": ("POST", Desk.experience),
+    "/v1/info": ("GET", Handlers.info),
+    "/v1/policy": ("GET", Handlers.policy),
+    "/v1/episodes": ("POST", Handlers.start),
+    "/v1/actions": ("POST", Handlers.actions),
+    "/v1/episodes/end": ("POST", Handlers.end),
+    "/v1/experience": ("POST", Handlers.experience),
 }
 BODY_S = 30.0  # for a body to arrive
 IDLE_S = 24 * 3600.0  # a connection is kept for this long, since the end of the run is announced on it
@@ -43,8 +43,8 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class GatewayServer:
-    def __init__(self, desk: Desk, token: str, listener: socket.socket) -> None:
-        self._desk, self._credentials = desk, f"Bearer {token}".encode(errors="surrogateescape")
+    def __init__(self, handlers: Handlers, token: str, listener: socket.socket) -> None:
+        self._handlers, self._credentials = handlers, f"Bearer {token}".encode(errors="surrogateescape")
         ip, port = listener.getsockname()
         self.url = f"http://{choose_interface(None, public=True).ip if ip == '0.0.0.0' else ip}:{port}"
         self._loop = asyncio.new_event_loop()
@@ -64,16 +64,16 @@ class GatewayServer:
 
     async def _expire(self) -> None:
         while True:
-            await asyncio.sleep(min(1.0, self._desk.episodes.rules.episode_timeout_s))
-            with self._desk.lock:
-                self._desk.episodes.expire()
+            await asyncio.sleep(min(1.0, self._handlers.episodes.rules.episode_timeout_s))
+            with self._handlers.lock:
+                self._handlers.episodes.expire()
 
     async def _handle(self, request: web.BaseRequest) -> web.Response:
         try:
-            reply = await self._route(request)(self._desk, parse_body(await self._read(request)))
+            reply = await self._route(request)(self._handlers, parse_body(await self._read(request)))
         except RequestRefused as refusal:
             if refusal.status not in (410, 429):
-                self._desk.count("refused_requests")
+                self._handlers.count("refused_requests")
             headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "0"}}.get(refusal.status)
             body = {"error": refusal.code, "message": str(refusal)}
             return web.json_response(body, status=refusal.status, headers=headers)
@@ -81,7 +81,7 @@ class GatewayServer:
             return web.Response(body=reply, content_type="application/octet-stream")
         return web.Response(body=json.dumps(reply).encode(), content_type="application/json")
 
-    def _route(self, request: web.BaseRequest) -> Callable[[Desk, Any], Awaitable[Any]]:
+    def _route(self, request: web.BaseRequest) -> Callable[[Handlers, Any], Awaitable[Any]]:
         given = request.headers.get("Authorization", "").encode(errors="surrogateescape")
         if not hmac.compare_digest(given[:7].title() + given[7:], self._credentials):
             message = "The token is wrong or missing. It is in the run's token file; send it as a bearer token."
@@ -91,11 +91,11 @@ class GatewayServer:
         method, handler = ROUTES[request.path]
         if request.method != method:
             raise RequestRefused(f"{request.path} takes {method}.", 405, "wrong_method")
-        self._desk.check_running()
+        self._handlers.check_running()
         return handler
 
     async def _read(self, request: web.BaseRequest) -> bytes:
-        body, most = bytearray(), self._desk.most_bytes
+        body, most = bytearray(), self._handlers.most_bytes
         try:
             async with asyncio.timeout(BODY_S):
                 while max(len(body), request.content_length or 0) <= most:
@@ -110,7 +110,7 @@ class GatewayServer:
 
     def wake(self) -> None:
         """Let requests that wait for room look again."""
-        self._loop.call_soon_threadsafe(self._desk.room.set)
+        self._loop.call_soon_threadsafe(self._handlers.room.set)
 
     def close(self, finished: bool) -> None:
         """Unless `finished`, clients find the port closed and wait for the next gateway."""
@@ -120,8 +120,8 @@ class GatewayServer:
 
     async def _close(self, finished: bool) -> None:
         if finished:
-            self._desk.finished = True
-            self._desk.room.set()
+            self._handlers.finished = True
+            self._handlers.room.set()
             await asyncio.sleep(LINGER_S)
             # A slow simulator makes its next request when nothing listens here, and could not tell the end of the
             # run from a restart. So the answer is left for it on its idle connection.

@@ -7,9 +7,9 @@ import numpy as np
 
 from rlexp.algorithms.config import OnPolicy
 from rlexp.algorithms.policy import Exploration
-from rlexp.core.config import ExternalConfig
-from rlexp.external.desk import Desk
+from rlexp.config.schema import ExternalConfig
 from rlexp.external.episodes import Episodes, Rules
+from rlexp.external.handlers import Handlers
 from rlexp.external.server import GatewayServer
 from rlexp.training.saved_policy import read_policy
 
@@ -21,4 +21,4 @@ def serve_policy(path: Path, topology: ExternalConfig, token: str, listener: soc
     limits = None, topology.episode_timeout_s, topology.max_open_episodes
     rules = Rules(algorithm.name, False, isinstance(algorithm, OnPolicy), *limits, [])
     episodes = Episodes(file.policy(), Exploration(np.random.default_rng()), rules)
-    return GatewayServer(Desk(episodes, algorithm, topology), token, listener)
+    return GatewayServer(Handlers(episodes, algorithm, topology), token, listener)

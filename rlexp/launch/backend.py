@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from rlexp.launch.point import Point
-from rlexp.launch.squeue import JobState
+from rlexp.launch.slurm.commands import JobState
 
 
 @dataclass

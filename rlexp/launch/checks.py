@@ -7,17 +7,17 @@ import socket
 import warnings
 from pathlib import Path
 
-from rlexp.core.config import Config, ExternalConfig, Resources
+from rlexp.config.schema import Config, ExternalConfig, Resources
 from rlexp.core.errors import ConfigError
+from rlexp.core.importing import import_user_code
 from rlexp.core.spaces import Spaces
 from rlexp.envs import probe_spaces
-from rlexp.launch import shipped
-from rlexp.launch.memory import check_replay_fits
+from rlexp.launch.ensemble.env_fn import ENV_FN_ID
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
+from rlexp.launch.replay_memory import check_replay_fits
 from rlexp.run.manifest import list_checkpoints
 from rlexp.training.callbacks import find_callback
-from rlexp.training.setup import import_user_code
 from rlexp.transport.network import listening_interface
 
 ROLES = {"learner": "device", "collector": "collector_device"}
@@ -30,7 +30,7 @@ def check_points(points: list[Point]) -> None:
         try:
             import_user_code(config.imports, code_folders(point.run))
             _check_pairing(config)
-            if (env := repr(config.env)) not in spaces and config.env.id != shipped.ID:  # only members call env_fn
+            if (env := repr(config.env)) not in spaces and config.env.id != ENV_FN_ID:  # only members call env_fn
                 with warnings.catch_warnings(action="ignore"):  # the jobs will log them
                     spaces[env] = probe_spaces(config.env)
             _check(point, spaces.get(env))
@@ -65,7 +65,7 @@ def _check(point: Point, spaces: Spaces | None) -> None:
         _check_device(config, role, key)
     check_launcher(point)
     if spaces and config.init_from and not list_checkpoints(point.run.checkpoints):
-        from rlexp.training.starting import check_init_from
+        from rlexp.training.restore import check_init_from
 
         check_init_from(config, spaces)
 
@@ -142,7 +142,7 @@ def _check_device(config: Config, role: str, key: str) -> None:
     if not name.startswith("cuda"):
         return
     if config.launcher.name == "local":
-        from rlexp.training.devices import resolve_device
+        from rlexp.nn.devices import resolve_device
 
         resolve_device(key, name)
         return

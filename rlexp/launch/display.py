@@ -14,11 +14,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rlexp.core.config import Config
-from rlexp.core.words import count, duration, number
+from rlexp.config.schema import Config
+from rlexp.core.formatting import count, duration, number
 from rlexp.launch.backend import Jobs
 from rlexp.launch.point import Point
-from rlexp.launch.squeue import JobState
+from rlexp.launch.slurm.commands import JobState
 from rlexp.run.events import EventReader
 from rlexp.run.files import read_json
 from rlexp.run.result import Result

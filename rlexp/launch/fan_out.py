@@ -10,14 +10,14 @@ from rlexp.core.errors import ConfigError
 from rlexp.core.signals import Interrupt
 from rlexp.launch.backend import Backend, Jobs
 from rlexp.launch.checks import check_points
-from rlexp.launch.continuing import notes, settle
 from rlexp.launch.display import Display
-from rlexp.launch.ensembles import record_ensembles
+from rlexp.launch.ensemble.members import record_ensembles
 from rlexp.launch.in_process import run_in_process
 from rlexp.launch.local import LocalBackend, runs_that_fit
 from rlexp.launch.point import NewFolders, Point
-from rlexp.launch.slurm import SlurmBackend
-from rlexp.launch.squeue import SlurmError
+from rlexp.launch.resume import notes, prepare_resume
+from rlexp.launch.slurm.backend import SlurmBackend
+from rlexp.launch.slurm.commands import SlurmError
 from rlexp.launch.status import record_jobs
 from rlexp.launch.supervisor import Supervisor
 from rlexp.launch.torchrun import is_torchrun, run_as_rank
@@ -28,7 +28,7 @@ def launch(points: list[Point], interrupt: Interrupt, display: Display, resuming
     """Raises ConfigError, with nothing started and no new folder left, if any point is refused."""
     if is_torchrun():
         return [run_as_rank(points[0], interrupt, display, resuming)]
-    results = {point.run.path: result for point in points if (result := settle(point, resuming))}
+    results = {point.run.path: result for point in points if (result := prepare_resume(point, resuming))}
     todo = [point for point in points if point.run.path not in results]
     if results:
         which = f"{len(results)} of {len(points)} runs" if points[0].within else next(iter(results))

@@ -5,13 +5,13 @@ import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from rlexp.core.process import import_quickly
 from rlexp.core.signals import Interrupt
 from rlexp.launch.display import Display
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
 from rlexp.run.events import logging_to
 from rlexp.run.result import Result, unfinished_result, write_result
-from rlexp.training.setup import import_quickly
 
 if TYPE_CHECKING:
     from rlexp.core.ranks import Ranks
@@ -25,9 +25,9 @@ def run_in_process(
     tend: Callable[[dict[str, Any]], object] = bool,
 ) -> Result:
     """`tend` is called with the run's progress, a few times a second."""
-    import_quickly("rlexp.training.roles", "tensordict")
+    import_quickly("rlexp.jobs.learner", "tensordict")
     from rlexp.core.ranks import Ranks
-    from rlexp.training.roles import run_learner
+    from rlexp.jobs.learner import run_learner
 
     def on_progress(progress: dict[str, Any]) -> None:
         tend(progress)

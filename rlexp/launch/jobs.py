@@ -10,24 +10,26 @@ from typing import TYPE_CHECKING
 import submitit
 
 from rlexp import runtime
-from rlexp.core import vitals
-from rlexp.core.config import Config
+from rlexp.config.building import build_config
+from rlexp.config.schema import Config
+from rlexp.core import watchdog
 from rlexp.core.errors import RankLostError, RunError, describe
+from rlexp.core.importing import import_user_code
+from rlexp.core.process import import_quickly
 from rlexp.core.signals import Interrupt, catch_signals
-from rlexp.launch import squeue
+from rlexp.jobs.collector import worker_maker
+from rlexp.launch.ensemble.workspace import enter_workspace
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
+from rlexp.launch.slurm import commands
 from rlexp.launch.status import learner_is_expected
-from rlexp.launch.workers import worker_maker
-from rlexp.launch.workspace import enter_workspace
 from rlexp.run.directory import RunDirectory
 from rlexp.run.events import logging_to
-from rlexp.training.setup import build_config, import_quickly, import_user_code
 from rlexp.transport.network import choose_interface
 
 if TYPE_CHECKING:
+    from rlexp.collect.client import LearnerLocator
     from rlexp.core.ranks import Ranks
-    from rlexp.training.remote import Whereabouts
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +50,9 @@ def in_job(run: RunDirectory, role: str, index: int) -> Iterator[Interrupt]:
     with catch_signals(TIME_LIMIT) as interrupt, logging_to(run, role, index):
         try:
             config = run.read_config()
-            with vitals.recording(run.vitals(role, index), config["topology"]["stall_s"], vitals.env_compiles(config)):
+            with watchdog.recording(
+                run.watchdog_file(role, index), config["topology"]["stall_s"], watchdog.env_compiles(config)
+            ):
                 yield interrupt
         except Exception as error:
             log.info("The %s failed", role, exc_info=True)
@@ -60,8 +64,8 @@ def in_job(run: RunDirectory, role: str, index: int) -> Iterator[Interrupt]:
 def learner_job(folder: str) -> None:
     run, rank = RunDirectory(folder), submitit.JobEnvironment().global_rank
     with in_job(run, "learner", rank) as interrupt:
-        import_quickly("rlexp.training.roles", "tensordict")
-        from rlexp.training.roles import run_learner
+        import_quickly("rlexp.jobs.learner", "tensordict")
+        from rlexp.jobs.learner import run_learner
 
         enter_workspace(run, config := load_config(run))
         with closing(_join_ranks(run, config)) as ranks:
@@ -94,26 +98,26 @@ def collecting_job(run: RunDirectory, index: int) -> Iterator[Interrupt]:
         run.register("collector", index)
         yield interrupt
         if interrupt.received == [TIME_LIMIT] and learner_is_expected(run):
-            squeue.requeue(os.environ["RLEXP_JOB_ID"])
+            commands.requeue(os.environ["RLEXP_JOB_ID"])
 
 
 def collector_job(folder: str, index: int) -> None:
     run = RunDirectory(folder)
     with collecting_job(run, index) as interrupt:
-        import_quickly("rlexp.training.roles")
-        from rlexp.training.roles import run_collector
+        import_quickly("rlexp.jobs.learner")
+        from rlexp.jobs.learner import run_collector
 
         enter_workspace(run, load_config(run))
-        reason = run_collector(whereabouts(run, index), index, interrupt, worker_maker(run.token(), run))
+        reason = run_collector(locate_learner(run, index), index, interrupt, worker_maker(run.token(), run))
         log.info("Ending, since %s", reason)
 
 
-def whereabouts(run: RunDirectory, index: int) -> "Whereabouts":
+def locate_learner(run: RunDirectory, index: int) -> "LearnerLocator":
     """How collector `index` finds its learner rank through the run's folder."""
-    from rlexp.training.remote import Whereabouts
+    from rlexp.collect.client import LearnerLocator
 
     topology = run.read_config()["topology"]
-    return Whereabouts(
+    return LearnerLocator(
         address=lambda: run.process("learner", index % topology["learners"]).get("address"),
         is_expected=lambda: learner_is_expected(run),
         token=run.token(),

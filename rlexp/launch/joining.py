@@ -11,12 +11,12 @@ from pathlib import Path
 
 from rlexp.algorithms.config import OwnLoop
 from rlexp.core.errors import ConfigError
+from rlexp.core.importing import import_user_code
 from rlexp.core.signals import Interrupt
-from rlexp.launch.jobs import load_config, whereabouts
+from rlexp.jobs.collector import worker_maker
+from rlexp.launch.jobs import load_config, locate_learner
 from rlexp.launch.status import is_alive
-from rlexp.launch.workers import worker_maker
 from rlexp.run.directory import RunDirectory
-from rlexp.training.setup import import_user_code
 
 
 def join_folder(run: RunDirectory, transport: str | None, interrupt: Interrupt, say: Callable[[str], None]) -> str:
@@ -28,10 +28,10 @@ def join_folder(run: RunDirectory, transport: str | None, interrupt: Interrupt, 
         raise ConfigError(f"The run in {run.path} is not going. Start it with `rlexp resume`, then join.")
     if topology not in ("sync", "async", "external"):
         raise ConfigError(f"A run with topology={topology} takes no collectors. It needs topology=sync or async.")
-    from rlexp.training.roles import run_collector
+    from rlexp.jobs.learner import run_collector
 
     load_config(run)
-    learner = dataclasses.replace(whereabouts(run, random.randrange(2**31)), transport=transport)
+    learner = dataclasses.replace(locate_learner(run, random.randrange(2**31)), transport=transport)
     with _noise_to(run.logs / f"joined-{os.getpid()}.log"):
         return run_collector(learner, None, interrupt, worker_maker(run.token(), run, say))
 
@@ -43,11 +43,11 @@ def join_address(
         raise ConfigError(
             "Joining by address needs the run's secret. Set RLEXP_TOKEN to the contents of its token file."
         )
-    from rlexp.training.remote import Whereabouts
-    from rlexp.training.roles import run_collector
+    from rlexp.collect.client import LearnerLocator
+    from rlexp.jobs.learner import run_collector
 
     import_user_code([], [os.getcwd()])
-    learner = Whereabouts(lambda: address, lambda: True, token, wait_s, transport)
+    learner = LearnerLocator(lambda: address, lambda: True, token, wait_s, transport)
     with tempfile.TemporaryDirectory() as folder, _noise_to(Path(folder, "log")):
         return run_collector(learner, None, interrupt, worker_maker(token, None, say))
 

@@ -18,7 +18,7 @@ from rlexp.launch import jobs
 from rlexp.launch.backend import Backend
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
-from rlexp.launch.squeue import JobState
+from rlexp.launch.slurm.commands import JobState
 from rlexp.run.directory import RunDirectory
 
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR", "MASTER_PORT")

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rlexp.core.config import Config
+from rlexp.config.building import config_values
+from rlexp.config.schema import Config
+from rlexp.launch.ensemble.workspace import forget_copies
 from rlexp.launch.provenance import record_provenance
-from rlexp.launch.workspace import forget_copies
 from rlexp.run.directory import RunDirectory
-from rlexp.training.setup import config_values
 
 
 @dataclass

@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 
 from rlexp.launch.backend import Jobs
-from rlexp.launch.squeue import QUEUE, JobState, SlurmError
+from rlexp.launch.slurm.commands import QUEUE, JobState, SlurmError
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json, write_json
 from rlexp.run.result import read_result, unfinished_result

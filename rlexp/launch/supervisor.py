@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rlexp.core.vitals import read_vitals
-from rlexp.launch.aftermath import log_tail, should_restart
+from rlexp.core.watchdog import read_watchdog
 from rlexp.launch.backend import Backend, Jobs
 from rlexp.launch.point import Point
-from rlexp.launch.squeue import JobState, SlurmError
+from rlexp.launch.restarts import log_tail, should_restart
+from rlexp.launch.slurm.commands import JobState, SlurmError
 from rlexp.launch.status import record_jobs
 from rlexp.run.events import tell
 from rlexp.run.files import read_json
@@ -54,8 +54,8 @@ class Collectors:
     def _replace(self, index: int, frames: int) -> None:
         config, record = self._point.config, self._run.process("collector", index)
         error = record.get("error") if record.get("job_id") == self._jobs.collectors.pop(index) else None
-        vitals = read_vitals(self._run.vitals("collector", index), config.topology.stall_s)
-        self._run.vitals("collector", index).unlink(missing_ok=True)
+        vitals = read_watchdog(self._run.watchdog_file("collector", index), config.topology.stall_s)
+        self._run.watchdog_file("collector", index).unlink(missing_ok=True)
         error, (began, frames_then) = error or vitals.error, self._began[index]
         if vitals.hung and not (vitals.stepped or frames or self._has_any_stepped()):
             return self._run.ask_to_halt(f"The env of collector {index} never made a step. {error}")
@@ -80,7 +80,9 @@ class Collectors:
             tell(self._run, verdict)
 
     def _has_any_stepped(self) -> bool:
-        return any(read_vitals(self._run.vitals("collector", index), 0).stepped for index in self._jobs.collectors)
+        return any(
+            read_watchdog(self._run.watchdog_file("collector", index), 0).stepped for index in self._jobs.collectors
+        )
 
 
 class Supervisor:

@@ -18,21 +18,22 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from rlexp import runtime
+from rlexp.config.building import build_config, config_values
 from rlexp.core.errors import ConfigError
+from rlexp.core.importing import import_user_code
 from rlexp.core.signals import Interrupt
 from rlexp.launch.backend import Jobs
 from rlexp.launch.checks import check_points
-from rlexp.launch.continuing import notes, settle
 from rlexp.launch.display import Display
 from rlexp.launch.in_process import run_in_process
 from rlexp.launch.local import LocalBackend
 from rlexp.launch.point import Point, new_folder
+from rlexp.launch.resume import notes, prepare_resume
 from rlexp.launch.status import record_jobs
 from rlexp.launch.supervisor import Collectors
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json
 from rlexp.run.result import Result, write_result
-from rlexp.training.setup import build_config, config_values, import_user_code
 from rlexp.transport.network import choose_interface
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def _agree_on_the_run(point: Point, ranks: "Ranks", display: Display, resuming: 
         name = new_folder(str(point.config.name), agent.create_time(), suffix).name
         point.run = RunDirectory(Path("outputs", ranks.gather(name)[0]))
     with _refusing_together(ranks):
-        finished = settle(point, resuming) if ranks.rank == 0 else None
+        finished = prepare_resume(point, resuming) if ranks.rank == 0 else None
     plan = {"config": config_values(point.config), "finished": finished and dataclasses.asdict(finished)}
     plan = json.loads(ranks.broadcast(json.dumps(plan, default=str).encode()))
     if plan["finished"]:

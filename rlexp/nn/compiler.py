@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlexp.nn import cuda_graph, native
+from rlexp.nn import cuda_graph, inductor
 
 Function = Callable[..., Any]
 Compiler = Callable[[Function], Function]
@@ -74,7 +74,7 @@ def _effects(function: Function, tensors: tuple[Tensor, ...]) -> list[Tensor]:
 
 def compiled(function: Function) -> Function:
     """Native code for the CPU. Compiling the loss alone gains nothing: the cost is in autograd's calls."""
-    return traced(function, native.lower, native.rewrites())
+    return traced(function, inductor.lower, inductor.rewrites())
 
 
 def captured(function: Function) -> Function:

@@ -12,7 +12,10 @@ import torch
 from tensordict import TensorDict
 
 from rlexp.algorithms.policy import Weights
-from rlexp.core.config import AsyncConfig, TopologyConfig
+from rlexp.collect.collector import CollectRequest, collector_seed
+from rlexp.collect.dispatcher import Dispatcher
+from rlexp.config.building import build_option
+from rlexp.config.schema import AsyncConfig, TopologyConfig
 from rlexp.core.errors import ConfigError, RunError
 from rlexp.core.fragment import Fragment, side_by_side
 from rlexp.core.ranks import Ranks
@@ -20,9 +23,6 @@ from rlexp.core.signals import Interrupt
 from rlexp.own_loop.jobs import RUN_VARIABLE
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json, write_atomic, write_json
-from rlexp.training.collector import Order, collector_seed
-from rlexp.training.dispatcher import Dispatcher
-from rlexp.training.setup import build_option
 from rlexp.transport.link import Server
 from rlexp.transport.network import listening_interface
 
@@ -102,7 +102,7 @@ class DistributedCollector:
 
     def __iter__(self) -> Iterator[TensorDict]:
         while self in _open and not 0 <= self._total_frames <= self._frames:
-            self._dispatcher.publish(self._weights, Order(self._version, self._length))
+            self._dispatcher.publish(self._weights, CollectRequest(self._version, self._length))
             self._version += 1
             batch = _as_batch(self._collect())
             self._frames += batch.numel()

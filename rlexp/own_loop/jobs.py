@@ -10,14 +10,14 @@ from typing import Any
 import cloudpickle
 
 from rlexp.core.errors import RunError, describe
+from rlexp.core.importing import import_user_code
 from rlexp.core.signals import Interrupt
-from rlexp.launch.jobs import TIME_LIMIT, collecting_job, in_job, whereabouts
+from rlexp.launch.jobs import TIME_LIMIT, collecting_job, in_job, locate_learner
 from rlexp.launch.provenance import code_folders
 from rlexp.launch.status import learner_is_expected
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import write_atomic
 from rlexp.run.result import unfinished_result, write_result
-from rlexp.training.setup import import_user_code
 
 RETURNED = "returned.pkl"
 RUN_VARIABLE = "RLEXP_OWN_LOOP"
@@ -63,11 +63,11 @@ def collector_job(folder: str, index: int) -> None:
 
 
 def _serve(run: RunDirectory, index: int, interrupt: Interrupt) -> None:
+    from rlexp.collect.client import CollectorClient
     from rlexp.own_loop.module_policy import make_collector
-    from rlexp.training.remote import RemoteCollector
 
     def from_recipe(welcome: dict[str, Any]) -> Any:
         env_fns, policy = cloudpickle.loads((run.submitit / Path(welcome["recipe"]).name).read_bytes())
         return make_collector(env_fns[index :: welcome["jobs"]], policy, index, welcome["seed"])
 
-    RemoteCollector(whereabouts(run, index), index, from_recipe, interrupt).run()
+    CollectorClient(locate_learner(run, index), index, from_recipe, interrupt).run()

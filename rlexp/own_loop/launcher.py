@@ -9,7 +9,8 @@ from typing import Any, ParamSpec, TypeVar
 import cloudpickle
 
 from rlexp.algorithms.config import OwnLoop
-from rlexp.core.config import (
+from rlexp.config.fields import build
+from rlexp.config.schema import (
     Config,
     GlooConfig,
     LauncherConfig,
@@ -22,13 +23,12 @@ from rlexp.core.config import (
     TransportConfig,
 )
 from rlexp.core.errors import ConfigError, RunError, suggest
-from rlexp.core.settings import build
 from rlexp.core.signals import catch_signals
-from rlexp.launch import squeue
 from rlexp.launch.checks import check_launcher
 from rlexp.launch.display import Display
 from rlexp.launch.fan_out import start_jobs
 from rlexp.launch.point import Point, new_folder
+from rlexp.launch.slurm import commands
 from rlexp.own_loop import jobs
 from rlexp.run.directory import RunDirectory
 
@@ -71,7 +71,9 @@ def delayed_launcher(
     def decorate(main: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(main)
         def submit(*args: P.args, **kwargs: P.kwargs) -> R:
-            launcher = (SlurmConfig if squeue.is_available() else LauncherConfig)(learner=learner, collector=collector)
+            launcher = (SlurmConfig if commands.is_available() else LauncherConfig)(
+                learner=learner, collector=collector
+            )
             name = getattr(main, "__name__", "main")
             config = Config(OwnLoop(), topology=TopologyConfig(collectors=num_jobs), transport=transport, name=name)
             config.launcher, config.logger, config.stop = launcher, NoLoggerConfig(), StopConfig(frames=None)

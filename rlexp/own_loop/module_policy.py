@@ -10,12 +10,12 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rlexp.algorithms.policy import Exploration, Weights
+from rlexp.collect.collector import Collector
 from rlexp.core.errors import BadDataError
 from rlexp.core.fragment import Fragment
 from rlexp.core.observations import Layout
 from rlexp.core.spaces import Spaces
 from rlexp.envs.gym import GymEnvs
-from rlexp.training.collector import Collector
 
 
 class OwnSpaces(Spaces):

@@ -78,7 +78,7 @@ class RunDirectory:
     def process(self, role: str, index: int) -> dict[str, Any]:
         return read_json(self.processes / f"{role}-{index}.json")
 
-    def vitals(self, role: str, index: int) -> Path:
+    def watchdog_file(self, role: str, index: int) -> Path:
         return self.processes / f".{role}-{index}.vitals"
 
     def register(self, role: str, index: int, **details: Any) -> None:

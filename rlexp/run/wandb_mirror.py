@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from rlexp.core.config import LoggerConfig
+from rlexp.config.schema import LoggerConfig
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import write_atomic
 from rlexp.run.result import Result

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rlexp.core.config import Config
+from rlexp.config.schema import Config
 from rlexp.core.episode import Episode, as_number
 from rlexp.core.errors import ConfigError, describe, suggest
 from rlexp.core.importing import resolve

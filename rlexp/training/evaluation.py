@@ -7,8 +7,8 @@ from contextlib import suppress
 import numpy as np
 
 from rlexp.algorithms.policy import Policy
-from rlexp.core import vitals
-from rlexp.core.config import Config
+from rlexp.config.schema import Config
+from rlexp.core import watchdog
 from rlexp.core.errors import ConfigError, RunError, in_brief
 from rlexp.envs import make_envs
 
@@ -53,7 +53,7 @@ class Evaluator:
             self.restarts += 1
         return self._play(policy, seed + (TRIES - 1) * self._config.eval.episodes, abandon)
 
-    @vitals.stepping()
+    @watchdog.stepping()
     def _play(self, policy: Policy, seed: int, abandon: Callable[[], bool]) -> np.ndarray | None:
         envs, limit = self._envs, self._config.eval.max_steps
         envs.reset(seed)
@@ -62,7 +62,7 @@ class Evaluator:
             if abandon():
                 return None
             envs.step(envs.spaces.decode(policy.act(envs.observation, None)[0]))
-            vitals.stepped()
+            watchdog.stepped()
             returns[playing] += envs.score[playing]
             playing &= ~(envs.terminated | envs.truncated if envs.game_over is None else envs.game_over)
             envs.infos.clear()

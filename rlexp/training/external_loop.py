@@ -5,8 +5,8 @@ from collections import Counter
 
 from rlexp.core.errors import RunError
 from rlexp.core.fragment import Fragment
+from rlexp.external.source import GatewayDispatcher
 from rlexp.run.result import Result
-from rlexp.training.gateways import GatewayDispatcher
 from rlexp.training.loop import ROW_S, Loop
 
 DROPS = ("dropped_stale", "dropped_abandoned", "dropped_lost", "dropped_unused")

@@ -13,16 +13,16 @@ from collections import Counter
 import torch
 
 from rlexp.algorithms.learner import Learner
-from rlexp.core.config import Config
+from rlexp.collect.collector import CollectRequest
+from rlexp.collect.sources import Health, Source
+from rlexp.config.schema import Config
 from rlexp.core.episode import Episode
 from rlexp.core.errors import RunError
 from rlexp.core.fragment import Fragment
 from rlexp.core.signals import Interrupt
 from rlexp.run.result import Result
-from rlexp.training.collector import Order
+from rlexp.training.metrics import Tracker
 from rlexp.training.recorder import Recorder
-from rlexp.training.sources import Health, Source
-from rlexp.training.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -134,8 +134,10 @@ class Loop:
 
     def _publish(self) -> None:
         counters, length = self.counters, self.config.algorithm.rollout_length
-        order = Order(counters.version, length, self.learner.warming_up, self.config.progress(counters.frames))
-        self.source.publish(self.learner.weights(), order)
+        request = CollectRequest(
+            counters.version, length, self.learner.warming_up, self.config.progress(counters.frames)
+        )
+        self.source.publish(self.learner.weights(), request)
 
     def _record(self, before: int) -> None:
         config, counters = self.config, self.counters

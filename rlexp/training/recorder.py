@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from rlexp.algorithms.learner import Learner
-from rlexp.core.config import Config
+from rlexp.collect.sources import Health
+from rlexp.config.schema import Config
 from rlexp.core.seeds import derive_seed
 from rlexp.run.checkpoints import prune_checkpoints, save_checkpoint
 from rlexp.run.directory import RunDirectory
@@ -21,9 +22,8 @@ from rlexp.run.result import Result
 from rlexp.run.wandb_mirror import WandbMirror
 from rlexp.training.callbacks import Callbacks
 from rlexp.training.evaluation import Evaluator
+from rlexp.training.metrics import Counters, Tracker
 from rlexp.training.saved_policy import pack_policy, read_policy
-from rlexp.training.sources import Health
-from rlexp.training.tracker import Counters, Tracker
 
 log = logging.getLogger(__name__)
 

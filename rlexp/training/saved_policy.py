@@ -15,11 +15,11 @@ from torch import Tensor
 from rlexp.algorithms import ALGORITHMS
 from rlexp.algorithms.config import Algorithm
 from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.config.building import build_option
 from rlexp.core.fragment import section
 from rlexp.core.importing import resolve
 from rlexp.core.spaces import Spaces
 from rlexp.run.manifest import FORMAT, DamagedError, check_format, find_policy
-from rlexp.training.setup import build_option
 
 
 def pack_policy(policy: Policy, algorithm: Algorithm, **notes: Any) -> bytes:

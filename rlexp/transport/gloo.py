@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from rlexp.transport.door import Doorway
+from rlexp.transport.handshake import Handshake
 from rlexp.transport.network import Interface
 from rlexp.transport.wire import LinkError, as_bytes, as_tensor
 
@@ -28,21 +28,21 @@ def make_group(store: dist.Store, rank: int, size: int, ip: str, timeout_s: floa
     return gloo(store, rank, size, options)
 
 
-class _DoorStore(dist.Store):
+class _HandshakeStore(dist.Store):
     """The two ends swap gloo's addresses through the door, signed. That needs no shared folder and no other port."""
 
-    def __init__(self, doorway: Doorway) -> None:
+    def __init__(self, handshake: Handshake) -> None:
         super().__init__()
-        self._doorway = doorway
+        self._handshake = handshake
         self._values: dict[str, bytes] = {}
 
     def set(self, key: str, value: Any) -> None:
         self._values[key] = value.encode() if isinstance(value, str) else bytes(value)
-        self._doorway.send({"key": key, "value": self._values[key].hex()})
+        self._handshake.send({"key": key, "value": self._values[key].hex()})
 
     def get(self, key: str) -> bytes:
         while key not in self._values:
-            entry = self._doorway.receive()
+            entry = self._handshake.receive()
             self._values[entry["key"]] = bytes.fromhex(entry["value"])
         return self._values[key]
 
@@ -52,10 +52,10 @@ class _DoorStore(dist.Store):
 
 
 class _Pair:
-    def __init__(self, doorway: Doorway, rank: int, timeout_s: float) -> None:
-        self._store = _DoorStore(doorway)
+    def __init__(self, handshake: Handshake, rank: int, timeout_s: float) -> None:
+        self._store = _HandshakeStore(handshake)
         # The address that reached the door is one that the other side can reach.
-        self._group, self._other = make_group(self._store, rank, 2, doorway.local_ip, timeout_s), 1 - rank
+        self._group, self._other = make_group(self._store, rank, 2, handshake.local_ip, timeout_s), 1 - rank
 
     def send(self, data: bytes) -> None:
         for tensor in (torch.tensor([len(data)]), as_tensor(data)):
@@ -77,11 +77,11 @@ class Service:
         self._closed = False
         self._threads: set[threading.Thread] = set()
 
-    def admit(self, doorway: Doorway) -> None:
+    def admit(self, handshake: Handshake) -> None:
         """Serve one collector on this thread, until it leaves or is silent for a whole timeout."""
         self._threads.add(threading.current_thread())
         try:
-            pair = _Pair(doorway, 0, self._timeout_s)
+            pair = _Pair(handshake, 0, self._timeout_s)
             while not self._closed:
                 pair.send(self._answer(pair.receive()))
         except RuntimeError as error:
@@ -99,8 +99,8 @@ class Service:
 
 
 class Channel:
-    def __init__(self, doorway: Doorway, timeout_s: float) -> None:
-        self._pair = _Pair(doorway, 1, timeout_s)
+    def __init__(self, handshake: Handshake, timeout_s: float) -> None:
+        self._pair = _Pair(handshake, 1, timeout_s)
 
     def call(self, request: bytes) -> bytes:
         self._pair.send(request)

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch.distributed
 
-from rlexp.core.config import TransportConfig
+from rlexp.config.schema import TransportConfig
 from rlexp.core.errors import RunError
 from rlexp.transport import wire
-from rlexp.transport.door import Doorway, VersionError
+from rlexp.transport.handshake import Handshake, VersionError
 from rlexp.transport.network import Interface
 from rlexp.transport.wire import BadSignatureError, Handler, LinkError, Message, RefusedError
 
@@ -39,14 +39,14 @@ class Server:
             log.warning("This build of torch has no RPC, so the run uses transport=gloo.")
             self._name = "gloo"
         try:
-            self._door = socket.create_server((interface.ip, config.port or 0), backlog=512)
+            self._listener = socket.create_server((interface.ip, config.port or 0), backlog=512)
         except OSError as error:
             fix = " Choose another transport.port, or null for a free one." * (error.errno == errno.EADDRINUSE)
             raise RunError(f"Cannot listen on {interface.ip}:{config.port or 0}: {error.strerror}.{fix}") from error
-        self.address = "{}:{}".format(*self._door.getsockname())
+        self.address = "{}:{}".format(*self._listener.getsockname())
         self._service = _implementation(self._name).Service(self._answer, interface, callers, config.timeout_s)
         self._closed = False
-        self._door.settimeout(1.0)
+        self._listener.settimeout(1.0)
         threading.Thread(target=self._accept, name="door", daemon=True).start()
 
     def _answer(self, request: bytes) -> bytes:
@@ -55,7 +55,7 @@ class Server:
     def _accept(self) -> None:
         while not self._closed:
             try:
-                connection, _ = self._door.accept()
+                connection, _ = self._listener.accept()
             except OSError:
                 threading.Event().wait(0.01)  # out of descriptors, say, which must not make this spin
                 continue
@@ -63,17 +63,17 @@ class Server:
 
     def _greet(self, connection: socket.socket) -> None:
         with connection, suppress(OSError, RefusedError):
-            doorway = Doorway(connection, self._token, self._config.timeout_s)
-            if reason := self._objection(doorway):
+            handshake = Handshake(connection, self._token, self._config.timeout_s)
+            if reason := self._objection(handshake):
                 log.info("Refused a caller: %s", reason)
-                doorway.refuse(reason)
+                handshake.refuse(reason)
             elif not self._closed:
-                doorway.send({"transport": self._name, "timeout_s": self._config.timeout_s})
-                self._service.admit(doorway)
+                handshake.send({"transport": self._name, "timeout_s": self._config.timeout_s})
+                self._service.admit(handshake)
 
-    def _objection(self, doorway: Doorway) -> str | None:
+    def _objection(self, handshake: Handshake) -> str | None:
         try:
-            wanted = doorway.receive()["transport"]
+            wanted = handshake.receive()["transport"]
         except BadSignatureError:
             return "The token is wrong. Set RLEXP_TOKEN to the contents of the run's token file."
         except VersionError as error:
@@ -85,8 +85,8 @@ class Server:
     def close(self) -> None:
         self._closed = True
         with suppress(OSError):
-            self._door.shutdown(socket.SHUT_RDWR)
-        self._door.close()
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
         self._service.close()
 
 
@@ -99,12 +99,12 @@ class Link:
         host, _, port = address.rpartition(":")
         try:
             with socket.create_connection((host, int(port)), timeout=3.0) as connection:
-                doorway = Doorway(connection, token, TransportConfig.timeout_s)
-                doorway.send({"transport": transport})
-                terms = doorway.receive()
+                handshake = Handshake(connection, token, TransportConfig.timeout_s)
+                handshake.send({"transport": transport})
+                terms = handshake.receive()
                 if terms["transport"] == "rpc" and not _has_rpc():
                     raise RefusedError("This build of torch has no RPC. Start the run with transport=gloo.")
-                self._channel = _implementation(terms["transport"]).Channel(doorway, terms["timeout_s"])
+                self._channel = _implementation(terms["transport"]).Channel(handshake, terms["timeout_s"])
         except RefusedError as error:
             raise RefusedError(f"The learner at {address} refused this collector. {error}") from None
         except (OSError, RuntimeError) as error:

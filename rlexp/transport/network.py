@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from rlexp.core.config import TransportConfig
+from rlexp.config.schema import TransportConfig
 from rlexp.core.errors import ConfigError, suggest
 
 

@@ -18,9 +18,9 @@ from torch import Tensor
 from torch.distributed import rpc
 from torch.distributed.rpc import api, internal
 
-from rlexp.transport.door import Doorway
+from rlexp.transport.handshake import Handshake
 from rlexp.transport.network import Interface, loopback
-from rlexp.transport.shutter import find_listener, set_shut
+from rlexp.transport.rpc_port_filter import find_listener, set_port_blocked
 from rlexp.transport.wire import LinkError, as_bytes, as_tensor
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class _Agent:
         self.native: Any = api._get_current_rpc_agent()
         self.url: str = self.native.store.get("addrs/self").decode()  # type: ignore[attr-defined]
         self.port = int(self.url.rsplit(":", 1)[1])
-        set_shut(self.port, True)
+        set_port_blocked(self.port, True)
 
     def close(self) -> None:
         """Without this the process aborts at exit."""
@@ -91,7 +91,7 @@ class Service:
         self._lock = threading.Lock()
         self._joining = 0
 
-    def admit(self, doorway: Doorway) -> None:
+    def admit(self, handshake: Handshake) -> None:
         """TensorPipe's listener is open only while a caller that has passed the door makes its pipe."""
         with self._lock:
             if self._agent is None:
@@ -104,15 +104,15 @@ class Service:
                 self._agent = _Agent(*self._arguments)
             url = self._agent.url
             self._joining += 1
-            set_shut(self._agent.port, False)
+            set_port_blocked(self._agent.port, False)
         try:
-            doorway.send({"url": url})
-            doorway.receive()
+            handshake.send({"url": url})
+            handshake.receive()
         finally:
             with self._lock:
                 self._joining -= 1
                 if self._agent and not self._joining:
-                    set_shut(self._agent.port, True)
+                    set_port_blocked(self._agent.port, True)
 
     def close(self) -> None:
         with self._lock:
@@ -126,8 +126,8 @@ class Channel:
 
     _ids = itertools.cycle(range(1, 32768))
 
-    def __init__(self, doorway: Doorway, timeout_s: float) -> None:
-        url = doorway.receive()["url"]
+    def __init__(self, handshake: Handshake, timeout_s: float) -> None:
+        url = handshake.receive()["url"]
         self._timeout_s = timeout_s
         self._agent = _Agent(loopback(), 1, None)  # it must listen somewhere, but nobody calls a collector
         self._peer = rpc.WorkerInfo("learner", next(self._ids))
@@ -135,7 +135,7 @@ class Channel:
         self._agent.native._update_group_membership(self._peer, [], {}, True)
         try:
             self._call()
-            doorway.send({"piped": True})
+            handshake.send({"piped": True})
         except BaseException:
             self.close()
             raise

@@ -6,10 +6,10 @@ import torch
 
 from rlexp.algorithms import ALGORITHMS
 from rlexp.algorithms.learner import Context
-from rlexp.core.config import CartPoleConfig, Config, PendulumConfig
+from rlexp.collect.collector import Collector, CollectRequest
+from rlexp.config.schema import CartPoleConfig, Config, PendulumConfig
 from rlexp.core.fragment import Fragment, allocate_steps
 from rlexp.envs import probe_spaces
-from rlexp.training.collector import Collector, Order
 
 SMALL = {"hidden": [8], "rollout_length": 16, "minibatch_size": 32, "epochs": 2, "batch_size": 16, "warmup_frames": 0}
 SMALL |= {"updates_per_frame": 0.125, "replay_capacity": 1000}
@@ -29,7 +29,7 @@ def make_learner(config, **context):
 def collect(config, learner, index=0):
     collector = Collector.from_config(config, index, seed=index)
     collector.policy.load(learner.weights())
-    return collector.collect(Order(0, config.algorithm.rollout_length), lambda steps: False)
+    return collector.collect(CollectRequest(0, config.algorithm.rollout_length), lambda steps: False)
 
 
 def update(learner, fragments, progress=0.0):

@@ -2,10 +2,10 @@ import json
 from pathlib import Path
 
 from rlexp.algorithms.ppo.config import PPO
-from rlexp.core.config import Config, EnvConfig
+from rlexp.config.building import config_values
+from rlexp.config.schema import Config, EnvConfig
 from rlexp.run.directory import RunDirectory
 from rlexp.run.result import Result, write_result
-from rlexp.training.setup import config_values
 
 
 def make_run(path, score, status="finished", *, seed=0, lr=0.1, name="made up", env="Pendulum-v1", rows=10, **more):

@@ -6,7 +6,7 @@ import yaml
 from rlexp.cli.composer import CONF
 from rlexp.cli.main import main
 from rlexp.cli.reference import reference
-from rlexp.training.setup import OPTIONS
+from rlexp.config.building import OPTIONS
 from tests.support import ROOT
 
 MINE = """\

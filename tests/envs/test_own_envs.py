@@ -9,10 +9,10 @@ import rlexp
 from rlexp.algorithms.ppo.config import PPO
 from rlexp.algorithms.replay import Replay
 from rlexp.algorithms.returns import n_step_transitions
-from rlexp.core.config import Config, EnvConfig
+from rlexp.collect.collector import Collector, CollectRequest
+from rlexp.config.schema import Config, EnvConfig
 from rlexp.core.observations import Layout
 from rlexp.envs import probe_spaces
-from rlexp.training.collector import Collector, Order
 from tests.support import SMALL
 from tests.tiny_envs import Doors, Parts
 from tests.training.test_learning import settings
@@ -23,7 +23,7 @@ WALK = ["env.id=tests.tiny_envs:Walk", "env.num_envs=2", "eval.episodes=1", "sto
 def fragments(env, count=4, length=25):
     collector = Collector.from_config(Config(PPO(), env), 0, 0)
     try:
-        return [collector.collect(Order(0, length), lambda steps: False) for _ in range(count)]
+        return [collector.collect(CollectRequest(0, length), lambda steps: False) for _ in range(count)]
     finally:
         collector.close()
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rlexp
-from rlexp.core.config import AtariConfig, JaxConfig, WarpConfig
+from rlexp.config.schema import AtariConfig, JaxConfig, WarpConfig
 from rlexp.envs import make_envs
 from tests.envs.test_own_envs import fragments
 

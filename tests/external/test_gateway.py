@@ -11,9 +11,9 @@ import yaml
 
 import rlexp
 from rlexp.core.ranks import Ranks
-from rlexp.external import desk, server
+from rlexp.external import handlers, server
 from rlexp.nn.normalizers import RewardNormalizer
-from tests.external.desks import TOKEN, gateway
+from tests.external.gateways import TOKEN, gateway
 from tests.support import ROOT, wait_until
 
 MODES = pytest.mark.parametrize("mode", ["remote", "local"])
@@ -255,7 +255,7 @@ def test_an_abandoned_episode_expires_and_its_finished_steps_are_kept():
 
 
 def test_clients_that_outpace_the_learner_are_slowed_and_lose_nothing(monkeypatch):
-    monkeypatch.setattr(desk, "HOLD_S", 0.05)
+    monkeypatch.setattr(handlers, "HOLD_S", 0.05)
     with gateway() as bench, ThreadPoolExecutor(1) as pool:
         client, judge = bench.client(), bench.client()
         episode, done = client.start_episode(), []

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from rlexp.core.vitals import read_vitals
+from rlexp.core.watchdog import read_watchdog
 from tests.support import SMALL, tiny
 
 GYM = [*SMALL, "env=gym", "logger=none", "topology.stall_s=2", "eval.every_frames=null"]
@@ -70,9 +70,9 @@ def test_a_learner_job_that_its_env_takes_down_goes_on_from_its_checkpoint(shell
 def test_only_an_env_that_compiles_may_be_slow_at_its_first_step(shell, compiles, status):
     script = f"""if True:
         import pathlib, time
-        from rlexp.core import vitals
-        with vitals.recording(pathlib.Path("vitals"), 0.3, {compiles}), vitals.stepping():
+        from rlexp.core import watchdog
+        with watchdog.recording(pathlib.Path("vitals"), 0.3, {compiles}), watchdog.stepping():
             time.sleep(2)
     """
     shell.command(sys.executable, "-c", script).wait(status)
-    assert read_vitals(shell.cwd / "vitals", 0.3).hung != compiles
+    assert read_watchdog(shell.cwd / "vitals", 0.3).hung != compiles

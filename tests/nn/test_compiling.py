@@ -4,9 +4,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from rlexp.nn import native
+from rlexp.nn import inductor
 from rlexp.nn.compiler import compiled, eager, traced
-from rlexp.training.devices import choose_compiler
+from rlexp.nn.devices import choose_compiler
 from tests.algorithms.bench import collect, flat, make_learner, small_config, update
 from tests.support import SMALL, Run
 
@@ -43,7 +43,7 @@ def test_code_that_computes_something_else_is_not_used(caplog):
 @pytest.mark.slow
 def test_wide_networks_compile_to_the_same_step(monkeypatch, caplog):
     """At these sizes some CPUs multiply with another library."""
-    monkeypatch.setattr(native, "_blas_is_slow", torch.backends.mkldnn.is_available)
+    monkeypatch.setattr(inductor, "_blas_is_slow", torch.backends.mkldnn.is_available)
     config = small_config("sac", hidden=[192, 160], batch_size=144)
     plain, fast = make_learner(config), make_learner(config, compiler=compiled)
     fragments = [collect(config, plain)]

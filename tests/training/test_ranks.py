@@ -11,10 +11,10 @@ import torch
 import torch.distributed as dist
 from safetensors.numpy import load_file
 
-from rlexp.core.config import DecentralizedConfig
+from rlexp.collect.stragglers import Stragglers
+from rlexp.config.schema import DecentralizedConfig
 from rlexp.core.errors import RankLostError
 from rlexp.core.fragment import Fragment
-from rlexp.training.stragglers import Stragglers
 from rlexp.transport.group import Group
 from tests.algorithms.bench import collect, flat, make_learner, small_config, update
 from tests.support import ENDLESS, Run, wait_until, wrapped

@@ -11,13 +11,13 @@ import psutil
 import pytest
 import torch
 
-from rlexp.core.config import TransportConfig
+from rlexp.collect.client import CollectorClient, LearnerLocator
+from rlexp.collect.collector import Collector
+from rlexp.config.schema import TransportConfig
 from rlexp.core.errors import RunError
 from rlexp.core.signals import Interrupt
-from rlexp.training.collector import Collector
-from rlexp.training.remote import RemoteCollector, Whereabouts
 from rlexp.transport import wire
-from rlexp.transport.door import Doorway
+from rlexp.transport.handshake import Handshake
 from rlexp.transport.link import Link, Server
 from rlexp.transport.network import loopback
 from rlexp.transport.wire import LinkError, Message, RefusedError
@@ -26,7 +26,7 @@ from tests.support import Shell, wait_until
 
 SERVER = """if True:
     import sys, time
-    from rlexp.core.config import TransportConfig
+    from rlexp.config.schema import TransportConfig
     from rlexp.transport.link import Server
     from rlexp.transport.network import loopback
     from rlexp.transport.wire import Message
@@ -119,10 +119,10 @@ def test_the_server_outlives_a_caller_that_dies_while_it_joins(server):
     """Over RPC, that closes TensorPipe's listener for good."""
     host, port = server.address.split(":")
     with socket.create_connection((host, int(port)), 5) as connection:
-        doorway = Doorway(connection, "token", 5)
-        doorway.send({"transport": None})
-        if doorway.receive()["transport"] == "rpc":
-            socket.create_connection((host, int(doorway.receive()["url"].rpartition(":")[2])), 5).close()
+        handshake = Handshake(connection, "token", 5)
+        handshake.send({"transport": None})
+        if handshake.receive()["transport"] == "rpc":
+            socket.create_connection((host, int(handshake.receive()["url"].rpartition(":")[2])), 5).close()
     time.sleep(0.3)
     round_trip(server)
 
@@ -143,9 +143,9 @@ def test_a_call_to_a_frozen_server_has_a_deadline(server):
 def test_waiting_for_a_learner_ends_with_a_message():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        learner = Whereabouts(lambda: f"127.0.0.1:{closed.getsockname()[1]}", lambda: True, "token", patience_s=0.3)
+        learner = LearnerLocator(lambda: f"127.0.0.1:{closed.getsockname()[1]}", lambda: True, "token", patience_s=0.3)
         with pytest.raises(RunError, match=r"No learner has answered for 0\.3 s.*refused"):
-            RemoteCollector(learner, 0, None, Interrupt()).run()
+            CollectorClient(learner, 0, None, Interrupt()).run()
 
 
 def test_a_changed_message_is_not_read():
@@ -169,5 +169,5 @@ def test_a_collector_that_meets_a_learner_with_other_terms_starts_afresh():
         return Collector.from_config(small_config("ppo"), 0, 0)
 
     with closing(Server(TransportConfig("gloo"), loopback(), "token", answer, 1)) as server:
-        RemoteCollector(Whereabouts(lambda: server.address, lambda: True, "token", 20), 0, make, Interrupt()).run()
+        CollectorClient(LearnerLocator(lambda: server.address, lambda: True, "token", 20), 0, make, Interrupt()).run()
     assert made == ["first", "second"]

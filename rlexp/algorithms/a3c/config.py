@@ -2,7 +2,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rlexp.algorithms.config import OnPolicy, like
-from rlexp.core.settings import option_name
 
 if TYPE_CHECKING:
     import torch
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 class A3C(OnPolicy):
     """Collectors compute gradients, and the learner applies them: discrete or continuous actions."""
 
-    name: str = option_name("a3c")
+    name: str = "a3c"
     lr: float = like(OnPolicy, "lr", 1e-3)
     rollout_length: int = like(OnPolicy, "rollout_length", 16)
     entropy_weight: float = like(OnPolicy, "entropy_weight", 0.01)

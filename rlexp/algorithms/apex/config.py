@@ -2,7 +2,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rlexp.algorithms.dqn.config import QLearning
-from rlexp.core.settings import option_name, setting
+from rlexp.config.fields import setting
 
 if TYPE_CHECKING:
     import torch
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class ApeX(QLearning):
     """DQN with prioritised replay, and an epsilon for each collector: discrete actions."""
 
-    name: str = option_name("apex")
+    name: str = "apex"
     epsilon_base: float = setting(0.4, "The first collector's chance of a random action.", least=0, most=1)
     epsilon_spread: float = setting(7.0, "The last collector's is the first's to the power of 1 plus this.", least=0)
     priority_exponent: float = setting(0.6, "A row is drawn in proportion to its error to this power.", least=0)

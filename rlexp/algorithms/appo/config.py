@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 from rlexp.algorithms.config import like
 from rlexp.algorithms.impala.config import IMPALA
 from rlexp.algorithms.ppo.config import PPO
-from rlexp.core.settings import option_name
 
 if TYPE_CHECKING:
     from rlexp.algorithms.learner import Context, Learner
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
 class APPO(PPO):
     """PPO's clipped objective with V-trace, for batches that lag: discrete or continuous actions."""
 
-    name: str = option_name("appo")
+    name: str = "appo"
     rollout_length: int = like(PPO, "rollout_length", 32)
     epochs: int = like(PPO, "epochs", 2)
     rho_max: float = like(IMPALA, "rho_max", 1.0)

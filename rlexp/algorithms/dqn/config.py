@@ -3,8 +3,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rlexp.algorithms.config import OffPolicy, like
+from rlexp.config.fields import setting
 from rlexp.core.errors import ConfigError
-from rlexp.core.settings import option_name, setting
 
 if TYPE_CHECKING:
     import torch
@@ -51,7 +51,7 @@ class QLearning(OffPolicy):
 class DQN(QLearning):
     """Double, dueling, n-step deep Q-learning: discrete actions."""
 
-    name: str = option_name("dqn")
+    name: str = "dqn"
     epsilon_start: float = setting(1.0, "The first chance of a random action.", least=0, most=1)
     epsilon_end: float = setting(0.05, "The last chance of a random action.", least=0, most=1)
     epsilon_fraction: float = setting(0.1, "The share of `schedule_frames` between the two.", above=0, most=1)

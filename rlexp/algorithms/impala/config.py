@@ -2,7 +2,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rlexp.algorithms.config import OnPolicy, like
-from rlexp.core.settings import option_name, setting
+from rlexp.config.fields import setting
 
 if TYPE_CHECKING:
     from rlexp.algorithms.learner import Context, Learner
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 class IMPALA(OnPolicy):
     """One V-trace policy-gradient step on each batch: discrete or continuous actions."""
 
-    name: str = option_name("impala")
+    name: str = "impala"
     lr: float = like(OnPolicy, "lr", 1e-3)
     rollout_length: int = like(OnPolicy, "rollout_length", 16)
     entropy_weight: float = like(OnPolicy, "entropy_weight", 0.01)

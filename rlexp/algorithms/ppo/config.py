@@ -2,8 +2,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rlexp.algorithms.config import SCHEDULES, OnPolicy
+from rlexp.config.fields import setting
 from rlexp.core.errors import ConfigError
-from rlexp.core.settings import option_name, setting
 
 if TYPE_CHECKING:
     from rlexp.algorithms.learner import Context, Learner
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class PPO(OnPolicy):
     """Proximal policy optimisation: discrete or continuous actions."""
 
-    name: str = option_name("ppo")
+    name: str = "ppo"
     epochs: int = setting(10, "Passes over each batch.", least=1)
     minibatch_size: int = setting(256, "Frames in one optimiser step, over all learners.", least=1)
     clip: float = setting(0.2, "How far the probability ratio may leave 1 and still be rewarded.", above=0)

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rlexp.algorithms.config import OffPolicy, require_bounded_box
-from rlexp.core.settings import option_name, setting
+from rlexp.config.fields import setting
 
 if TYPE_CHECKING:
     import torch
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class SAC(OffPolicy):
     """Soft actor-critic: bounded continuous actions."""
 
-    name: str = option_name("sac")
+    name: str = "sac"
     tau: float = setting(
         0.005, "The share of the way that target networks move at each of their updates.", above=0, most=1
     )

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 
 from rlexp.algorithms.config import OffPolicy, like, require_bounded_box
 from rlexp.algorithms.sac.config import SAC
-from rlexp.core.settings import option_name, setting
+from rlexp.config.fields import setting
 
 if TYPE_CHECKING:
     import torch
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class TD3(OffPolicy):
     """Twin delayed DDPG: bounded continuous actions."""
 
-    name: str = option_name("td3")
+    name: str = "td3"
     tau: float = like(SAC, "tau", 0.005)
     policy_delay: int = setting(2, "Updates of the critics for each one of the actor and the targets.", least=1)
     exploration_noise: float = setting(0.1, "Spread of the noise on actions, where the bounds are -1 and 1.", least=0)

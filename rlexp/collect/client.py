@@ -1,0 +1,171 @@
+"""The collector's side of the protocol: find the learner, work for it, and find it again when it is gone."""
+
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from rlexp.collect.collector import CollectRequest, Worker
+from rlexp.collect.dispatcher import RUN_ENDED
+from rlexp.core.errors import BadDataError, RunError
+from rlexp.core.signals import Interrupt
+from rlexp.transport.link import Link
+from rlexp.transport.wire import LinkError, Message, RefusedError
+
+log = logging.getLogger(__name__)
+
+BEAT_S = 1.0
+
+
+@dataclass
+class LearnerLocator:
+    """How to find a learner."""
+
+    address: Callable[[], str | None]
+    """Where it is now, as far as is known. Asked before every dial, since a restarted learner is elsewhere."""
+    is_expected: Callable[[], bool]
+    """False once it is known that no learner will come."""
+    token: str
+    patience_s: float
+    transport: str | None = None
+
+
+class _DismissedError(Exception):
+    """There is no more work."""
+
+
+class CollectorClient:
+    def __init__(
+        self,
+        learner: LearnerLocator,
+        index: int | None,
+        make_collector: Callable[[dict[str, Any]], Worker],
+        interrupt: Interrupt,
+    ) -> None:
+        """With no `index` the learner assigns one. `make_collector` is given the learner's welcome."""
+        self._learner, self._index, self._make_collector, self._interrupt = learner, index, make_collector, interrupt
+        self._session = uuid.uuid4().hex
+        self._collector: Worker | None = None
+        self._link: Link | None = None
+        self._link_lock = threading.Lock()
+        self._last_answer = time.monotonic()
+        self._trouble = "it has not published an address"
+        self._joined = False
+        self._terms: dict[str, Any] = {}
+        self._dismissal: str | None = None
+        self._recalled = False  # a heartbeat heard that the fragment in hand is not wanted
+
+    def run(self) -> str:
+        """Work until dismissed or interrupted, and return the reason."""
+        done = threading.Event()
+        heart = threading.Thread(target=self._beat, args=(done,), name="heartbeat", daemon=True)
+        heart.start()
+        fault = None
+        try:
+            while True:
+                self._work(self._join())
+        except _DismissedError as reason:
+            return str(reason)
+        except BadDataError as error:
+            fault = str(error)
+            raise
+        finally:
+            done.set()
+            heart.join()
+            with self._link_lock:
+                if self._link:  # so that the learner need not wait for the lease to run out
+                    self._try_call({"kind": "leave", "fault": fault})
+                self._hang_up()
+            if self._collector:
+                self._collector.close(self._dismissal == RUN_ENDED or not self._learner.is_expected())
+
+    def _join(self) -> Worker:
+        hello = {"kind": "hello", "index": self._index, "pid": os.getpid(), "host": socket.gethostname()}
+        welcome = self._call(hello).header
+        self._learner.patience_s = welcome["patience_s"]
+        self._joined = True
+        log.info("Joined as collector %d", welcome["index"])
+        # A learner that has merely restarted gets the same envs. One with another config or policy must not.
+        terms = {key: value for key, value in welcome.items() if key not in ("index", "seed")}
+        if self._collector and terms != self._terms:
+            stale, self._collector = self._collector, None
+            stale.close()
+        self._collector, self._terms = self._collector or self._make_collector(welcome), terms
+        self._collector.joined(welcome["index"])
+        return self._collector
+
+    def _work(self, collector: Worker) -> None:
+        """Until the learner no longer knows us: it has restarted, and its versions have nothing to do with ours."""
+        version, sequence, made = None, 0, Message({})
+        while True:
+            reply = self._call(
+                {"kind": "exchange", "sequence": sequence, "version": version, **made.header}, made.tensors
+            )
+            made = Message({})
+            if reply.header["kind"] == "rejoin":
+                return
+            if reply.header["kind"] == "collect":
+                request = CollectRequest(**reply.header["order"])
+                version, sequence, self._recalled = request.version, sequence + 1, False
+                made = collector.work(request, reply.tensors, lambda: self._recalled or bool(self._interrupt))
+
+    def _call(self, header: dict[str, Any], tensors: Any = None) -> Message:
+        """Call until a learner answers, dialling as often as it takes, for `patience_s` at most."""
+        began, pause = time.monotonic(), 0.02
+        while not self._interrupt:
+            with self._link_lock:
+                reply = None if self._dismissal else self._try_call(header, tensors)
+            if self._dismissal:
+                raise _DismissedError(self._dismissal)
+            if reply and reply.header["kind"] != "away":
+                return reply
+            if not self._learner.is_expected():
+                raise _DismissedError("the learner is gone, and is not coming back")
+            if time.monotonic() - began > self._learner.patience_s:
+                raise RunError(f"No learner has answered for {self._learner.patience_s:g} s: {self._trouble}")
+            time.sleep(pause := min(pause * 1.2, 1.0))
+        raise _DismissedError(f"it received {self._interrupt.received[0].name}")
+
+    def _try_call(self, header: dict[str, Any], tensors: Any = None) -> Message | None:
+        """One attempt, under the link's lock."""
+        try:
+            if self._link is None:
+                if (address := self._learner.address()) is None:
+                    return None
+                self._link = Link(address, self._learner.token, self._learner.transport)
+            steps = self._collector.steps if self._collector else 0
+            reply = self._link.call(Message({**header, "session": self._session, "steps": steps}, tensors or {}))
+        except LinkError as error:
+            if self._link:
+                log.info("Lost the learner: %s", error)
+            self._trouble = str(error)
+            self._hang_up()
+            return None
+        self._last_answer = time.monotonic()
+        if reply.header["kind"] in ("stop", "away"):
+            self._dismissal = reply.header["reason"] if reply.header["kind"] == "stop" else None
+            self._hang_up()
+        return reply
+
+    def _hang_up(self) -> None:
+        if self._link:
+            self._link.close()
+        self._link = None
+
+    def _beat(self, done: threading.Event) -> None:
+        """Any call renews the lease, so a beat goes out only after a pause."""
+        while not done.wait(BEAT_S / 2):
+            if time.monotonic() - self._last_answer < BEAT_S / 2 or not self._link_lock.acquire(blocking=False):
+                continue
+            try:
+                if self._joined and not self._dismissal and (reply := self._try_call({"kind": "beat"})):
+                    self._recalled = reply.header["kind"] != "ok"
+            except RefusedError:
+                self._recalled = True  # the main thread will hear the same, and report it
+            finally:
+                self._link_lock.release()

@@ -1,0 +1,269 @@
+"""The learner's side of the protocol: who may collect now, and which fragments make the next batch.
+
+A collector makes four kinds of call, each with its process's random `session`:
+
+    hello     -> welcome, with its index, its seed and the config
+    exchange  -> collect, with the weights if they changed; or wait, which means "ask again".
+                 It carries the collector's last fragment, and `sequence`, the number of fragments that it has made.
+    beat      -> ok. Sent each second while collecting, with the count of env steps.
+    leave     -> ok. With a `fault`, it fails the run.
+
+Any of them may get `stop`, or `rejoin` from a learner that does not know the session. A call that timed out can still
+arrive, so every call is safe to repeat.
+"""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from rlexp.algorithms.policy import Weights
+from rlexp.collect.collector import CollectRequest
+from rlexp.collect.sources import Health, Source
+from rlexp.config.schema import TopologyConfig
+from rlexp.core.fragment import Fragment
+from rlexp.core.ranks import Ranks
+from rlexp.core.watchdog import MAKING, env_compiles
+from rlexp.transport.wire import Message
+
+log = logging.getLogger(__name__)
+
+HOLD_S = 1.0  # a call waits this long for work: handlers that block for longer would use up the transport's threads
+TICK_S = 0.25
+GRACE_S = 20.0  # after each arrival, `sync` keeps the places of those who have yet to come
+WATCHDOG_S = 2.0
+RUN_ENDED = "the run has ended"
+
+
+@dataclass
+class Peer:
+    index: int
+    pid: int
+    seed: int
+    seen: float
+    advanced: float  # when it last showed progress
+    steps: int = 0
+    sequence: int = 0
+    working: bool = False
+    lost: bool = False
+    dismissed: bool = False
+    report: dict[str, Any] = field(default_factory=dict)  # a gateway's latest
+
+
+class Dispatcher(Source):
+    def __init__(
+        self,
+        topology: TopologyConfig,
+        ranks: Ranks,
+        welcome: dict[str, Any],
+        seed_for: Callable[[int, int], int],
+        on_fault: Callable[[str], None],
+        one_at_a_time: bool = False,
+    ) -> None:
+        """`seed_for(index, replacements)` seeds a collector. `one_at_a_time` makes each fragment a batch of its own."""
+        self._topology, self._ranks, self._welcome, self._seed_for = topology, ranks, welcome, seed_for
+        self._sync, self._one_at_a_time = topology.name == "sync", one_at_a_time
+        self._on_fault = on_fault
+        self._planned = ranks.share(topology.collectors)
+        lock = threading.Lock()
+        # Two conditions, so that a fragment's arrival does not wake every collector.
+        self._for_learner, self._for_collectors = threading.Condition(lock), threading.Condition(lock)
+        self._peers: dict[str, Peer] = {}
+        self._retired: set[str] = set()
+        self._arrivals: Counter[int] = Counter()
+        self._last_arrival = time.monotonic()
+        self._queue: list[Fragment] = []
+        self._collect_request = CollectRequest(version=-1, length=0)
+        self._weights: Weights = {}
+        self._busy = True  # the learner holds a batch, so the next version is on its way
+        self._ending: str | None = None
+        self._dropped = 0
+
+    # The learner's thread.
+
+    def publish(self, weights: Weights, collect_request: CollectRequest) -> None:
+        with self._for_learner:
+            self._weights, self._collect_request, self._busy = weights, collect_request, False
+            self._drop_stale()
+            self._for_collectors.notify_all()
+
+    def collect(self) -> list[Fragment]:
+        with self._for_learner:
+            self._check_leases()
+            if not self._for_learner.wait_for(self._is_ready, TICK_S if self._alive() else 0):
+                return []
+            batch = self._take_batch()
+        return sorted(batch, key=lambda fragment: (fragment.collector, fragment.sequence))
+
+    def _take_batch(self) -> list[Fragment]:
+        size = self._batch_size()
+        self._queue.sort(key=lambda fragment: fragment.version)
+        batch, self._queue, self._busy = self._queue[:size], self._queue[size:], True
+        return batch
+
+    def health(self) -> Health:
+        with self._for_learner:
+            frozen = [{"index": peer.index, "pid": peer.pid} for peer in self._peers.values() if self._is_frozen(peer)]
+            replaced = self._arrivals.total() - len(self._arrivals)
+            return Health(len(self._alive()), bool(self._alive() or self._awaited()), replaced, self._dropped, frozen)
+
+    def close(self, final: bool) -> None:
+        with self._for_learner:
+            if self._ending:
+                return
+            self._ending = "stop" if final else "away"
+            self._for_collectors.notify_all()
+            # A collector that has no run directory to look in learns of the end only by being told.
+            self._for_learner.wait_for(lambda: not self._peers_to_tell(), self._topology.lease_s)
+
+    def _peers_to_tell(self) -> list[Peer]:
+        return [peer for peer in self._alive() if not peer.dismissed]
+
+    def _check_leases(self) -> None:
+        now = time.monotonic()
+        for peer in self._peers.values():
+            if not peer.lost and (now - peer.seen > self._topology.lease_s or self._is_frozen(peer)):
+                peer.lost = True
+                log.warning("Collector %d has gone quiet; the run goes on without it.", peer.index)
+        if any(not peer.working and self._may_start(peer) for peer in self._alive()):
+            self._for_collectors.notify_all()
+
+    # The rules, under the lock.
+
+    def _alive(self) -> list[Peer]:
+        return [peer for peer in self._peers.values() if not peer.lost]
+
+    def _awaited(self) -> list[int]:
+        """Collectors that have never come, and whose places are still kept."""
+        if not self._sync or time.monotonic() - self._last_arrival > GRACE_S:
+            return []
+        return [index for index in self._planned if index not in self._arrivals]
+
+    def _is_frozen(self, peer: Peer) -> bool:
+        """Its own watchdog should have ended it, with a traceback. Making the envs may take far longer than a step."""
+        making = not peer.sequence and (not peer.working or env_compiles(self._welcome.get("config", {})))
+        allowed = MAKING * self._topology.stall_s if making else self._topology.stall_s + WATCHDOG_S
+        return time.monotonic() - peer.advanced > allowed
+
+    def _round_size(self) -> int:
+        """Others make up for a lost collector; one that joins on top of the planned ones adds its fragment."""
+        return max(len(self._planned), len(self._alive()), 1)
+
+    def _batch_size(self) -> int:
+        return 1 if self._one_at_a_time else self._round_size()
+
+    def _max_lag(self) -> int:
+        if self._sync:
+            return 0
+        if self._topology.max_lag is not None:
+            return self._topology.max_lag
+        return 2 * self._round_size() // self._batch_size()
+
+    def _is_ready(self) -> bool:
+        return len(self._queue) >= self._batch_size()
+
+    def _may_start(self, peer: Peer) -> bool:
+        """Whether a fragment begun now would be used before it is more than `max_lag` versions old."""
+        if self._collect_request.version < 0:
+            return False
+        alive = self._alive()
+        ahead = [fragment.collector for fragment in self._queue] + [other.index for other in alive if other.working]
+        places = len(ahead)
+        if self._sync and peer.index in ahead:  # a second fragment only takes a place that nobody else will
+            places += len({*self._awaited(), *(other.index for other in alive)} - set(ahead))
+        return places // self._batch_size() + self._busy <= self._max_lag()
+
+    def _drop_stale(self) -> None:
+        oldest = self._collect_request.version - self._max_lag()
+        self._dropped += sum(fragment.frames for fragment in self._queue if fragment.version < oldest)
+        self._queue = [fragment for fragment in self._queue if fragment.version >= oldest]
+
+    # The transport's threads.
+
+    def handle(self, request: Message) -> Message:
+        header = request.header
+        kind, session = header["kind"], header["session"]
+        with self._for_collectors:
+            if session in self._retired:
+                return Message({"kind": "stop", "reason": "another collector has taken this one's place"})
+            if kind == "hello" and not self._ending:
+                return self._hello(header)
+            if (peer := self._peers.get(session)) is None:
+                return self._farewell(None) if self._ending else Message({"kind": "rejoin"})
+            if kind == "leave":
+                log.info("Collector %d has left", peer.index)
+                self._retire(session)
+                if header["fault"]:
+                    self._on_fault(header["fault"])
+                return Message({"kind": "ok"})
+            self._renew(peer, progressed=kind == "exchange" or header["steps"] != peer.steps)
+            peer.steps = header["steps"]
+            if self._ending:
+                return self._farewell(peer)
+            return self._exchange(peer, request) if kind == "exchange" else Message({"kind": "ok"})
+
+    def _hello(self, header: dict[str, Any]) -> Message:
+        session, index = header["session"], header["index"]
+        if session not in self._peers:
+            index = next(self._spare_indices()) if index is None else index
+            for other in [key for key, peer in self._peers.items() if peer.index == index]:
+                self._retire(other)
+            now = self._last_arrival = time.monotonic()
+            self._peers[session] = Peer(index, header["pid"], self._seed_for(index, self._arrivals[index]), now, now)
+            self._arrivals[index] += 1
+            log.info("Collector %d has joined from %s", index, header["host"])
+        peer = self._peers[session]
+        return Message({**self._welcome, "kind": "welcome", "index": peer.index, "seed": peer.seed})
+
+    def _spare_indices(self) -> Iterator[int]:
+        """Past the planned ones, and different on each rank."""
+        candidates = range(self._topology.collectors + self._ranks.rank, 2**31, self._ranks.size)
+        return (index for index in candidates if index not in self._arrivals)
+
+    def _retire(self, session: str) -> None:
+        self._peers.pop(session).lost = True
+        self._retired.add(session)
+        self._for_collectors.notify_all()
+        self._for_learner.notify()
+
+    def _renew(self, peer: Peer, progressed: bool) -> None:
+        peer.seen = time.monotonic()
+        if progressed:
+            peer.advanced = peer.seen
+        if peer.lost and not self._is_frozen(peer):
+            peer.lost = False
+            log.warning("Collector %d is back.", peer.index)
+
+    def _exchange(self, peer: Peer, request: Message) -> Message:
+        sequence = request.header["sequence"]
+        if sequence < peer.sequence:
+            return Message({"kind": "wait"})
+        if sequence > peer.sequence:
+            peer.sequence, peer.working = sequence, False
+            self._receive(peer, request)
+        # Already working means that our last reply was lost: give it again.
+        self._for_collectors.wait_for(
+            lambda: self._ending or peer.lost or peer.working or self._may_start(peer), HOLD_S
+        )
+        if self._ending:
+            return self._farewell(peer)
+        if peer.lost or not (peer.working or self._may_start(peer)):
+            return Message({"kind": "wait"})
+        peer.working = True
+        changed = request.header["version"] != self._collect_request.version
+        return Message({"kind": "collect", "order": asdict(self._collect_request)}, self._weights if changed else {})
+
+    def _receive(self, peer: Peer, request: Message) -> None:
+        if request.tensors:
+            self._queue.append(Fragment.from_tensors(request.tensors, peer.index, peer.sequence))
+            self._drop_stale()
+            self._for_learner.notify()
+
+    def _farewell(self, peer: Peer | None) -> Message:
+        if peer:
+            peer.dismissed = True
+            self._for_learner.notify()
+        return Message({"kind": self._ending, "reason": RUN_ENDED})

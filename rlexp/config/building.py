@@ -1,0 +1,36 @@
+"""Building a config from stored values, and the reverse."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from rlexp.algorithms import ALGORITHMS
+from rlexp.config.fields import build
+from rlexp.config.schema import GROUPS, Config
+from rlexp.core.errors import ConfigError, suggest
+
+OPTIONS = {"algorithm": ALGORITHMS, **GROUPS}
+
+
+def _option(group: str, name: str) -> type:
+    if name not in OPTIONS[group]:
+        raise ConfigError(f"There is no {group} called {name}. {suggest(name, OPTIONS[group])}")
+    return OPTIONS[group][name]
+
+
+def build_option(group: str, values: Mapping[str, Any]) -> Any:
+    return build(_option(group, str(values.get("name"))), values, f"{group}.")
+
+
+def switch_option(group: str, values: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """The values of another option of `group`, keeping each of `values` that it has a key for."""
+    defaults = dataclasses.asdict(_option(group, name)())
+    return {key: values.get(key, default) for key, default in defaults.items()} | {"name": name}
+
+
+def build_config(values: Mapping[str, Any]) -> Config:
+    return build(Config, {**values, **{group: build_option(group, values[group]) for group in OPTIONS}})
+
+
+def config_values(config: Config) -> dict[str, Any]:
+    return dataclasses.asdict(config)

@@ -1,0 +1,304 @@
+"""The config of a run, apart from the algorithm's own keys. Defaults live here and nowhere else."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rlexp.config.fields import setting
+
+
+@dataclass
+class EnvConfig:
+    """Any Gymnasium env."""
+
+    name: str = "gym"
+    id: str = setting(
+        "Pendulum-v1", "A Gymnasium id, `module:Id-v0`, or the import path of a class or a function.", fixed=True
+    )
+    kwargs: dict[str, Any] = setting({}, "Arguments of the env, such as `env.kwargs.g=9`.", fixed=True)
+    wrappers: list[Any] = setting(
+        [], "Wrappers, innermost first: each an import path, or `{id: PATH, kwargs: {...}}`.", fixed=True
+    )
+    num_envs: int = setting(8, "Envs that each collector steps together.", least=1)
+    max_episode_steps: int | None = setting(None, "Time limit of an episode; null keeps the env's own.", least=1)
+    log_info: list[str] = setting([], "Numbers in the env's `info` to log, as `info/KEY` and `info/KEY_mean`.")
+
+
+@dataclass
+class PendulumConfig(EnvConfig):
+    """Pendulum-v1, batched in NumPy."""
+
+    name: str = "pendulum"
+
+
+@dataclass
+class CartPoleConfig(EnvConfig):
+    """CartPole-v1, batched in NumPy."""
+
+    name: str = "cartpole"
+    id: str = setting("CartPole-v1", "The Gymnasium env that this one reproduces.", fixed=True)
+
+
+@dataclass
+class AtariConfig(EnvConfig):
+    """A game of ale-py's: 84 by 84 in grey, with each action held for 4 of the game's frames."""
+
+    name: str = "atari"
+    id: str = setting("ALE/Pong-v5", "The game.", fixed=True)
+    frame_stack: int = setting(4, "Pictures in an observation.", least=1, fixed=True)
+    clip_rewards: bool = setting(True, "Learn from the sign of each reward. Returns are never clipped.", fixed=True)
+    life_ends_episode: bool = setting(
+        True, "Learn as if a lost life terminated. Returns are of whole games.", fixed=True
+    )
+
+
+@dataclass
+class JaxConfig(EnvConfig):
+    """An env in JAX, batched and jitted."""
+
+    name: str = "jax"
+    id: str = setting("CartPole-v1", "An id of gymnax's, one like `phys2d/CartPole-v1`, or an import path.", fixed=True)
+
+
+@dataclass
+class WarpConfig(EnvConfig):
+    """A batched env in Warp kernels."""
+
+    name: str = "warp"
+    id: str = setting("rlexp.envs.warp_pendulum:Pendulum", "The import path of its class.", fixed=True)
+
+
+@dataclass
+class ExternalEnvConfig(EnvConfig):
+    """Simulators outside rlexp, for `topology=external`."""
+
+    name: str = "external"
+    id: str = setting("external", "A Gymnasium id whose spaces and time limit are borrowed.", fixed=True)
+    num_envs: int = setting(8, "A batch is this times `algorithm.rollout_length` frames from one gateway.", least=1)
+    max_episode_steps: int | None = setting(None, "An episode that ends at this length was truncated.", least=1)
+    observation_space: dict[str, Any] = setting({}, "Written out, such as `{type:Box,shape:[4]}`.", fixed=True)
+    action_space: dict[str, Any] = setting({}, "Written out, such as `{type:Discrete,n:2}`.", fixed=True)
+
+
+@dataclass
+class TopologyConfig:
+    """Collector jobs; every batch comes from the current weights."""
+
+    name: str = "sync"
+    collectors: int = setting(
+        2, "Collectors, over all learners and at least one for each. A batch is a fragment from each.", least=1
+    )
+    learners: int = setting(1, "Learner ranks, which average their gradients.", least=1)
+    min_collectors: int = setting(1, "Training pauses while fewer collectors than this are alive.", least=1)
+    max_lag: int | None = setting(
+        None, "`async`: weight versions that a fragment may be behind; null allows two rounds of collection.", least=0
+    )
+    lease_s: float = setting(3.0, "Silence after which the learner stops waiting for a collector.", least=2)
+    stall_s: float = setting(15.0, "Time without an env step after which the job is replaced.", above=0)
+    patience_s: float = setting(1800.0, "How long learners and collectors wait for each other.", above=0)
+
+    @property
+    def remote(self) -> bool:
+        """Whether the collectors are jobs of their own."""
+        return self.name in ("sync", "async", "external")
+
+
+@dataclass
+class AsyncConfig(TopologyConfig):
+    """Collector jobs that keep working while the learner updates."""
+
+    name: str = "async"
+
+
+@dataclass
+class InlineConfig(TopologyConfig):
+    """Collectors take turns inside the learner's process. A single local run starts no job."""
+
+    name: str = "inline"
+
+
+@dataclass
+class DecentralizedConfig(TopologyConfig):
+    """DD-PPO: each learner rank collects for itself, and ranks that fall behind cut their rollouts short."""
+
+    name: str = "decentralized"
+    collectors: int = setting(1, "Collectors, over all learners; raised to one for each.", least=1)
+    learners: int = setting(2, "Learner ranks, which average their gradients.", least=1)
+    quorum: float = setting(0.6, "Once this share of ranks has finished, the rest stop; 1 cuts none.", above=0, most=1)
+    min_rollout: float = setting(0.25, "The share of `rollout_length` that a rank always collects.", above=0, most=1)
+
+
+@dataclass
+class ExternalConfig(TopologyConfig):
+    """Collector jobs are HTTP gateways, and simulators outside rlexp drive the episodes."""
+
+    name: str = "external"
+    collectors: int = setting(1, "Gateways. Each one's fragment is a batch.", least=1)
+    max_lag: int | None = setting(
+        None, "On-policy steps from weights more versions old are dropped; null is 16 for each gateway.", least=1
+    )
+    host: str | None = setting(None, "The gateways' address; null is loopback, and on SLURM the node's own.")
+    port: int | None = setting(
+        None, "Gateway i listens on this port plus i; null takes free ones.", least=1, most=65535
+    )
+    episode_timeout_s: float = setting(600.0, "An episode with no request for this long expires.", above=0)
+    max_open_episodes: int = setting(10_000, "Episodes that one gateway keeps open.", least=1)
+    max_queued_frames: int | None = setting(
+        None, "Simulators are slowed while a gateway holds this many frames; null is two batches.", least=1
+    )
+    max_request_mb: float = setting(16.0, "The largest body of a request, in MiB.", least=0.01)
+
+
+@dataclass
+class TransportConfig:
+    """torch RPC."""
+
+    name: str = "rpc"
+    interface: str | None = setting(
+        None, "Network interface that the learner listens on; null is loopback for a local run with no `port`."
+    )
+    port: int | None = setting(None, "Port at which collectors join; null takes a free one.", least=1, most=65535)
+    timeout_s: float = setting(15.0, "Deadline of one call, after which the collector dials again.", least=2)
+
+
+@dataclass
+class GlooConfig(TransportConfig):
+    """torch.distributed, which carries nothing but signed data."""
+
+    name: str = "gloo"
+
+
+@dataclass
+class Resources:
+    cpus_per_task: int = setting(1, "CPUs of each process, and so its number of torch threads.", least=1)
+    partition: str | None = setting(None, "SLURM: the partition; null, here and below, is the site's default.")
+    gpus_per_node: int | None = setting(None, "SLURM: GPUs on each node of the job.", least=0)
+    mem_gb: float | None = setting(None, "SLURM: memory on each node of the job.", above=0)
+    timeout_min: int | None = setting(None, "SLURM: the time limit, at which the job is requeued.", least=1)
+    account: str | None = setting(None, "SLURM: the account to charge.")
+    qos: str | None = setting(None, "SLURM: the quality of service.")
+    constraint: str | None = setting(None, "SLURM: features that the nodes must have.")
+    setup: list[str] = setting([], "SLURM: shell commands that run before the job's own, such as `module load cuda`.")
+    additional_parameters: dict[str, Any] = setting({}, "SLURM: any other option of sbatch, by its long name.")
+
+
+@dataclass
+class LearnerResources(Resources):
+    tasks_per_node: int = setting(1, "SLURM: learner ranks on each node.", least=1)
+
+
+@dataclass
+class LauncherConfig:
+    """Jobs are processes on this machine."""
+
+    name: str = "local"
+    learner: LearnerResources = setting(LearnerResources(), "What each learner rank gets.")
+    collector: Resources = setting(Resources(), "What each collector gets.")
+    max_parallel: int | None = setting(None, "Runs of a sweep at a time; null is what there is room for.", least=1)
+    max_restarts: int = setting(3, "Times in a row that a job which dies is started again.", least=0)
+    wait: bool = setting(True, "SLURM: stay and show progress; false submits and returns.")
+    dry_run: bool = setting(False, "SLURM: print the sbatch scripts, and submit nothing.")
+
+
+@dataclass
+class SlurmConfig(LauncherConfig):
+    """Jobs are SLURM's: for each run, a learner job and an array of collector jobs."""
+
+    name: str = "slurm"
+
+
+@dataclass
+class LoggerConfig:
+    """Mirror the run to Weights & Biases."""
+
+    name: str = "wandb"
+    mode: str = setting("auto", "`auto` is online when logged in, else offline.", choices=("auto", "online", "offline"))
+    project: str = setting("rlexp", "The wandb project.")
+    entity: str | None = setting(None, "The wandb team or user; null is your default.")
+    group: str | None = setting(None, "The wandb group; null groups the runs of a sweep under its folder's name.")
+    tags: list[str] = setting([], "Tags of the wandb run.")
+
+
+@dataclass
+class NoLoggerConfig(LoggerConfig):
+    """The run directory alone."""
+
+    name: str = "none"
+
+
+@dataclass
+class StopConfig:
+    frames: int | None = setting(1_000_000, "Stop after this many frames, rounded up to a whole batch.", least=1)
+    episodes: int | None = setting(None, "Stop after this many training episodes.", least=1)
+    seconds: float | None = setting(None, "Stop after the learner has run this long, over all its starts.", above=0)
+    eval_return: float | None = setting(None, "Stop when an evaluation reaches this mean return.")
+
+
+@dataclass
+class EvalConfig:
+    every_frames: int | None = setting(20_000, "Frames between evaluations; null evaluates only at the end.", least=1)
+    episodes: int = setting(10, "Episodes of each evaluation, with deterministic actions.", least=1)
+    max_steps: int = setting(100_000, "An evaluation episode that has not ended by now is cut.", least=1)
+
+
+@dataclass
+class CheckpointConfig:
+    every_frames: int | None = setting(None, "Frames between checkpoints.", least=1)
+    every_seconds: float | None = setting(300.0, "Seconds between checkpoints.", above=0)
+    keep: int = setting(2, "How many of the newest checkpoints are kept.", least=1)
+
+
+@dataclass
+class EnsembleConfig:
+    members: int | None = setting(None, "Train this many runs, with independent seeds; null is a single run.", least=1)
+    links: list[str] = setting([], "Files and folders here that are linked into each member's working folder.")
+    subfolder: str | None = setting(None, "Members work in this folder inside their own, clear of the run's files.")
+
+
+@dataclass
+class Config:
+    algorithm: Any = setting(None, "The algorithm and its hyperparameters.")
+    env: EnvConfig = setting(EnvConfig(), "The task.")
+    topology: TopologyConfig = setting(TopologyConfig(), "Who collects, and when.")
+    transport: TransportConfig = setting(TransportConfig(), "How collectors reach the learner.")
+    launcher: LauncherConfig = setting(LauncherConfig(), "Where the jobs run.")
+    logger: LoggerConfig = setting(LoggerConfig(), "Where the run is mirrored.")
+    stop: StopConfig = setting(StopConfig(), "The first condition that is met ends the run.")
+    eval: EvalConfig = setting(EvalConfig(), "Evaluation, on envs of its own.")
+    checkpoint: CheckpointConfig = setting(CheckpointConfig(), "A run also checkpoints when it ends or is signalled.")
+    ensemble: EnsembleConfig = setting(EnsembleConfig(), "Many seeds of the run.")
+    seed: int = setting(0, "Every random stream of the run derives from it.", least=0, fixed=True)
+    name: str | None = setting(None, "The run's name; null is the experiment's, or the algorithm's and the env's.")
+    run_dir: str | None = setting(None, "The run's folder; null makes a new one under `outputs/`.")
+    device: str = setting("auto", "The learner's device: `auto`, `cpu`, `cuda` or `cuda:1`.")
+    collector_device: str = setting("cpu", "The device on which collectors act, spelt like `device`.")
+    compile: bool | str = setting(
+        "auto", "Compile the optimiser step; `auto` does when the run is long enough.", choices=("auto", True, False)
+    )
+    init_from: str | None = setting(None, "A run, checkpoint, policy file or ensemble to take the weights of.")
+    imports: list[str] = setting([], "Your modules, imported in every job: to register an env or an algorithm.")
+    callbacks: list[str] = setting([], "Import paths of your classes or modules with `on_episode_end` and the like.")
+    schedule_frames: int | None = setting(
+        None, "Frames over which schedules run; null is `stop.frames` at the first start.", least=1
+    )
+
+    @property
+    def batch_frames(self) -> int:
+        fragments = 1 if self.topology.name == "external" else self.topology.collectors
+        return fragments * self.env.num_envs * self.algorithm.rollout_length
+
+    def progress(self, frames: int) -> float:
+        """How far the schedules have run, from 0 to 1."""
+        return min(1.0, frames / self.schedule_frames) if self.schedule_frames else 0.0
+
+
+def options(*classes: Any) -> dict[str, type]:
+    return {cls.name: cls for cls in classes}
+
+
+GROUPS = {
+    "env": options(EnvConfig, PendulumConfig, CartPoleConfig, AtariConfig, JaxConfig, WarpConfig, ExternalEnvConfig),
+    "topology": options(TopologyConfig, AsyncConfig, InlineConfig, DecentralizedConfig, ExternalConfig),
+    "transport": options(TransportConfig, GlooConfig),
+    "launcher": options(LauncherConfig, SlurmConfig),
+    "logger": options(LoggerConfig, NoLoggerConfig),
+}

@@ -1,0 +1,95 @@
+"""From `env.id` to an env: a Gymnasium id, or the import path of a class or a function."""
+
+import inspect
+import re
+import warnings
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from rlexp.config.schema import EnvConfig
+from rlexp.core.errors import ConfigError, suggest
+from rlexp.core.importing import missing_extra, resolve
+from rlexp.envs.gym import Env
+
+
+def find_factory(name: str) -> Any:
+    """The class or function at an import path; None for what may be a Gymnasium id."""
+    if not (match := re.fullmatch(r"([\w.]+)[:.](\w+)", name)) or name in gymnasium.registry:
+        return None
+    module = resolve(match[1], "env.id")
+    if not hasattr(module, match[2]) and any(spec.name == match[2] for spec in gymnasium.registry.values()):
+        return None  # an id with its version left out
+    return resolve(name, "env.id")
+
+
+def make_env(config: EnvConfig, count: int = 1) -> Env | VectorEnv[Any, Any, Any]:
+    """One env; or a vector env of `count`, from a factory that takes `num_envs`."""
+    try:
+        env = _make(config, count)
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise _explain(config.id, error) from error
+    for wrapper in config.wrappers:
+        env = _wrap(env, wrapper if isinstance(wrapper, dict) else {"id": wrapper})
+    return env
+
+
+def make_single_env(config: EnvConfig) -> Env:
+    if isinstance(env := make_env(config), VectorEnv):
+        env.close()
+        raise ConfigError(f"{config.id} gives a vector env, and this needs a single one. Name that in env.id.")
+    return env
+
+
+def _make(config: EnvConfig, count: int) -> Any:
+    limit = {} if config.max_episode_steps is None else {"max_episode_steps": config.max_episode_steps}
+    if (factory := find_factory(config.id)) is None:
+        if "mujoco" in str(getattr(gymnasium.registry.get(config.id), "entry_point", "")):
+            import mujoco
+
+            mujoco.set_mju_user_warning(warnings.warn)  # or it prints them, and leaves a file in the working folder
+        return gymnasium.make(config.id, **{"disable_env_checker": True, **config.kwargs, **limit})
+    size = {"num_envs": count} if "num_envs" in inspect.signature(factory).parameters else {}
+    env = factory(**{**config.kwargs, **size})
+    if not all(hasattr(env, name) for name in ("observation_space", "action_space", "reset", "step", "close")):
+        raise ConfigError(f"{config.id} gave {env!r}, which is no env. Subclass gymnasium.Env, and set both spaces.")
+    if not isinstance(env, VectorEnv):
+        return gymnasium.wrappers.TimeLimit(env, **limit) if limit else env
+    if limit:
+        raise ConfigError(f"{config.id} gives a vector env, which keeps its own time limit. Set that in env.kwargs.")
+    if not size and env.num_envs != config.num_envs:
+        raise ConfigError(
+            f"{config.id} gives {env.num_envs} envs. Say env.num_envs={env.num_envs}, or let it take num_envs."
+        )
+    return env
+
+
+def _explain(name: str, error: Exception) -> ConfigError:
+    if name.startswith("ALE/") or "NoFrameskip" in name:
+        return ConfigError(
+            f"{name} could not be made: {error} Atari's games are under env=atari, as in env.id=ALE/Pong-v5."
+        )
+    if isinstance(error, gymnasium.error.UnregisteredEnv | gymnasium.error.DeprecatedEnv):
+        hint = suggest(name.rpartition(":")[2], gymnasium.registry)
+        if not hint.startswith("Did"):
+            hint = "For an env of your own or of another package, name its module: env.id=my_module:MyEnv-v0"
+        return ConfigError(f"Gymnasium has no env {name}. {hint}")
+    if isinstance(error, gymnasium.error.DependencyNotInstalled | ModuleNotFoundError):
+        home = str(getattr(gymnasium.registry.get(name), "entry_point", ""))
+        for package, extra in {"mujoco": "mujoco", "box2d": "box2d", "phys2d": "jax", "tabular": "jax"}.items():
+            if home.startswith(f"gymnasium.envs.{package}."):
+                return missing_extra(extra, name)
+    return ConfigError(f"The env {name} could not be made. {type(error).__name__}: {error}")
+
+
+def _wrap(env: Any, wrapper: dict[str, Any]) -> Any:
+    if "id" not in wrapper or wrapper.keys() - {"id", "kwargs"}:
+        raise ConfigError(f"env.wrappers holds {wrapper}. Write an import path, or {{id: PATH, kwargs: {{...}}}}.")
+    factory = resolve(wrapper["id"], "env.wrappers")
+    try:
+        return factory(env, **wrapper.get("kwargs") or {})
+    except Exception as error:
+        raise ConfigError(f"The wrapper {wrapper['id']} could not be made. {type(error).__name__}: {error}") from error

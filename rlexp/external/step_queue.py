@@ -1,0 +1,121 @@
+"""Finished steps that wait for the learner, and the forms in which they travel."""
+
+from collections import Counter, OrderedDict, deque
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from rlexp.core.episode import Episode
+from rlexp.core.errors import RequestRefused
+from rlexp.core.fragment import Fragment, allocate_steps
+from rlexp.core.spaces import Spaces
+from rlexp.external.parsing import read_array, read_info, read_number, read_object
+
+MOST_FOLLOWED = 50_000
+MOST_ENDINGS = 100_000  # they pile up only while there is no learner
+
+
+class Step(NamedTuple):
+    episode: int
+    place: int  # in the episode
+    observation: np.ndarray
+    action: Any  # as the policy gave it
+    log_prob: float
+    version: int
+    reward: float
+    next_observation: np.ndarray
+    terminated: bool
+    truncated: bool
+
+
+class StepQueue:
+    def __init__(self) -> None:
+        self.steps: deque[Step] = deque()
+        self.endings: deque[Episode] = deque(maxlen=MOST_ENDINGS)
+        self.counts: Counter[str] = Counter()
+        """What has happened since the last report, by the names of the metrics."""
+
+    def drop_stale(self, version: int, max_lag: int) -> None:
+        """A version from the future is one that a learner's crash has undone."""
+        fresh = deque(step for step in self.steps if abs(version - step.version) <= max_lag)
+        self.counts["dropped_stale"] += len(self.steps) - len(fresh)
+        self.steps = fresh
+
+    def take(self, count: int) -> list[Step]:
+        return [self.steps.popleft() for _ in range(count)]
+
+
+class RunningReturns:
+    """Each episode's discounted return so far, by whose spread rewards are scaled. The learner cannot follow it from
+    one piece of an episode to the next, and with short pieces would find no spread at all."""
+
+    def __init__(self, gamma: float) -> None:
+        self._gamma = gamma
+        self._running: OrderedDict[int, float] = OrderedDict()
+
+    def follow(self, steps: Sequence[Step]) -> torch.Tensor:
+        returns = []
+        for step in steps:
+            returns.append(self._gamma * self._running.pop(step.episode, 0.0) + step.reward)
+            if not (step.terminated or step.truncated):
+                self._running[step.episode] = returns[-1]
+        while len(self._running) > MOST_FOLLOWED:  # abandoned ones
+            self._running.popitem(last=False)
+        return torch.tensor(returns, dtype=torch.float64)
+
+
+def as_fragment(steps: Sequence[Step], spaces: Spaces, stream: int) -> Fragment:
+    """Steps that are sorted into pieces of episodes, end to end in one column.
+
+    A piece whose episode goes on is marked as truncated, so it bootstraps from its own next observation and no return
+    runs on into the piece after it. The episodes' returns travel in reports, since they must not wait for a fragment.
+    """
+    columns = dict(zip(Step._fields, zip(*steps, strict=True), strict=True))
+    arrays = allocate_steps(spaces, len(steps), 1)
+    for key, array in arrays.items():
+        array[:, 0] = columns.get(key, True)
+    goes_on = (np.diff(columns["episode"]) == 0) & (np.diff(columns["place"]) == 1)
+    arrays["truncated"][:, 0] |= ~np.append(goes_on, False) & ~arrays["terminated"][:, 0]
+    ends = np.flatnonzero(arrays["terminated"] | arrays["truncated"])
+    finals = torch.from_numpy(np.stack([steps[t].next_observation for t in ends.tolist()]))
+    tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
+    return Fragment(tensors, finals[-1:].clone(), finals, torch.tensor([stream]))
+
+
+def as_columns(steps: Sequence[Step]) -> dict[str, list[Any]]:
+    """As JSON, from a client that has run the policy itself."""
+    return {key: np.array([step[i] for step in steps]).tolist() for i, key in enumerate(Step._fields)}
+
+
+def read_columns(value: Any, spaces: Spaces, on_policy: bool) -> list[Step]:
+    lists = read_object(value, "steps", dict.fromkeys(Step._fields, list), {})
+    if not any(lists.values()):
+        return []
+    count = len(lists["episode"])
+    read_array(lists["observation"], (count, spaces.layout.size), "steps.observation")  # before allocating by it
+    blank = {key: array[0] for key, array in allocate_steps(spaces, 1, count).items()}
+    blank |= {"next_observation": blank["observation"], **dict.fromkeys(("episode", "place"), np.zeros(count, int))}
+    columns = {}
+    for key in Step._fields:
+        array = read_array(lists[key], blank[key].shape, f"steps.{key}")
+        with np.errstate(invalid="ignore"):
+            columns[key] = array.astype(blank[key].dtype)
+        if blank[key].dtype.kind != "f" and (columns[key] != array).any():
+            raise RequestRefused(f"steps.{key} holds a value that is not of type {blank[key].dtype}.")
+    for key in ("observation", "next_observation") if spaces.layout.images else ():
+        read_array(floats := spaces.layout.floats_of(columns[key]), floats.shape, f"steps.{key}")
+    if not spaces.holds_actions(columns["action"], clipped=not on_policy):
+        raise RequestRefused(f"steps.action holds an action that no policy for {spaces.action} gives.")
+    # Far beyond what a sample has, and where a probability ratio would overflow.
+    if columns["log_prob"].min() < -50 - 25 * columns["action"][0].size:
+        raise RequestRefused("steps.log_prob holds a value that no sampled action has.")
+    return list(map(Step, *(array if array.ndim > 1 else array.tolist() for array in columns.values())))
+
+
+def read_ending(value: Any) -> Episode:
+    required = {"training_enabled": bool, "total_reward": object, "length": int}
+    fields = read_object(value, "An ending", required, {"info": dict})
+    total_reward = read_number(fields["total_reward"], "total_reward")
+    return Episode(total_reward, fields["length"], read_info(fields.get("info", {})), fields["training_enabled"])

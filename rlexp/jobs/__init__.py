@@ -1,0 +1,1 @@
+"""What each process of a run does: the learner, and the collector or gateway."""

@@ -1,0 +1,1 @@
+"""Ensembles: one config trained on many seeds, each in a folder of its own."""

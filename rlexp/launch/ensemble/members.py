@@ -1,0 +1,95 @@
+"""An ensemble: one point as several members, which differ in their seeds and folders, and `ensemble.json`."""
+
+import copy
+import dataclasses
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlexp.core.errors import ConfigError
+from rlexp.core.seeds import derive_seed
+from rlexp.launch.ensemble.workspace import anchor_paths
+from rlexp.launch.point import Point
+from rlexp.launch.status import run_status
+from rlexp.run.directory import RunDirectory, find_members, find_runs
+from rlexp.run.files import write_json
+from rlexp.run.result import reward_history
+
+
+def expand(point: Point) -> list[Point]:
+    """The point's members; the point itself if it is no ensemble."""
+    config, folder, size = point.config, point.run.path, point.config.ensemble.members
+    earlier = find_members(Path(config.init_from).expanduser()) if config.init_from else []
+    if size is None:
+        if earlier:
+            raise ConfigError(f"init_from={config.init_from} is an ensemble. Name one member, or set ensemble.members.")
+        return [point]
+    if (held := len(find_members(folder))) > size:
+        raise ConfigError(f"{folder} holds {held} members. Say ensemble.members={held} or more, or change run_dir.")
+    if not held and find_runs(folder):
+        raise ConfigError(f"{folder} holds a run or a sweep, and this is an ensemble. Choose another run_dir.")
+    if earlier and len(earlier) < size:
+        raise ConfigError(
+            f"init_from={config.init_from} has {len(earlier)} members, too few to start {size} member by member. "
+            "Lower ensemble.members, or name one member to start all from."
+        )
+    for link in config.ensemble.links:
+        if os.path.isabs(link) or ".." in Path(link).parts or not os.path.exists(link):
+            raise ConfigError(f"ensemble.links names {link}, which is not a relative path inside {os.getcwd()}.")
+    if not re.fullmatch(r"[\w-]*", config.ensemble.subfolder or ""):
+        raise ConfigError(f"ensemble.subfolder={config.ensemble.subfolder} must be a plain name, such as work.")
+    members = []
+    for index in range(size):
+        own = copy.deepcopy(config)
+        own.seed = derive_seed(config.seed, "member", index) % 2**31
+        own.init_from = str(earlier[index].path) if earlier else config.init_from
+        own.env.kwargs, own.env.wrappers = anchor_paths(config.env.kwargs), anchor_paths(config.env.wrappers)
+        own.logger.group = config.logger.group or folder.name
+        run = RunDirectory(folder / f"member_{index}")
+        members.append(dataclasses.replace(point, config=own, run=run, within=point.within or folder))
+    return members
+
+
+def objective(scores: list[float | None]) -> float | None:
+    """What a point gives the sweeper: the interquartile mean of its runs that have a score."""
+    if len(known := [score for score in scores if score is not None]) < 2:
+        return next(iter(known), None)
+    from rlexp.analysis.statistics import iqm
+
+    return float(iqm(known))
+
+
+def record_ensembles(points: list[Point]) -> None:
+    for folder in {
+        point.run.path.parent for point in points if point.config.ensemble.members and point.run.member is not None
+    }:
+        record_ensemble(folder)
+
+
+def record_ensemble(folder: Path) -> None:
+    members: dict[str, Any] = {}
+    for run in find_members(folder):
+        status = run_status(run)
+        fields = {key: status[key] for key in ("status", "eval_return", "objective", "frames", "error")}
+        members[str(run.member)] = {"seed": run.read_config()["seed"], **fields, "returns": reward_history(run)}
+    statuses = [member["status"] for member in members.values()]
+    summary: dict[str, Any] = {
+        "members": len(members),
+        **{each: statuses.count(each) for each in ("finished", "failed")},
+    }
+    scores = [member["objective"] for member in members.values() if member["objective"] is not None]
+    summary |= _statistics(scores) if scores else dict.fromkeys(("mean", "mean_interval", "iqm", "iqm_interval"))
+    write_json(folder / "ensemble.json", {"members": members, "summary": summary}, durable=False)
+
+
+def _statistics(scores: list[float]) -> dict[str, Any]:
+    from rlexp.analysis.statistics import estimate, iqm  # scipy is slow to import, so not before jobs have started
+
+    found: dict[str, Any] = {}
+    for name, statistic in (("mean", np.mean), ("iqm", iqm)):
+        value, *interval = estimate(scores, statistic)
+        found |= {name: value, f"{name}_interval": None if interval[0] is None else interval}
+    return found

@@ -1,0 +1,46 @@
+"""What a sweep or an ensemble leaves in its folder when it ends: a report, and its summary in wandb."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rlexp.config.building import build_option
+from rlexp.launch.ensemble.members import record_ensemble
+from rlexp.launch.status import run_status
+from rlexp.run.directory import RunDirectory, find_runs
+from rlexp.run.wandb_mirror import WandbMirror
+
+if TYPE_CHECKING:
+    from rlexp.analysis.comparison import Task
+
+
+def compare_runs(runs: Sequence[RunDirectory]) -> list["Task"]:
+    from rlexp.analysis.comparison import compare
+    from rlexp.analysis.records import read_record
+
+    return compare([read_record(run, run_status(run)) for run in runs])
+
+
+def write_summary(folder: Path) -> list["Task"]:
+    from rlexp.analysis.report import write_report
+    from rlexp.analysis.tables import data_rows
+
+    runs = find_runs(folder)
+    for ensemble in {run.path.parent for run in runs if run.member is not None}:
+        record_ensemble(ensemble)
+    write_report(tasks := compare_runs(runs), folder.name, folder)
+    values = runs[0].read_config()
+    logger = build_option("logger", values["logger"])
+    mirror = WandbMirror(RunDirectory(folder), logger, f"{values['name']} summary", {}, logging.INFO)
+    mirror.log_report(data_rows(tasks), folder / "report.png")
+    mirror.close()
+    return tasks
+
+
+def write_summary_if_last(run: RunDirectory, within: Path) -> None:
+    """For a job that has no launcher waiting for it."""
+    if all(each.result.exists() for each in find_runs(within)):
+        write_summary(within)
+    elif run.member is not None:
+        record_ensemble(run.path.parent)

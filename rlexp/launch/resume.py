@@ -1,0 +1,79 @@
+"""What a launch makes of a folder that already holds a run."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from rlexp.config.building import build_config
+from rlexp.config.fields import walk
+from rlexp.config.schema import Config
+from rlexp.core.errors import ConfigError
+from rlexp.launch.ensemble.env_fn import ENV_FN_ID
+from rlexp.launch.ensemble.workspace import shared_paths
+from rlexp.launch.point import Point
+from rlexp.launch.status import is_alive
+from rlexp.run.directory import find_runs
+from rlexp.run.manifest import DamagedError, list_checkpoints, read_manifest
+from rlexp.run.result import Result, read_result
+
+
+def prepare_resume(point: Point, deliberate: bool) -> Result | None:
+    """Fill in what the config leaves to the first start. Returns the run's result if nothing is left to do.
+
+    A command that reuses a run_dir may be another experiment by mistake, so it must repeat the algorithm, env and
+    seed. `resume` is `deliberate`, and may change whatever the checkpoint does not depend on.
+    """
+    config, run = point.config, point.run
+    config.run_dir = str(run.path)
+    config.topology.collectors = max(config.topology.collectors, config.topology.learners)
+    if config.init_from:
+        config.init_from = str(Path(config.init_from).expanduser().absolute())
+    if not run.config.exists():
+        if find_runs(run.path):
+            raise ConfigError(f"{run.path} holds several runs. Carry them on with `rlexp resume`, or change run_dir.")
+    elif is_alive(run):
+        raise ConfigError(run.busy_message())
+    elif (values := run.read_config()) and (checkpoints := list_checkpoints(run.checkpoints)):
+        with suppress(DamagedError):  # the learner passes over that one
+            read_manifest(checkpoints[0])  # which refuses a later format
+        stored = build_config(values)
+        _refuse_changes(stored, point, deliberate)
+        config.schedule_frames = config.schedule_frames or stored.schedule_frames
+        result = read_result(run)
+        if result and result.status == "finished" and (config.stop, config.eval) == (stored.stop, stored.eval):
+            return result
+    config.schedule_frames = config.schedule_frames or config.stop.frames
+    return None
+
+
+def _refuse_changes(stored: Config, point: Point, deliberate: bool) -> None:
+    before = {key: value for key, _, value in walk(stored)}
+    changed = {key: (field, value) for key, field, value in walk(point.config) if before.get(key, value) != value}
+
+    def told(keys: list[str]) -> str:
+        changes = (f"{key.removesuffix('.name')}={before[key]}, not {changed[key][1]}" for key in keys)
+        return f"The run in {point.run.path} has {'; '.join(changes)}"
+
+    names = ("algorithm.name", "env.name")
+    if fixed := [key for key, (field, _) in changed.items() if field.metadata.get("fixed") or key in names]:
+        raise ConfigError(f"{told(fixed)}. Its checkpoint depends on that. For a new run, choose another run_dir.")
+    if not deliberate and (keys := [key for key in changed if key.startswith(("algorithm.", "env.", "init_from"))]):
+        raise ConfigError(
+            f"{told(keys)}. For a new run, choose another run_dir. To change this one, say: rlexp resume DIR "
+            + " ".join(f"{key}={changed[key][1]}" for key in keys)
+        )
+
+
+def notes(config: Config) -> list[str]:
+    """What is allowed, but may not be what the user expects."""
+    found = []
+    if config.algorithm.lr_schedule != "constant" and (config.schedule_frames or 0) < (config.stop.frames or 0):
+        found.append(
+            f"The learning rate reaches 0 at {config.schedule_frames:,} frames, and nothing is learned from there on. "
+            f"schedule_frames={config.stop.frames} stretches its schedule over the whole run."
+        )
+    for path in shared_paths(config) if config.ensemble.members and config.env.id != ENV_FN_ID else ():
+        found.append(f"All members share {path}. If the env writes there, name a path that does not exist yet.")
+    roles = config.launcher.learner, config.launcher.collector
+    if config.launcher.name == "local" and any(role.partition or role.account or role.qos for role in roles):
+        found.append("The config names SLURM resources, but this runs on this machine. launcher=slurm submits it.")
+    return found

@@ -1,0 +1,189 @@
+"""Jobs as SLURM's. submitit writes the batch scripts and ships each job's call."""
+
+import os
+import shlex
+import sys
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import submitit
+from submitit.slurm.slurm import SlurmJob, _make_sbatch_string
+
+from rlexp.config.schema import Resources
+from rlexp.core.errors import RunError
+from rlexp.launch import jobs
+from rlexp.launch.backend import Backend
+from rlexp.launch.local import RANK_VARIABLES
+from rlexp.launch.point import Point, slug
+from rlexp.launch.provenance import code_folders
+from rlexp.launch.slurm import commands
+from rlexp.launch.slurm.commands import QUEUE, JobState, SlurmError
+from rlexp.run.directory import RunDirectory
+
+SILENCE_S = 1800.0  # how long squeue may keep failing
+
+
+def sbatch_parameters(run: RunDirectory, name: str, role: str, resources: Resources, log: str) -> dict[str, Any]:
+    """Arguments of submitit's script writer. Whatever the config leaves null is left to the site."""
+    cpus, limit = resources.cpus_per_task, resources.timeout_min
+    extra = {key.replace("-", "_"): value for key, value in resources.additional_parameters.items()}
+    ours = {"output": str(run.logs / f"{role}-batch.log"), "chdir": code_folders(run)[0], "requeue": True}
+    return {
+        "job_name": f"{slug(name)}-{role}",
+        **{key: getattr(resources, key) for key in ("partition", "account", "qos", "constraint", "cpus_per_task")},
+        "gpus_per_node": resources.gpus_per_node or None,
+        "mem": resources.mem_gb and f"{round(resources.mem_gb * 1024)}MB",
+        "time": limit,
+        "wckey": None,
+        "ntasks_per_node": 1,  # or an exclusive job gets a task for each CPU
+        # The warning of a time limit must leave time to checkpoint, and time to train before it.
+        "signal_delay_s": min(120, limit * 15) if limit else 120,
+        "stderr_to_stdout": True,
+        "setup": [
+            f"unset {' '.join(RANK_VARIABLES)} WANDB_SERVICE",
+            f"export OMP_NUM_THREADS={cpus} OPENBLAS_NUM_THREADS={cpus}",
+            *resources.setup,
+        ],
+        "srun_args": [f"--output={run.logs / log}", "--open-mode=append", f"--cpus-per-task={cpus}", "--export=ALL"],
+        "additional_parameters": {key: x for key, x in (ours | extra).items() if x is not False and x is not None},
+    }
+
+
+def _depend(parameters: dict[str, Any], *conditions: str) -> dict[str, Any]:
+    extra = dict(parameters["additional_parameters"])
+    if conditions := tuple(filter(None, (extra.get("dependency"), *conditions))):
+        extra["dependency"] = ",".join(conditions)
+    return {**parameters, "additional_parameters": extra}
+
+
+def _command(folder: Path) -> str:
+    return shlex.join([sys.executable, "-u", "-m", "submitit.core._submit", str(folder)])
+
+
+def _script(run: RunDirectory, parameters: dict[str, Any], count: int) -> str:
+    array: dict[str, Any] = {"map_count": count, "array_parallelism": count} if count > 1 else {}
+    return _make_sbatch_string(_command(run.submitit), run.submitit, **parameters, **array)
+
+
+def submit(run: RunDirectory, parameters: dict[str, Any], calls: Sequence[tuple[Any, ...]]) -> list[str]:
+    """One job, or an array, for `calls` of (function, *arguments).
+
+    This is submitit's executor with our way of calling sbatch: its own has no deadline, passes on the variables of
+    a job that we are inside, and buries a refusal in a traceback.
+    """
+    script = _script(run, parameters, len(calls))
+    job_id = commands.call("sbatch", "--parsable", script=script).split()[-1].split(";")[0]
+    QUEUE.forget()
+    (run.submitit / f"{job_id}.sh").write_bytes(os.fsencode(script))
+    ids = [f"{job_id}_{i}" for i in range(len(calls))] if len(calls) > 1 else [job_id]
+    for each, call in zip(ids, calls, strict=True):
+        draft = run.submitit / f"{each}.draft"
+        submitit.core.utils.DelayedSubmission(*call).dump(draft)
+        draft.rename(SlurmJob(run.submitit, each).paths.submitted_pickle)
+    return ids
+
+
+class SlurmBackend(Backend):
+    """Every run is submitted at once, and dependencies keep learners from taking the room of their own collectors.
+
+    With `max_parallel`, a learner waits for the end of the one that many before it. Without, it waits until all the
+    collectors of the run before it have started, which fills as much of the cluster as there is.
+    """
+
+    poll_s = 0.25
+    restarts_learners = True
+
+    def __init__(self, max_parallel: int | None = None) -> None:
+        self._max_parallel = max_parallel
+        self._learners: list[str] = []
+        self._last_collectors: str | None = None
+        self._known: dict[str, JobState] = {}
+        self._changed = self._answered = time.monotonic()
+        self._signalled: set[tuple[str, tuple[str, ...]]] = set()
+
+    def _parameters(self, point: Point, role: str, indices: Sequence[int] = ()) -> dict[str, Any]:
+        config, run = point.config, point.run
+        name = f"{config.name}-{point.place}" if point.within else str(config.name)
+        if role == "collector":
+            log = f"collector-{'%a' if len(indices) > 1 else indices[0]}.log"
+            return sbatch_parameters(run, name, role, config.launcher.collector, log)
+        parameters = sbatch_parameters(run, name, role, config.launcher.learner, "learner-%t.log")
+        per_node = min(config.launcher.learner.tasks_per_node, config.topology.learners)
+        parameters["srun_args"].append("--kill-on-bad-exit=1")
+        aftermath = shlex.join([sys.executable, "-m", "rlexp.launch.aftermath", str(run.path)])
+        shape = {"nodes": config.topology.learners // per_node, "ntasks_per_node": per_node}
+        return {**parameters, **shape, "teardown": [aftermath]}
+
+    def scripts(self, point: Point) -> list[str]:
+        scripts = [_script(point.run, self._parameters(point, "learner"), 1)]
+        if point.config.topology.remote:
+            indices = range(point.config.topology.collectors)
+            scripts.append(_script(point.run, self._parameters(point, "collector", indices), len(indices)))
+        return scripts
+
+    def rehearse(self, points: list[Point]) -> None:
+        """Ask SLURM about each kind of job without queueing any."""
+        kinds = {repr((point.config.launcher, point.config.topology)): point for point in points}
+        for point in kinds.values():
+            for script in self.scripts(point):
+                commands.call("sbatch", "--test-only", script=script)
+
+    def start_learner(self, point: Point) -> list[str]:
+        condition = ""
+        if self._max_parallel and len(self._learners) >= self._max_parallel:
+            condition = f"afterany:{self._learners[-self._max_parallel]}"
+        elif not self._max_parallel and self._last_collectors:
+            condition = f"after:{self._last_collectors}"
+        parameters = _depend(self._parameters(point, "learner"), condition)
+        self._learners += submit(point.run, parameters, [(jobs.entries(point)[0], str(point.run.path))])
+        return self._learners[-1:]
+
+    def start_collectors(self, point: Point, indices: Sequence[int], learners: list[str]) -> dict[int, str]:
+        if not indices:
+            return {}
+        parameters = _depend(self._parameters(point, "collector", indices), f"after:{learners[0]}")
+        ids = submit(point.run, parameters, [(jobs.entries(point)[1], str(point.run.path), index) for index in indices])
+        self._last_collectors = ids[0].partition("_")[0]
+        self._known |= dict.fromkeys(ids, JobState("PENDING"))
+        return dict(zip(indices, ids, strict=True))
+
+    def states(self) -> dict[str, JobState]:
+        """Asks each second while things change, and ever less often, down to twice a minute, while nothing does."""
+        now = time.monotonic()
+        try:
+            jobs = QUEUE.jobs(max_age_s=min(30.0, max(1.0, (now - self._changed) / 10)))
+        except SlurmError as error:
+            if now - self._answered > SILENCE_S:
+                raise RunError(
+                    f"squeue has failed for {SILENCE_S:g} s: {error}. The jobs are left as they are."
+                ) from error
+            time.sleep(2)
+            return {**dict.fromkeys(self._learners * (not self._known), JobState("UNKNOWN")), **self._known}
+        if jobs != self._known:
+            self._changed = now
+        self._known, self._answered = dict(jobs), now
+        return jobs
+
+    def stop(self, ids: Collection[str]) -> None:
+        self._cancel(ids)
+
+    def kill(self, ids: Collection[str]) -> None:
+        self._cancel(ids, "--signal=KILL")
+
+    def _cancel(self, ids: Collection[str], *options: str) -> None:
+        fresh = [job for job in ids if (job, options) not in self._signalled]
+        with suppress(SlurmError):  # the next poll tries again
+            commands.cancel(fresh, *options)
+            self._signalled.update((job, options) for job in fresh)
+        if fresh:
+            self._changed = time.monotonic()
+
+    def withdraw(self, ids: Collection[str]) -> None:
+        """Cancel jobs, the last first so that none is released by another's end, and wait until they are gone."""
+        self.stop(list(ids)[::-1])
+        deadline = time.monotonic() + 120
+        while ids and self.states().keys() & ids and time.monotonic() < deadline:
+            time.sleep(self.poll_s)

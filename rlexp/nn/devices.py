@@ -1,0 +1,49 @@
+"""The device and the compiler that a config asks for. What is named outright never falls back."""
+
+import logging
+import os
+import shutil
+
+import torch
+
+from rlexp import runtime
+from rlexp.config.schema import Config
+from rlexp.core.errors import ConfigError
+from rlexp.nn.compiler import Compiler, captured, compiled, eager
+
+log = logging.getLogger(__name__)
+
+# Compiling takes some 20 s the first time, and saves about 1 ms a step.
+STEPS_THAT_PAY = 30_000
+
+
+def resolve_device(key: str, name: str) -> torch.device:
+    """The device for this process, given the value `name` of the config's `key`."""
+    if name == "auto":
+        return runtime.torch.device
+    device = torch.device(name)
+    if device.type == "cuda":
+        count = torch.cuda.device_count()
+        if not count:
+            reason = "no GPU is visible" if torch.version.cuda else f"torch {torch.__version__} is built without CUDA"
+            raise ConfigError(f"{key}={name} needs a GPU, but {reason}. Use {key}=cpu, or {key}=auto.")
+        if device.index is None:
+            return torch.device("cuda", runtime.torch.local_rank % count)
+        if device.index >= count:
+            raise ConfigError(f"{key}={name} does not exist: the last GPU is cuda:{count - 1}. Use that, or cuda.")
+    return device
+
+
+def choose_compiler(config: Config, device: torch.device, speaks: bool) -> Compiler:
+    """Decided from the config alone, never from timing, so that a seed gives one result."""
+    steps = config.algorithm.planned_steps(config.schedule_frames or 0)
+    if config.compile is False or (config.compile == "auto" and (steps < STEPS_THAT_PAY or device.type != "cpu")):
+        return eager
+    say = log.warning if speaks else log.info
+    if device.type == "cuda":
+        return captured
+    if not shutil.which(os.environ.get("CXX", "clang++" if os.uname().sysname == "Darwin" else "g++")):
+        say("There is no C++ compiler, so the optimiser step runs eagerly. Installing g++ makes it faster.")
+        return eager
+    say("Compiling the optimiser step: up to a minute the first time, then cached. compile=false skips it.")
+    return compiled
