@@ -1,11 +1,40 @@
-"""The public parts from which an algorithm of your own is made. docs/extending.md describes them."""
+"""The public parts from which algorithms are made, the built-in ones too. docs/extending.md describes them."""
 
-from rlexp.algorithms.actor_critic import ActorCriticLearner
-from rlexp.algorithms.config import OffPolicy, OnPolicy
-from rlexp.algorithms.off_policy import OffPolicyLearner
-from rlexp.algorithms.policy import Policy
-from rlexp.algorithms.returns import gae
+import pkgutil
+from typing import Any
+
+from rlexp.algorithms.actor_critic import ActorCritic, ActorCriticLearner, ActorPolicy
+from rlexp.algorithms.config import SCHEDULES, OffPolicy, OnPolicy, require_bounded_box, scheduled, with_default
+from rlexp.algorithms.dqn.config import QLearning
+from rlexp.algorithms.learner import Context, Learner
+from rlexp.algorithms.off_policy import OffPolicyLearner, TwinCritics, uniform_actions
+from rlexp.algorithms.policy import Exploration, Policy, Weights
+from rlexp.algorithms.ppo.config import PPO
+from rlexp.algorithms.prioritized import PrioritizedReplay
+from rlexp.algorithms.returns import gae, n_step_transitions, vtrace
 from rlexp.config.fields import setting
+from rlexp.core.columns import LOG_PROB, Column
+from rlexp.core.errors import ConfigError
+from rlexp.core.fragment import Fragment
+from rlexp.core.spaces import Spaces
+from rlexp.nn import distributions
 from rlexp.nn.networks import MLP
+from rlexp.nn.normalizers import RewardNormalizer
+from rlexp.nn.parameters import Params, detached
+from rlexp.nn.step import Batch, Rows, Step
 
-__all__ = ["MLP", "ActorCriticLearner", "OffPolicy", "OffPolicyLearner", "OnPolicy", "Policy", "gae", "setting"]
+# These are loaded on first use, since their own files import this one.
+_BUILT_IN = {"PPOLearner": "ppo.ppo", "DQNPolicy": "dqn.dqn", "DQNLearner": "dqn.dqn"}
+
+__all__ = ["SCHEDULES", "ConfigError", "OffPolicy", "OnPolicy", "require_bounded_box", "setting", "with_default"]
+__all__ += ["LOG_PROB", "ActorPolicy", "Column", "Exploration", "Fragment", "Policy", "Spaces", "uniform_actions"]
+__all__ += ["ActorCriticLearner", "Batch", "Context", "Learner", "OffPolicyLearner", "Params", "Rows", "Weights"]
+__all__ += ["MLP", "ActorCritic", "PrioritizedReplay", "RewardNormalizer", "Step", "TwinCritics"]
+__all__ += ["detached", "distributions", "gae", "n_step_transitions", "scheduled", "vtrace"]
+__all__ += ["PPO", "QLearning", *_BUILT_IN]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _BUILT_IN:
+        raise AttributeError(f"module 'rlexp.extend' has no attribute {name!r}")
+    return pkgutil.resolve_name(f"rlexp.algorithms.{_BUILT_IN[name]}:{name}")

@@ -25,14 +25,14 @@ def json_values(floats):
     return st.recursive(leaves, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3))
 
 
-TENSORS = arrays.arrays(
+ARRAYS = arrays.arrays(
     st.sampled_from([np.float32, np.float64, np.int32, np.int64, np.uint8, np.bool_]),
     arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4),
-).map(lambda array: torch.from_numpy(array.T))
+).map(lambda array: array.T)
 MESSAGES = st.builds(
     wire.Message,
     st.dictionaries(st.text(), json_values(st.floats(allow_nan=False)), max_size=3),
-    st.dictionaries(st.text(min_size=1), TENSORS, max_size=3),
+    st.dictionaries(st.text(min_size=1), ARRAYS, max_size=3),
 )
 SPACES = [
     gym.Box(-1, 1, (2,)),
@@ -48,7 +48,7 @@ SPACES = [
 def test_a_message_arrives_as_it_was_sent(message, token):
     arrived = wire.decode(wire.encode(message, token), token)
     assert arrived.header == message.header
-    torch.testing.assert_close(dict(arrived.tensors), message.tensors, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(dict(arrived.arrays), message.arrays, rtol=0, atol=0, equal_nan=True)
 
 
 @given(MESSAGES, st.data())

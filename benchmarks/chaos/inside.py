@@ -83,11 +83,11 @@ def _trap(owner: Any, name: str, moment: str, within_s: float, applies: Callable
 
 
 if "RLEXP_JOB_ID" in os.environ:
-    from rlexp.training import recorder
+    from rlexp.training import checkpointing
     from rlexp.transport import link
 
     _trap(link.Link, "__init__", "joining", 0.01)
-    _trap(link.Link, "call", "sending", 0.001, lambda self, request: request.tensors)
+    _trap(link.Link, "call", "sending", 0.001, lambda self, request: request.arrays)
     _trap(link.Server, "_greet", "joining", 0.01)
     _trap(link.Server, "_answer", "sending", 0.001)
-    _trap(recorder, "save_checkpoint", "checkpointing", 0.005)
+    _trap(checkpointing, "save_checkpoint", "checkpointing", 0.005)

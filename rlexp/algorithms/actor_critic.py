@@ -11,6 +11,7 @@ from torch import Tensor
 from rlexp.algorithms.config import OnPolicy, scheduled
 from rlexp.algorithms.learner import Context, Learner
 from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.core.columns import RESERVED
 from rlexp.core.fragment import Fragment, side_by_side
 from rlexp.core.spaces import Spaces
 from rlexp.nn import distributions
@@ -22,11 +23,11 @@ from rlexp.nn.step import Batch, Rows
 if TYPE_CHECKING:
     from tensordict import TensorDict
 
-DIAGNOSTICS = ("loss/policy", "loss/value", "entropy")
-
 
 class ActorCritic:
     """Separate networks on one encoder. The actor is categorical, or Gaussian with a spread of its own."""
+
+    DIAGNOSTICS = ("loss/policy", "loss/value", "entropy")
 
     def __init__(self, config: OnPolicy, spaces: Spaces) -> None:
         self.config, self.spaces = config, spaces
@@ -78,8 +79,8 @@ class ActorCritic:
         return (log_prob.view(steps.batch_size) - steps["log_prob"]).exp()
 
     def rows(self, steps: "TensorDict", advantage: Tensor, target: Tensor) -> dict[str, Tensor]:
-        """All of `steps` [T, N] as one batch for a loss."""
-        columns = {key: steps[key] for key in ("observation", "action", "log_prob")}
+        """All of `steps` [T, N] as one batch [T * N] for a loss, with every declared column."""
+        columns = {key: x for key, x in steps.items() if key in ("observation", "action") or key not in RESERVED}
         columns |= {"advantage": advantage, "target": target, "weight": steps["valid"].float()}
         return {key: value.flatten(0, 1) for key, value in columns.items()}
 
@@ -93,7 +94,7 @@ class ActorCritic:
         loss = policy_loss + self.config.value_weight * value_loss
         if self.config.entropy_weight:
             loss = loss - self.config.entropy_weight * entropy
-        return loss, dict(zip(DIAGNOSTICS, (policy_loss, value_loss, entropy), strict=True))
+        return loss, dict(zip(self.DIAGNOSTICS, (policy_loss, value_loss, entropy), strict=True))
 
 
 class ActorPolicy(Policy):
@@ -130,7 +131,7 @@ class ActorCriticLearner(Learner):
     def __init__(self, config: OnPolicy, context: Context) -> None:
         super().__init__(config, context)
         self.model = ActorCritic(config, self.spaces)
-        self.parameters = self.add_network("online", self.model.initial(self.generator))
+        self.parameters = self.add_network("online", self.model.initial(self.generator), published=True)
         self.step = self.add_step("online", self.loss, self.parameters)
         self.rewards = self.normalizers["reward"] = RewardNormalizer(config.gamma, config.normalize_rewards)
 
@@ -148,7 +149,7 @@ class ActorCriticLearner(Learner):
         self.model.normalize_and_value(self.parameters.named, steps, self.normalizer, self.rewards)
         lr = scheduled(self.model.config.lr, self.model.config.lr_schedule, progress)
         metrics = self.learn(steps, lr, progress)
-        # Only now: under new statistics the networks would not be the policy that the batch came from.
+        # Update the normaliser after learning, so that log-probabilities match the ones the collectors recorded.
         self.normalizer.update(raw["observation"][raw["valid"]], self.ranks)
         return {**metrics, "lr": lr}
 

@@ -1,19 +1,13 @@
-"""What the algorithms' configs share. A config is the algorithm: it makes the policy and the learner."""
+"""The base classes of the algorithms' configs. A config holds the settings, and makes the policy and the learner."""
 
 import math
+import pkgutil
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rlexp.config.fields import setting
 from rlexp.core.errors import ConfigError
-
-if TYPE_CHECKING:
-    import torch
-
-    from rlexp.algorithms.learner import Context, Learner
-    from rlexp.algorithms.policy import Policy
-    from rlexp.core.spaces import Spaces
-    from rlexp.nn.encoders import Encoder
+from rlexp.core.spaces import Spaces
 
 SCHEDULES = ("constant", "linear", "cosine")
 
@@ -23,8 +17,8 @@ def scheduled(value: float, schedule: str, progress: float) -> float:
     return value * {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[schedule]
 
 
-def like(cls: type, key: str, default: object) -> Any:
-    """The setting `key` of `cls`, with another default."""
+def with_default(cls: type, key: str, default: object) -> Any:
+    """The setting `key` of the config class `cls`, with the same explanation and limits but another default."""
     return setting(default, **cls.__dataclass_fields__[key].metadata)  # type: ignore[attr-defined]
 
 
@@ -45,19 +39,26 @@ class Algorithm:
     encoder_kwargs: dict[str, Any] = setting({}, "Its arguments, after the observation space.", fixed=True)
 
     gradients_on_collectors = False
+    # The built-in algorithms name their classes by import path, so that reading a config does not import torch.
+    policy_class = learner_class = ""
 
-    def make_encoder(self, name: str, spaces: "Spaces") -> "Encoder":
+    def make_policy(self, spaces: Spaces, device: Any) -> Any:
+        return self._resolve(self.policy_class, "make_policy(spaces, device)")(self, spaces, device)
+
+    def make_learner(self, context: Any) -> Any:
+        return self._resolve(self.learner_class, "make_learner(context)")(self, context)
+
+    def _resolve(self, path: str, method: str) -> Any:
+        if not path:
+            raise ConfigError(f"algorithm={self.name} is incomplete. Give {type(self).__name__} a method {method}.")
+        return pkgutil.resolve_name(path)
+
+    def make_encoder(self, name: str, spaces: Spaces) -> Any:
         from rlexp.nn.encoders import make_encoder
 
         return make_encoder(name, spaces, self.encoder, self.encoder_kwargs)
 
-    def make_policy(self, spaces: "Spaces", device: "torch.device") -> "Policy":
-        raise NotImplementedError
-
-    def make_learner(self, context: "Context") -> "Learner":
-        raise NotImplementedError
-
-    def check(self, spaces: "Spaces", batch_frames: int) -> None:
+    def check(self, spaces: Spaces, batch_frames: int) -> None:
         """Refuse an env or a batch that the algorithm cannot work with."""
 
     def planned_steps(self, frames: int) -> float:
@@ -84,19 +85,16 @@ class OnPolicy(Algorithm):
     initial_log_std: float = setting(0.0, "Log of the first standard deviation, where the bounds are -1 and 1.")
     normalize_rewards: bool = setting(True, "Divide rewards by the spread of discounted returns.", fixed=True)
 
-    def make_policy(self, spaces: "Spaces", device: "torch.device") -> "Policy":
-        from rlexp.algorithms.actor_critic import ActorPolicy
-
-        return ActorPolicy(self, spaces, device)
+    policy_class = "rlexp.algorithms.actor_critic:ActorPolicy"
 
 
 @dataclass
 class OffPolicy(Algorithm):
-    hidden: list[int] = like(Algorithm, "hidden", [256, 256])
-    activation: str = like(Algorithm, "activation", "relu")
-    rollout_length: int = like(Algorithm, "rollout_length", 8)
-    max_grad_norm: float | None = like(Algorithm, "max_grad_norm", None)
-    normalize_observations: bool = like(Algorithm, "normalize_observations", False)
+    hidden: list[int] = with_default(Algorithm, "hidden", [256, 256])
+    activation: str = with_default(Algorithm, "activation", "relu")
+    rollout_length: int = with_default(Algorithm, "rollout_length", 8)
+    max_grad_norm: float | None = with_default(Algorithm, "max_grad_norm", None)
+    normalize_observations: bool = with_default(Algorithm, "normalize_observations", False)
     batch_size: int = setting(256, "Transitions in one update, over all learners.", least=1)
     replay_capacity: int = setting(1_000_000, "Transitions that replay holds, over all learners.", least=1)
     warmup_frames: int = setting(5000, "Frames of uniformly random actions before the first update.", least=0)
@@ -105,7 +103,7 @@ class OffPolicy(Algorithm):
     # Replay holds discounted sums, so the discount cannot change under it.
     gamma: float = setting(0.99, "Discount factor.", least=0, most=1, fixed=True)
 
-    def check(self, spaces: "Spaces", batch_frames: int) -> None:
+    def check(self, spaces: Spaces, batch_frames: int) -> None:
         if self.replay_capacity < self.batch_size:
             raise ConfigError(
                 f"algorithm.replay_capacity={self.replay_capacity} cannot hold one batch. "
@@ -121,7 +119,7 @@ class OffPolicy(Algorithm):
         return (frames - self.warmup_frames) * self.updates_per_frame
 
 
-def require_bounded_box(algorithm: Algorithm, spaces: "Spaces") -> None:
+def require_bounded_box(algorithm: Algorithm, spaces: Spaces) -> None:
     if spaces.discrete:
         raise ConfigError(
             f"algorithm={algorithm.name} needs continuous actions, but the env's are {spaces.action}. "

@@ -1,8 +1,10 @@
 """The learner: networks, optimisers and statistics, and how they are stored."""
 
+import functools
+import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,14 +14,17 @@ from torch import Tensor
 
 from rlexp.algorithms.config import Algorithm
 from rlexp.algorithms.policy import Weights
+from rlexp.core.errors import ConfigError
 from rlexp.core.fragment import Fragment
 from rlexp.core.ranks import Ranks
 from rlexp.core.seeds import derive_seed
 from rlexp.core.spaces import Spaces
 from rlexp.nn.compiler import Compiler, eager
 from rlexp.nn.normalizers import Moments, ObservationNormalizer
-from rlexp.nn.parameters import FlatParameters
+from rlexp.nn.parameters import FlatParameters, TargetParameters
 from rlexp.nn.step import Rows, Step
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -34,10 +39,7 @@ class Context:
 
 
 class Learner(ABC):
-    """A subclass makes its parameters with `add_network` and its optimisers with `add_step`; both are checkpointed.
-
-    The first network added must start with the policy's parameters.
-    """
+    """A subclass declares its parts with `add_network`, `add_target` and `add_step`. All are checkpointed by name."""
 
     adam_epsilon = 1e-8
 
@@ -53,7 +55,10 @@ class Learner(ABC):
         self.steps: dict[str, Step] = {}
         self.normalizers: dict[str, Moments] = {"observation": self.normalizer}
         self.updates = 0
-        self._policy_size = len(config.make_policy(self.spaces, torch.device("cpu")).parameters.flat)
+        policy = config.make_policy(self.spaces, torch.device("cpu"))
+        self.declared_columns = tuple(policy.declared_columns)
+        self._policy_shapes = {name: list(x.shape) for name, x in policy.parameters.named.items()}
+        self._published_networks: list[FlatParameters] = []
 
     @abstractmethod
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
@@ -64,20 +69,22 @@ class Learner(ABC):
         """Whether collectors should act at random."""
         return False
 
-    def add_network(self, name: str, initial: Mapping[str, Tensor]) -> FlatParameters:
+    def add_network(self, name: str, initial: Mapping[str, Tensor], published: bool = False) -> FlatParameters:
+        """Each parameter of the policy gets its value from the one with the same name in a `published` network."""
         self.networks[name] = FlatParameters(initial, self.device)
+        if published:
+            self._published_networks.append(self.networks[name])
         return self.networks[name]
 
+    def add_target(self, name: str, source: FlatParameters, only: Iterable[str] | None = None) -> TargetParameters:
+        """A target network for `source`, or for `only` some of its parameters."""
+        target = self.networks[name] = TargetParameters(source, only or source.named)
+        return target
+
     def add_step(self, name: str, loss: Callable[..., Rows], trained: FlatParameters, *fixed: FlatParameters) -> Step:
-        self.steps[name] = Step(
-            loss,
-            trained,
-            fixed,
-            ranks=self.ranks,
-            compiler=self._compiler,
-            max_grad_norm=self._max_grad_norm,
-            epsilon=self.adam_epsilon,
-        )
+        """An optimiser of `trained`. The loss is called with a batch, `trained`, and then each of `fixed`."""
+        options: dict[str, Any] = {"max_grad_norm": self._max_grad_norm, "epsilon": self.adam_epsilon}
+        self.steps[name] = Step(loss, trained, fixed, ranks=self.ranks, compiler=self._compiler, **options)
         return self.steps[name]
 
     def tensor(self, value: float | np.ndarray) -> Tensor:
@@ -87,9 +94,28 @@ class Learner(ABC):
         return self.tensor(self.rng.standard_normal(shape, np.float32))
 
     def weights(self) -> Weights:
-        """A snapshot on the CPU. A view would be torn by the optimiser while a collector reads it."""
-        flat = next(iter(self.networks.values())).flat
-        return {"parameters": flat[: self._policy_size].to("cpu", copy=True), **self.normalizer.tensors("normalizer.")}
+        """What the policy loads. It is a copy, since the optimiser goes on writing while collectors read."""
+        flat = torch.cat([x.reshape(-1) for x in self._published_parameters])
+        return {"parameters": flat.cpu(), **self.normalizer.tensors("normalizer.")}
+
+    @functools.cached_property
+    def _published_parameters(self) -> list[Tensor]:
+        """The policy's parameters in its own order. If no network is marked as published, all are searched."""
+        wanted, networks = self._policy_shapes, self._published_networks or list(self.networks.values())
+        found = {name: x for network in reversed(networks) for name, x in network.named.items()}
+        missing = [name for name in wanted if name not in found or list(found[name].shape) != wanted[name]]
+        if not missing:
+            return [found[name] for name in wanted]
+        # Release 0.1 matched the policy with the start of the first network, whatever the names.
+        first = list(networks[0].named.values())[: len(wanted)] if networks and not self._published_networks else []
+        if [list(x.shape) for x in first] == list(wanted.values()):
+            log.warning("The learner has no %s, so the policy gets the start of its first network.", missing[0])
+            return first
+        raise ConfigError(
+            f"The policy has a parameter {missing[0]} of shape {wanted[missing[0]]}, which {type(self).__name__} does "
+            f"not publish. It has {', '.join(f'{name} {list(x.shape)}' for name, x in found.items())}. Give both the "
+            "same names and shapes, and pass published=True to add_network."
+        )
 
     def divergence(self) -> str | None:
         """Where NaN or infinity has appeared, if anywhere in the losses or in what a checkpoint would hold."""

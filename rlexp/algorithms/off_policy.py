@@ -13,6 +13,7 @@ from rlexp.algorithms.config import OffPolicy, scheduled
 from rlexp.algorithms.learner import Context, Learner
 from rlexp.algorithms.replay import Replay
 from rlexp.algorithms.returns import n_step_transitions
+from rlexp.core.arrays import as_tensors
 from rlexp.core.fragment import Fragment
 from rlexp.core.spaces import Spaces
 from rlexp.nn.networks import MLP
@@ -24,7 +25,7 @@ class OffPolicyLearner(Learner):
 
     def __init__(self, config: OffPolicy, context: Context) -> None:
         super().__init__(config, context)
-        self.replay = Replay(math.ceil(config.replay_capacity / self.ranks.size), self.spaces)
+        self.replay = Replay(math.ceil(config.replay_capacity / self.ranks.size), self.spaces, self.declared_columns)
         self.batch_size = max(1, len(self.ranks.share(config.batch_size)))
         self._frames = 0  # over all ranks
         self._owed = 0.0  # the fraction of an update that is carried over
@@ -59,8 +60,9 @@ class OffPolicyLearner(Learner):
         return {**reports, "lr": lr, "replay_size": held}
 
     def store(self, fragment: Fragment) -> dict[str, Tensor]:
-        rows = n_step_transitions(fragment.transitions(), self.config.gamma, self.config.n_step) | fragment.extras
-        self.replay.add(rows)
+        """Add a fragment's transitions to replay, and return them."""
+        transitions = n_step_transitions(fragment.transition_arrays(), self.config.gamma, self.config.n_step)
+        self.replay.add(rows := as_tensors(transitions | fragment.attachments))
         return rows
 
     def sample(self, index: np.ndarray | None = None) -> dict[str, Tensor]:
@@ -86,7 +88,8 @@ class OffPolicyLearner(Learner):
         return self.replay.rows()
 
     def restore_replay(self, rows: Mapping[str, Tensor]) -> None:
-        self.replay.add(rows)
+        # Release 0.1 kept no log-probabilities in replay, and a policy declares them unless it says otherwise.
+        self.replay.add({"log_prob": torch.zeros_like(rows["reward"]), **rows})
 
 
 class TwinCritics:

@@ -1,16 +1,18 @@
-"""The policy: all of an algorithm that a collector holds."""
+"""The policy: the part of an algorithm that acts. Collectors, evaluation and gateways each hold a copy."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rlexp.algorithms.config import Algorithm
+from rlexp.core.arrays import Arrays
+from rlexp.core.columns import LOG_PROB, Column
 from rlexp.core.errors import ConfigError
-from rlexp.core.fragment import Fragment, section
+from rlexp.core.fragment import Fragment
 from rlexp.core.spaces import Spaces
 from rlexp.nn.encoders import Encoder
 from rlexp.nn.networks import MLP
@@ -32,34 +34,51 @@ class Exploration:
     collectors: int = 1
 
 
-class Policy(ABC):
+class Policy:
+    """A subclass defines `act`. If it has a memory or records columns while it acts, it defines `act_with_state`."""
+
+    declared_columns: Sequence[Column] = (LOG_PROB,)
+    """What this policy records for the loss. Each column gets its values from acting, or else from `prepare`."""
+
     def __init__(
         self, config: Algorithm, spaces: Spaces, device: torch.device, layout: Params, encoder: Encoder
     ) -> None:
-        """`layout` gives the parameters' names and shapes, in the order in which the learner's start."""
+        """`layout` gives the names and shapes of the parameters. The learner publishes their values."""
         self.spaces, self.device, self.encoder = spaces, device, encoder
         self.parameters = FlatParameters(layout, device)
         self.normalizer = ObservationNormalizer(spaces.layout, config.normalize_observations, device)
         plain = device.type == "cpu" and type(encoder) is Encoder
         self._arrays = {name: x.numpy() for name, x in self.parameters.named.items()} if plain else {}
 
-    @abstractmethod
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, np.ndarray | float]:
-        """Raw observations [N, D] -> actions and their log-probabilities; deterministic without `exploration`.
+        """Raw observations [N, D] -> actions and their log-probabilities, which may be 0 if nothing reads them.
 
-        An algorithm that never reads the log-probabilities gives 0.
+        With no `exploration`, the actions are deterministic.
         """
+        raise ConfigError(f"{type(self).__name__} cannot act. Give it an `act` or an `act_with_state` method.")
+
+    def initial_state(self) -> Arrays:
+        """What `act_with_state` remembers about one env at the start of an episode."""
+        return {}
+
+    def act_with_state(self, inputs: Arrays, state: Arrays, exploration: Exploration | None) -> tuple[Any, Arrays]:
+        """Returns a dict of `action` and declared columns, and the next state. Each array has a row for each env.
+
+        `inputs` holds the raw `observation` and the env's columns.
+        """
+        action, log_prob = self.act(inputs["observation"], exploration)
+        return {"action": action, "log_prob": log_prob}, state
 
     def greedy(self, params: Params, features: Tensor) -> Tensor:
         """`act` with no exploration, in torch, from the encoder's output. Only `rlexp export` needs it."""
         raise ConfigError(f"{type(self).__name__} cannot be exported. Give it a `greedy` method.")
 
-    def prepare(self, fragment: Fragment) -> None:  # noqa: B027 (most policies add nothing)
-        """Add to a finished fragment's `extras` what is better computed on the collector."""
+    def prepare(self, fragment: Fragment) -> None:
+        """Add declared columns or attachments to a finished fragment, before it leaves the collector."""
 
     def load(self, weights: Weights) -> None:
         self.parameters.flat.copy_(weights["parameters"])
-        self.normalizer.load_state_dict(section(weights, "normalizer."))
+        self.normalizer.load_tensors(weights, "normalizer.")
 
     def forward(self, network: MLP, observation: np.ndarray) -> np.ndarray:
         """For raw observations, the output of a network that follows the encoder."""

@@ -1,12 +1,13 @@
 """Proportional prioritised replay (Schaul et al., 2016)."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from rlexp.algorithms.replay import Replay
+from rlexp.core.columns import Column
 from rlexp.core.spaces import Spaces
 
 LEAST_ERROR = 1e-6  # so that every row can be drawn
@@ -46,14 +47,13 @@ class SumTree:
 
 
 class PrioritizedReplay(Replay):
-    """Rows have an `error` too, and are drawn in proportion to `error ** exponent`."""
+    """Draws rows in proportion to `error ** exponent`. The policy must declare a column `error`."""
 
-    def __init__(self, capacity: int, spaces: Spaces, exponent: float) -> None:
-        super().__init__(capacity, spaces)
-        self._columns["error"] = np.zeros(capacity, np.float32)
+    def __init__(self, capacity: int, spaces: Spaces, declared: Sequence[Column], exponent: float) -> None:
+        super().__init__(capacity, spaces, declared)
         self._tree, self._exponent = SumTree(capacity), exponent
 
-    def add(self, rows: Mapping[str, Tensor]) -> np.ndarray:
+    def add(self, rows: Mapping[str, Any]) -> np.ndarray:
         index = super().add(rows)
         self.set_errors(index, self._columns["error"][index])
         return index

@@ -1,13 +1,16 @@
 """Replay: a ring of transitions."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rlexp.core.arrays import as_tensors
+from rlexp.core.columns import Column
+from rlexp.core.errors import RunError
 from rlexp.core.spaces import Spaces
 
 OBSERVATIONS = ("observation", "next_observation")
@@ -43,10 +46,12 @@ class Planes:
 class Replay:
     """Rows as `n_step_transitions` gives them, sampled uniformly. Memory is touched only as it fills."""
 
-    def __init__(self, capacity: int, spaces: Spaces) -> None:
+    def __init__(self, capacity: int, spaces: Spaces, declared: Sequence[Column] = ()) -> None:
         self.capacity, self.size, self._next = capacity, 0, 0
         self._columns = {"action": spaces.blank_actions(capacity)}
         self._columns |= {key: np.zeros(capacity, np.float32) for key in ("reward", "discount")}
+        self._columns |= {column.name: column.zeros(capacity) for column in (*declared, *spaces.columns)}
+        self._columns |= {f"next_{column.name}": column.zeros(capacity) for column in spaces.columns}
         self._planes = Planes(spaces.layout.pieces(), capacity) if spaces.layout.images else None
         for key in OBSERVATIONS:
             if self._planes:
@@ -55,17 +60,19 @@ class Replay:
             else:
                 self._columns[key] = spaces.blank_observations(capacity)
 
-    def add(self, rows: Mapping[str, Tensor]) -> np.ndarray:
-        """Returns where the rows went. Of more rows than fit, the last are kept."""
+    def add(self, rows: Mapping[str, Any]) -> np.ndarray:
+        """Add arrays or tensors, and return where the rows went. Of more rows than fit, the last are kept."""
+        for key in self._columns.keys() - rows.keys():
+            raise RunError(f"The stored replay has no column {key}. To add a column, start a new run with init_from.")
         count = min(len(rows["reward"]), self.capacity)
         index = (self._next + np.arange(count)) % self.capacity
         for key, column in self._columns.items() if count else ():
-            values = rows[key].numpy()[len(rows[key]) - count :]
+            values = np.asarray(rows[key])[len(rows[key]) - count :]
             column[index] = self._references(values, rows) if column.dtype == object else values
         self._next, self.size = (self._next + count) % self.capacity, min(self.size + count, self.capacity)
         return index
 
-    def _references(self, values: np.ndarray, rows: Mapping[str, Tensor]) -> np.ndarray:
+    def _references(self, values: np.ndarray, rows: Mapping[str, Any]) -> np.ndarray:
         assert self._planes
         if "shared/planes" not in rows:
             return self._planes.split(values)
@@ -92,5 +99,4 @@ class Replay:
                 held[key] = np.fromiter(each, np.int32).reshape(held[key].shape)
             held["shared/planes"] = np.frombuffer(bytearray().join(numbers), np.uint8)
             held["shared/ends"] = np.cumsum([0, *map(len, numbers)])
-        oldest = torch.tensor(self._next if self.size == self.capacity else 0)
-        return {**{key: torch.from_numpy(value) for key, value in held.items()}, "oldest": oldest}
+        return as_tensors({**held, "oldest": np.array(self._next if self.size == self.capacity else 0)})

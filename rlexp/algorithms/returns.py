@@ -10,6 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlexp.core.arrays import Arrays
+from rlexp.core.columns import RESERVED
+
 if TYPE_CHECKING:
     from tensordict import TensorDict
 
@@ -45,24 +48,21 @@ def vtrace(
     return errors + carry * following, steps["value"] + correction
 
 
-def n_step_transitions(steps: "TensorDict", gamma: float, n: int) -> dict[str, Tensor]:
+def n_step_transitions(steps: Arrays, gamma: float, n: int) -> Arrays:
     """One row for each valid step, whose target is `reward + discount * value(next_observation)`.
 
-    `reward` sums up to `n` steps; fewer where the episode or the fragment ends first.
+    `reward` sums up to `n` steps; fewer where the episode or the fragment ends first. `steps` comes from
+    `Fragment.transition_arrays`. Declared columns are those of the row's first step, and `next_*` of its last.
     """
-    reward, done, terminated, valid = (steps[key].numpy() for key in ("reward", "done", "terminated", "valid"))
-    start, column = np.nonzero(valid)
-    last, total, discount = start.copy(), reward[start, column], np.full(len(start), gamma, np.float32)
+    reward, done, terminated, valid = (steps[key] for key in ("reward", "done", "terminated", "valid"))
+    start, env = np.nonzero(valid)
+    last, total, discount = start.copy(), reward[start, env], np.full(len(start), gamma, np.float32)
     for _ in range(n - 1):
         ahead = np.minimum(last + 1, len(reward) - 1)
-        goes_on = (ahead > last) & ~done[last, column] & valid[ahead, column]
+        goes_on = (ahead > last) & ~done[last, env] & valid[ahead, env]
         last += goes_on
-        total += goes_on * discount * reward[last, column]
+        total += goes_on * discount * reward[last, env]
         discount[goes_on] *= gamma
-    return {
-        "observation": steps["observation"][start, column],
-        "action": steps["action"][start, column],
-        "reward": torch.from_numpy(total),
-        "discount": torch.from_numpy(discount * ~terminated[last, column]),
-        "next_observation": steps["next_observation"][last, column],
-    }
+    kept = [key for key in steps if key in ("observation", "action", "next_observation") or key not in RESERVED]
+    rows = {key: steps[key][last if key.startswith("next_") else start, env] for key in kept}
+    return {**rows, "reward": total, "discount": discount * ~terminated[last, env]}

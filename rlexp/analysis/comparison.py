@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlexp.analysis.records import Record, group_by_setting
-from rlexp.analysis.statistics import FEWEST_TO_TELL, Estimate, chance_to_beat, differ, estimate, iqm
+from rlexp.analysis.statistics import FEWEST_TO_TELL, Estimate, chance_to_beat, differ, estimate, iqm, iqm_with_failures
 
 ACTIVITIES = ("collecting", "learning", "waiting", "evaluating", "checkpointing")
 
@@ -31,6 +31,15 @@ class Setting:
         self.fps = float(np.median(speeds)) if speeds else None
         spent = {activity: sum(record.spent.get(activity, 0) for record in records) for activity in ACTIVITIES}
         self.shares = {activity: seconds / (sum(spent.values()) or 1) for activity, seconds in spent.items()}
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """What decides the rank. Failed seeds count as the worst, so a setting cannot win on its one lucky seed."""
+        failed = {record.config["seed"] for record in self.records if record.status["status"] == "failed"}
+        failed -= {record.config["seed"] for record in self.scored}
+        if not self.scores:
+            return -np.inf, -np.inf
+        return iqm_with_failures([*self.scores, *[None] * len(failed)]), self.iqm.value
 
     @property
     def notes(self) -> str:
@@ -81,6 +90,8 @@ class Task:
         chance = f"a run of #1 beats one of #2 with probability {first.beats_next:.2f}"
         if any("so far" in kind for kind in first.kinds + second.kinds):
             return f"Too early to tell, since runs are unfinished: so far {chance}."
+        if second.iqm.value > first.iqm.value:
+            return f"#1 ranks first because {second.statuses['failed']} of the runs of #2 failed."
         if (first.beats_next or 0) > 0.5 and differ(first.scores, second.scores):
             failures = " Its failed runs are not counted." * bool(first.statuses["failed"])
             return f"#1 is better than #2: {chance}.{failures}"
@@ -94,7 +105,7 @@ def compare(records: Sequence[Record]) -> list[Task]:
     tasks = []
     for env, some in sorted(by_env.items()):
         settings = [Setting(*pair) for pair in group_by_setting(some).items()]
-        task = Task(env, sorted(settings, key=lambda each: -each.iqm.value if each.scores else np.inf))
+        task = Task(env, sorted(settings, key=lambda each: each.merit, reverse=True))
         for rank, setting in enumerate(task.settings, 1):
             setting.rank = rank
         for setting, following in zip(task.ranked, task.ranked[1:], strict=False):

@@ -11,6 +11,8 @@ from gymnasium import spaces as gym
 from torch import Tensor
 
 from rlexp.algorithms.policy import Policy
+from rlexp.algorithms.runner import PolicyRunner
+from rlexp.core.errors import ConfigError
 from rlexp.core.observations import Part
 from rlexp.run.files import write_atomic
 
@@ -56,6 +58,8 @@ def _as_row(part: Part, batch: Tensor) -> Tensor:
 
 class Exporter:
     def __init__(self, policy: Policy) -> None:
+        if PolicyRunner(policy).initial_state:
+            raise ConfigError(f"{type(policy).__name__} has a state, so it cannot be exported. Use rlexp.load_policy.")
         parts = policy.spaces.layout.parts
         self._examples = {".".join(["observation", *map(str, part.path)]): _example(part.space) for part in parts}
         graph, examples = Graph(policy).eval(), tuple(self._examples.values())

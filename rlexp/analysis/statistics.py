@@ -22,6 +22,11 @@ def iqm(scores: Any, axis: int = 0) -> Any:
     return stats.trim_mean(scores, 0.25, axis=axis)
 
 
+def iqm_with_failures(scores: Sequence[float | None]) -> float:
+    """A run with no score counts as the worst of all. If over a quarter have none, the result is minus infinity."""
+    return float(iqm([-math.inf if score is None else score for score in scores]))
+
+
 def estimate(scores: Any, statistic: Callable[..., Any], resamples: int = 2000) -> Estimate:
     """A statistic of `scores` [seeds, ...], with its 95% interval if there are seeds enough for one."""
     scores, count = np.asarray(scores, float), len(scores)

@@ -14,6 +14,7 @@ from rlexp.cli.overrides import escape
 from rlexp.cli.summary import Outcome
 from rlexp.cli.training import Training
 from rlexp.core.errors import ConfigError
+from rlexp.core.process import leaving_process_as_found
 from rlexp.core.signals import catch_signals
 from rlexp.launch.display import Display
 from rlexp.launch.ensemble.env_fn import ENV_FN_ID, store_env_fn
@@ -22,6 +23,7 @@ from rlexp.run.directory import find_runs
 from rlexp.run.result import Result
 
 
+@leaving_process_as_found()
 def train(overrides: Sequence[str] = ()) -> Result:
     """Do what the command line does with these arguments, for one run.
 
@@ -34,6 +36,7 @@ def train(overrides: Sequence[str] = ()) -> Result:
     return _run(training).runs[0][1]
 
 
+@leaving_process_as_found()
 def train_ensemble(
     overrides: Sequence[str],
     members: int,

@@ -8,6 +8,7 @@ from rlexp.cli.arguments import Parser
 from rlexp.cli.summary import show_table
 from rlexp.core.errors import ConfigError
 from rlexp.core.formatting import count, number
+from rlexp.core.phase import Phase
 from rlexp.core.signals import catch_signals
 from rlexp.launch.control import cancel_runs
 from rlexp.launch.display import Terminal
@@ -30,7 +31,7 @@ def status(arguments: list[str]) -> int:
     rows = []
     for run, each in zip(runs, statuses, strict=True):
         name = label(str(run.path.relative_to(folder)), each["swept"]) if is_sweep else each["name"]
-        phase = f" ({each['phase']})" if each["status"] == "running" and each["phase"] != "training" else ""
+        phase = f" ({each['phase']})" if each["status"] == "running" and each["phase"] != Phase.TRAINING else ""
         score = number(each["objective"] if each["status"] == "finished" else each["train_return"])
         score += " (training)" * (each["objective_source"] == "recent_training")
         jobs = [f"{job['role']} {job['job_id']} {job['state'].lower()} {job['where']}".strip() for job in each["jobs"]]

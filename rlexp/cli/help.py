@@ -28,6 +28,9 @@ Act on a run, a sweep or an ensemble (each has its own --help)
   rlexp export DIR                write it as ONNX and for torch.export
   rlexp serve DIR                 answer outside simulators with the trained policy
 
+Change an algorithm
+  rlexp new-algorithm NAME --from ppo    write a copy of it, and an experiment, into this folder
+
 Groups, as group=option (the first is the default)
 {groups}
 

@@ -1,6 +1,7 @@
 """The entry point: choose the command, and turn what happens into an exit status."""
 
 import os
+import re
 import sys
 from importlib import metadata
 
@@ -8,21 +9,30 @@ from rlexp.cli import control, results
 from rlexp.cli.arguments import parse_request
 from rlexp.cli.composer import Composer
 from rlexp.cli.help import help_text
+from rlexp.cli.new_algorithm import new_algorithm
 from rlexp.cli.resume import resume
 from rlexp.cli.serve import serve
 from rlexp.cli.training import Training
 from rlexp.core.errors import ConfigError, RunError, describe, is_full_disk, suggest
+from rlexp.core.process import claim_process
 from rlexp.core.signals import catch_signals
 from rlexp.launch.display import Display, Terminal
 
 CONTROLS = {"status": control.status, "cancel": control.cancel, "join": control.join, "serve": serve}
-CONTROLS |= {"report": results.report, "eval": results.evaluate, "export": results.export}
+CONTROLS |= {
+    "report": results.report,
+    "eval": results.evaluate,
+    "export": results.export,
+    "new-algorithm": new_algorithm,
+}
 
 
 def main(arguments: list[str] | None = None) -> int:
     if arguments is None and sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
         # Names with accents could not be stored or opened. Every job inherits the variable.
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**os.environ, "PYTHONUTF8": "1"})
+    if arguments is None:
+        claim_process()
     try:
         return _dispatch(sys.argv[1:] if arguments is None else arguments)
     except (ConfigError, RunError) as error:
@@ -44,7 +54,7 @@ def _dispatch(arguments: list[str]) -> int:
     command, display = arguments[0] if arguments else "", Display()
     if command in CONTROLS:
         return CONTROLS[command](arguments[1:])
-    if command.isalpha() and command != "resume":
+    if re.fullmatch("[A-Za-z][A-Za-z-]*", command) and command != "resume":
         raise ConfigError(f"There is no command {command}. {suggest(command, ['resume', *CONTROLS])} Or see --help.")
     if command != "resume":
         request = parse_request(arguments)

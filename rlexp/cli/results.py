@@ -7,6 +7,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlexp.algorithms.config import OwnLoop
 from rlexp.cli.arguments import Parser
 from rlexp.cli.overrides import normalize
@@ -122,7 +124,7 @@ def _play(run: RunDirectory, config: Config, file: Path, seed: int, video: str |
             raise ConfigError("Only your simulator can play this policy. Use `rlexp serve`, or add env.id=ID.")
         config.env = build_option("env", switch_option("env", vars(config.env), "gym"))
     from rlexp.analysis.video import choose_file, film
-    from rlexp.training.evaluation import Evaluator
+    from rlexp.training.evaluation import EvaluationEnvs
     from rlexp.training.saved_policy import SavedPolicy, read_policy
 
     target, policy = None if video is None else choose_file(video, run.path), read_policy(file).policy()
@@ -133,11 +135,11 @@ def _play(run: RunDirectory, config: Config, file: Path, seed: int, video: str |
         if target:
             shown = film(SavedPolicy(policy), config.env, derive_seed(seed, "video"), target)
             filmed = {"video": str(target), "video_return": shown}
-        with contextlib.closing(Evaluator(config)) as evaluator:
-            returns = evaluator.returns(policy, derive_seed(seed, "command"))
+        with contextlib.closing(EvaluationEnvs(config)) as envs:
+            returns = envs.returns(policy, derive_seed(seed, "command"))
     assert returns is not None
-    summary = {name: float(getattr(returns, name)()) for name in ("mean", "std", "min", "max")}
-    return {**summary, "returns": returns.tolist(), **filmed}
+    summary = {name: float(getattr(np, name)(returns)) for name in ("mean", "std", "min", "max")}
+    return {**summary, "returns": returns, **filmed}
 
 
 def export(arguments: list[str]) -> int:

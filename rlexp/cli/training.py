@@ -1,7 +1,6 @@
 """The main command: compose one run or a sweep, and hand it to Hydra's launcher."""
 
 import functools
-import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -90,8 +89,7 @@ class Training:
             outcome.runs += zip(runs, finished, strict=True)
             if interrupt:
                 raise _InterruptedError
-            scores = [objective([next(results).objective for _ in group]) for group in groups]
-            return [-math.inf if score is None else score for score in scores]
+            return [objective([next(results).objective for _ in group]) for group in groups]
 
         new_folders = NewFolders(folder)
         try:

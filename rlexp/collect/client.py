@@ -104,22 +104,22 @@ class CollectorClient:
         version, sequence, made = None, 0, Message({})
         while True:
             reply = self._call(
-                {"kind": "exchange", "sequence": sequence, "version": version, **made.header}, made.tensors
+                {"kind": "exchange", "sequence": sequence, "version": version, **made.header}, made.arrays
             )
             made = Message({})
             if reply.header["kind"] == "rejoin":
                 return
             if reply.header["kind"] == "collect":
-                request = CollectRequest(**reply.header["order"])
+                request = CollectRequest(**reply.header["request"])
                 version, sequence, self._recalled = request.version, sequence + 1, False
-                made = collector.work(request, reply.tensors, lambda: self._recalled or bool(self._interrupt))
+                made = collector.work(request, dict(reply.arrays), lambda: self._recalled or bool(self._interrupt))
 
-    def _call(self, header: dict[str, Any], tensors: Any = None) -> Message:
+    def _call(self, header: dict[str, Any], arrays: Any = None) -> Message:
         """Call until a learner answers, dialling as often as it takes, for `patience_s` at most."""
         began, pause = time.monotonic(), 0.02
         while not self._interrupt:
             with self._link_lock:
-                reply = None if self._dismissal else self._try_call(header, tensors)
+                reply = None if self._dismissal else self._try_call(header, arrays)
             if self._dismissal:
                 raise _DismissedError(self._dismissal)
             if reply and reply.header["kind"] != "away":
@@ -131,7 +131,7 @@ class CollectorClient:
             time.sleep(pause := min(pause * 1.2, 1.0))
         raise _DismissedError(f"it received {self._interrupt.received[0].name}")
 
-    def _try_call(self, header: dict[str, Any], tensors: Any = None) -> Message | None:
+    def _try_call(self, header: dict[str, Any], arrays: Any = None) -> Message | None:
         """One attempt, under the link's lock."""
         try:
             if self._link is None:
@@ -139,7 +139,7 @@ class CollectorClient:
                     return None
                 self._link = Link(address, self._learner.token, self._learner.transport)
             steps = self._collector.steps if self._collector else 0
-            reply = self._link.call(Message({**header, "session": self._session, "steps": steps}, tensors or {}))
+            reply = self._link.call(Message({**header, "session": self._session, "steps": steps}, arrays or {}))
         except LinkError as error:
             if self._link:
                 log.info("Lost the learner: %s", error)

@@ -5,15 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from rlexp import runtime
-from rlexp.algorithms.policy import Exploration, Policy, Weights
+from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.algorithms.runner import PolicyRunner
 from rlexp.config.schema import Config
 from rlexp.core import watchdog
+from rlexp.core.arrays import Arrays, as_tensors
+from rlexp.core.columns import LOG_PROB
 from rlexp.core.episode import Episode
 from rlexp.core.errors import BadDataError
-from rlexp.core.fragment import Fragment, allocate_steps
+from rlexp.core.fragment import Fragment, allocate_columns
 from rlexp.core.seeds import derive_seed
 from rlexp.envs import make_envs
 from rlexp.envs.batched import BatchedEnv
@@ -42,7 +44,7 @@ class Worker(ABC):
         self.index = index
 
     @abstractmethod
-    def work(self, request: CollectRequest, weights: Weights, recalled: Callable[[], bool]) -> Message:
+    def work(self, request: CollectRequest, weights: Arrays, recalled: Callable[[], bool]) -> Message:
         """What the next exchange carries. `weights` is empty if they have not changed."""
 
     @abstractmethod
@@ -54,7 +56,7 @@ class Collector(Worker):
     def __init__(self, envs: BatchedEnv, policy: Policy, name: str, index: int, collectors: int, seed: int) -> None:
         """`name` is the env's, for messages."""
         self.envs, self.policy, self.index = envs, policy, index
-        self._name, self._collectors = name, collectors
+        self._name, self._collectors, self._runner = name, collectors, PolicyRunner(policy)
         self._rng = np.random.default_rng(derive_seed(seed, "actions"))
         self._returns, self._began = np.zeros(envs.count), np.zeros(envs.count, np.int64)
         self._sequence = 0
@@ -69,45 +71,63 @@ class Collector(Worker):
         policy = config.algorithm.make_policy(envs.spaces, resolve_device("collector_device", config.collector_device))
         return cls(envs, policy, config.env.id, index, config.topology.collectors, seed)
 
-    def work(self, request: CollectRequest, weights: Weights, recalled: Callable[[], bool]) -> Message:
+    def work(self, request: CollectRequest, weights: Arrays, recalled: Callable[[], bool]) -> Message:
         if weights:
-            self.policy.load(weights)
+            self.policy.load(as_tensors(weights))
         fragment = self.collect(request, lambda steps: recalled())
-        return Message({}, fragment.to_tensors() if fragment.length == request.length else {})
+        return Message({}, fragment.to_arrays() if fragment.length == request.length else {})
 
     def collect(self, request: CollectRequest, enough: Callable[[int], bool]) -> Fragment:
         """A fragment of `order.length` steps; fewer if `enough(steps so far)`, which is asked after each step."""
         with watchdog.stepping():
-            played = self._play(request, enough)
-        return self._finish(*played)
+            fragment = self._play(request, enough)
+        observations = fragment.columns["observation"], fragment.final["observation"], fragment.last["observation"]
+        self._require_finite("an observation", *map(self.envs.spaces.layout.floats_of, observations))
+        self._require_finite("a reward", fragment.columns["reward"])
+        self._runner.complete(fragment)
+        return fragment
 
-    def _play(
-        self, request: CollectRequest, enough: Callable[[int], bool]
-    ) -> tuple[dict[str, np.ndarray], np.ndarray, list[Episode]]:
-        envs, act, decode = self.envs, self.policy.act, self.envs.spaces.decode
+    def _play(self, request: CollectRequest, enough: Callable[[int], bool]) -> Fragment:
+        envs, declared, streams = self.envs, self.policy.declared_columns, range(self.envs.count)
         exploration = Exploration(self._rng, request.warming_up, request.progress, self.index, self._collectors)
-        arrays = allocate_steps(envs.spaces, request.length, envs.count)
-        observation, action, log_prob = arrays["observation"], arrays["action"], arrays["log_prob"]
-        reward, terminated, truncated = arrays["reward"], arrays["terminated"], arrays["truncated"]
-        arrays["version"][:], arrays["valid"][:] = request.version, True
-        finals, episodes = [envs.final_observation[:0]], []
+        columns = allocate_columns(envs.spaces, [LOG_PROB, *declared], request.length, envs.count)
+        columns["version"][:], columns["valid"][:] = request.version, True
+        finals, episodes = [envs.spaces.blank_inputs(0)], []
         for t in range(request.length):
-            observation[t] = envs.observation
-            action[t], log_prob[t] = act(observation[t], exploration)
-            envs.step(decode(action[t]))
-            reward[t], terminated[t], truncated[t] = envs.reward, envs.terminated, envs.truncated
+            inputs = {}
+            for name, values in envs.inputs.items():  # the policy gets these copies, since the envs overwrite theirs
+                columns[name][t] = values
+                inputs[name] = columns[name][t]
+            outputs = self._runner.act(inputs, exploration, streams)
+            for name, values in outputs.items():
+                columns[name][t] = values
+            envs.step(envs.spaces.decode(columns["action"][t]))
+            columns["reward"][t] = envs.reward
+            columns["terminated"][t], columns["truncated"][t] = envs.terminated, envs.truncated
             self._returns += envs.score
             if envs.valid is not None:
-                arrays["valid"][t] = envs.valid
+                columns["valid"][t] = envs.valid
                 self._began += ~envs.valid
             self.steps += 1
             watchdog.stepped()
-            if (done := envs.terminated | envs.truncated).any():
-                finals.append(envs.final_observation[done])
+            if self._runner.initial_state:
+                self._runner.reset(envs.at_episode_start())
+            if np.count_nonzero(done := envs.terminated | envs.truncated):
+                finals.append({name: values[done] for name, values in envs.final_inputs.items()})
                 episodes += self._end_episodes(done if envs.game_over is None else envs.game_over)
             if enough(t + 1):
                 break
-        return {key: value[: t + 1] for key, value in arrays.items()}, np.concatenate(finals), episodes
+        columns = {name: values[: t + 1] for name, values in columns.items()}
+        for column in declared:
+            if column.name not in outputs:
+                del columns[column.name]  # it is for `prepare` to fill
+            elif not column.per_step:
+                columns[column.name] = columns[column.name][0]
+        last = {name: values.copy() for name, values in envs.inputs.items()}
+        final = {name: np.concatenate([each[name] for each in finals]) for name in last}
+        self._sequence += 1
+        numbers = np.arange(envs.count) + self.index * envs.count
+        return Fragment(columns, last, final, numbers, episodes, collector=self.index, sequence=self._sequence)
 
     def _end_episodes(self, which: np.ndarray) -> list[Episode]:
         returns, lengths = self._returns[which].tolist(), (self.steps - self._began[which]).tolist()
@@ -116,23 +136,6 @@ class Collector(Worker):
         self.has_ended_episode = True
         watchdog.reached(watchdog.ENDED_EPISODE)
         return list(map(Episode, returns, lengths, infos))
-
-    def _finish(self, arrays: dict[str, np.ndarray], finals: np.ndarray, episodes: list[Episode]) -> Fragment:
-        envs, floats_of = self.envs, self.envs.spaces.layout.floats_of
-        self._require_finite("an observation", *map(floats_of, (arrays["observation"], finals, envs.observation)))
-        self._require_finite("a reward", arrays["reward"])
-        self._sequence += 1
-        fragment = Fragment(
-            {key: torch.from_numpy(value) for key, value in arrays.items()},
-            last_observation=torch.from_numpy(envs.observation.copy()),
-            final_observation=torch.from_numpy(finals),
-            stream=torch.arange(envs.count) + self.index * envs.count,
-            episodes=episodes,
-            collector=self.index,
-            sequence=self._sequence,
-        )
-        self.policy.prepare(fragment)
-        return fragment
 
     def _require_finite(self, what: str, *arrays: np.ndarray) -> None:
         if not all(np.isfinite(array).all() for array in arrays):

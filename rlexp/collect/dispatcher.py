@@ -20,10 +20,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from rlexp.algorithms.policy import Weights
 from rlexp.collect.collector import CollectRequest
 from rlexp.collect.sources import Health, Source
 from rlexp.config.schema import TopologyConfig
+from rlexp.core.arrays import Arrays
 from rlexp.core.fragment import Fragment
 from rlexp.core.ranks import Ranks
 from rlexp.core.watchdog import MAKING, env_compiles
@@ -76,17 +76,17 @@ class Dispatcher(Source):
         self._arrivals: Counter[int] = Counter()
         self._last_arrival = time.monotonic()
         self._queue: list[Fragment] = []
-        self._collect_request = CollectRequest(version=-1, length=0)
-        self._weights: Weights = {}
+        self._request = CollectRequest(version=-1, length=0)
+        self._weights: Arrays = {}
         self._busy = True  # the learner holds a batch, so the next version is on its way
         self._ending: str | None = None
         self._dropped = 0
 
     # The learner's thread.
 
-    def publish(self, weights: Weights, collect_request: CollectRequest) -> None:
+    def publish(self, weights: Arrays, request: CollectRequest) -> None:
         with self._for_learner:
-            self._weights, self._collect_request, self._busy = weights, collect_request, False
+            self._weights, self._request, self._busy = weights, request, False
             self._drop_stale()
             self._for_collectors.notify_all()
 
@@ -167,7 +167,7 @@ class Dispatcher(Source):
 
     def _may_start(self, peer: Peer) -> bool:
         """Whether a fragment begun now would be used before it is more than `max_lag` versions old."""
-        if self._collect_request.version < 0:
+        if self._request.version < 0:
             return False
         alive = self._alive()
         ahead = [fragment.collector for fragment in self._queue] + [other.index for other in alive if other.working]
@@ -177,14 +177,14 @@ class Dispatcher(Source):
         return places // self._batch_size() + self._busy <= self._max_lag()
 
     def _drop_stale(self) -> None:
-        oldest = self._collect_request.version - self._max_lag()
+        oldest = self._request.version - self._max_lag()
         self._dropped += sum(fragment.frames for fragment in self._queue if fragment.version < oldest)
         self._queue = [fragment for fragment in self._queue if fragment.version >= oldest]
 
     # The transport's threads.
 
-    def handle(self, request: Message) -> Message:
-        header = request.header
+    def handle(self, call: Message) -> Message:
+        header = call.header
         kind, session = header["kind"], header["session"]
         with self._for_collectors:
             if session in self._retired:
@@ -203,7 +203,7 @@ class Dispatcher(Source):
             peer.steps = header["steps"]
             if self._ending:
                 return self._farewell(peer)
-            return self._exchange(peer, request) if kind == "exchange" else Message({"kind": "ok"})
+            return self._exchange(peer, call) if kind == "exchange" else Message({"kind": "ok"})
 
     def _hello(self, header: dict[str, Any]) -> Message:
         session, index = header["session"], header["index"]
@@ -237,13 +237,13 @@ class Dispatcher(Source):
             peer.lost = False
             log.warning("Collector %d is back.", peer.index)
 
-    def _exchange(self, peer: Peer, request: Message) -> Message:
-        sequence = request.header["sequence"]
+    def _exchange(self, peer: Peer, call: Message) -> Message:
+        sequence = call.header["sequence"]
         if sequence < peer.sequence:
             return Message({"kind": "wait"})
         if sequence > peer.sequence:
             peer.sequence, peer.working = sequence, False
-            self._receive(peer, request)
+            self._receive(peer, call)
         # Already working means that our last reply was lost: give it again.
         self._for_collectors.wait_for(
             lambda: self._ending or peer.lost or peer.working or self._may_start(peer), HOLD_S
@@ -253,12 +253,12 @@ class Dispatcher(Source):
         if peer.lost or not (peer.working or self._may_start(peer)):
             return Message({"kind": "wait"})
         peer.working = True
-        changed = request.header["version"] != self._collect_request.version
-        return Message({"kind": "collect", "order": asdict(self._collect_request)}, self._weights if changed else {})
+        changed = call.header["version"] != self._request.version
+        return Message({"kind": "collect", "request": asdict(self._request)}, self._weights if changed else {})
 
-    def _receive(self, peer: Peer, request: Message) -> None:
-        if request.tensors:
-            self._queue.append(Fragment.from_tensors(request.tensors, peer.index, peer.sequence))
+    def _receive(self, peer: Peer, call: Message) -> None:
+        if call.arrays:
+            self._queue.append(Fragment.from_arrays(call.arrays, peer.index, peer.sequence))
             self._drop_stale()
             self._for_learner.notify()
 

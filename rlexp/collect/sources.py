@@ -1,6 +1,5 @@
 """Where the training loop gets experience. It cannot tell one source from another."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -8,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlexp.algorithms.policy import Weights
 from rlexp.collect.collector import Collector, CollectRequest
 from rlexp.collect.stragglers import Stragglers
-from rlexp.core.errors import ConfigError, RunError, in_brief
+from rlexp.core.arrays import Arrays, as_tensors
+from rlexp.core.episode import Episode
 from rlexp.core.fragment import Fragment
+from rlexp.core.phase import Phase
+from rlexp.core.retrying import FailureStreak, retry
 from rlexp.core.signals import Interrupt
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -28,11 +27,12 @@ class Health:
     dropped_frames: int = 0
     frozen: list[dict[str, Any]] = field(default_factory=list)
     """The `index` and `pid` of each collector that has made no step for too long."""
+    phase: Phase = Phase.TRAINING
 
 
 class Source(ABC):
     @abstractmethod
-    def publish(self, weights: Weights, request: CollectRequest) -> None:
+    def publish(self, weights: Arrays, request: CollectRequest) -> None:
         """Collect with these weights from now on. It also says that the last batch has been used."""
 
     @abstractmethod
@@ -41,6 +41,14 @@ class Source(ABC):
 
     @abstractmethod
     def health(self) -> Health: ...
+
+    def take_episodes(self) -> list[Episode]:
+        """Episodes that have ended since the last call, and that come with no fragment."""
+        return []
+
+    def metrics(self) -> dict[str, float]:
+        """The source's own part of a row of metrics."""
+        return {}
 
     @abstractmethod
     def close(self, final: bool) -> None:
@@ -59,15 +67,15 @@ class InlineSource(Source):
         stragglers: Stragglers | None,
     ) -> None:
         """`make(index, replacements)` makes a collector: at first, and again when its env has raised."""
-        self._make, self._max_restarts, self._interrupt, self._stragglers = make, max_restarts, interrupt, stragglers
+        self._make, self._interrupt, self._stragglers = make, interrupt, stragglers
         self._collectors = {index: make(index, 0) for index in indices}
         self._replaced: Counter[int] = Counter()
-        self._in_a_row: Counter[int] = Counter()
+        self._failures = {index: FailureStreak(max_restarts) for index in self._collectors}
 
-    def publish(self, weights: Weights, request: CollectRequest) -> None:
-        self._weights, self._request = weights, request
+    def publish(self, weights: Arrays, request: CollectRequest) -> None:
+        self._weights, self._request = as_tensors(weights), request
         for collector in self._collectors.values():
-            collector.policy.load(weights)
+            collector.policy.load(self._weights)
 
     def collect(self) -> list[Fragment]:
         batch = [self._fragment_of(index) for index in self._collectors]
@@ -76,23 +84,19 @@ class InlineSource(Source):
         return batch
 
     def _fragment_of(self, index: int) -> Fragment:
-        while True:
-            collector = self._collectors[index]
-            try:
-                return collector.collect(self._request, self._is_enough)
-            except (ConfigError, RunError):
-                raise
-            except Exception as error:
-                self._in_a_row[index] = 1 if collector.has_ended_episode else self._in_a_row[index] + 1
-                if self._in_a_row[index] > self._max_restarts:
-                    raise
-                log.info("Collector %d failed", index, exc_info=True)
-                log.warning("Collector %d failed (%s), and is being replaced.", index, in_brief(error))
-            with suppress(Exception):
-                collector.close()
-            self._replaced[index] += 1
-            self._collectors[index] = self._make(index, self._replaced[index])
-            self._collectors[index].policy.load(self._weights)
+        return retry(
+            f"Collector {index}",
+            work=lambda: self._collectors[index].collect(self._request, self._is_enough),
+            allows_restart=lambda: self._failures[index].allows_restart(self._collectors[index].has_ended_episode),
+            restart=lambda: self._replace(index),
+        )
+
+    def _replace(self, index: int) -> None:
+        with suppress(Exception):
+            self._collectors[index].close()
+        self._replaced[index] += 1
+        self._collectors[index] = self._make(index, self._replaced[index])
+        self._collectors[index].policy.load(self._weights)
 
     def _is_enough(self, steps: int) -> bool:
         return bool(self._interrupt or (self._stragglers and self._stragglers.should_cut(steps)))

@@ -96,10 +96,13 @@ class TopologyConfig:
     stall_s: float = setting(15.0, "Time without an env step after which the job is replaced.", above=0)
     patience_s: float = setting(1800.0, "How long learners and collectors wait for each other.", above=0)
 
-    @property
-    def remote(self) -> bool:
-        """Whether the collectors are jobs of their own."""
-        return self.name in ("sync", "async", "external")
+    # What the rest of rlexp needs to know about a topology. These are not settings.
+    remote = True  # collectors are jobs of their own
+    allows_lag = False
+    worker_name = "collector"
+
+    def fragments_per_batch(self) -> int:
+        return self.collectors
 
 
 @dataclass
@@ -108,12 +111,16 @@ class AsyncConfig(TopologyConfig):
 
     name: str = "async"
 
+    allows_lag = True
+
 
 @dataclass
 class InlineConfig(TopologyConfig):
     """Collectors take turns inside the learner's process. A single local run starts no job."""
 
     name: str = "inline"
+
+    remote = False
 
 
 @dataclass
@@ -125,6 +132,8 @@ class DecentralizedConfig(TopologyConfig):
     learners: int = setting(2, "Learner ranks, which average their gradients.", least=1)
     quorum: float = setting(0.6, "Once this share of ranks has finished, the rest stop; 1 cuts none.", above=0, most=1)
     min_rollout: float = setting(0.25, "The share of `rollout_length` that a rank always collects.", above=0, most=1)
+
+    remote = False
 
 
 @dataclass
@@ -146,6 +155,12 @@ class ExternalConfig(TopologyConfig):
         None, "Simulators are slowed while a gateway holds this many frames; null is two batches.", least=1
     )
     max_request_mb: float = setting(16.0, "The largest body of a request, in MiB.", least=0.01)
+
+    allows_lag = True
+    worker_name = "gateway"
+
+    def fragments_per_batch(self) -> int:
+        return 1
 
 
 @dataclass
@@ -283,8 +298,7 @@ class Config:
 
     @property
     def batch_frames(self) -> int:
-        fragments = 1 if self.topology.name == "external" else self.topology.collectors
-        return fragments * self.env.num_envs * self.algorithm.rollout_length
+        return self.topology.fragments_per_batch() * self.env.num_envs * self.algorithm.rollout_length
 
     def progress(self, frames: int) -> float:
         """How far the schedules have run, from 0 to 1."""

@@ -4,6 +4,7 @@ import difflib
 import errno
 import traceback
 from collections.abc import Iterable
+from typing import Any
 
 
 class ConfigError(ValueError):
@@ -27,11 +28,14 @@ class RunFinished(Exception):
 
 
 class RequestRefused(ValueError):
-    """A simulator's request was wrong, and changed nothing. It has the protocol's HTTP `status` and error `code`."""
+    """A simulator's request was wrong, and changed nothing.
 
-    def __init__(self, message: str, status: int = 422, code: str = "invalid") -> None:
+    It has the protocol's HTTP `status` and error `code`, and the `episode_id` if it is about one episode.
+    """
+
+    def __init__(self, message: str, status: int = 422, code: str = "invalid", episode_id: Any = None) -> None:
         super().__init__(message)
-        self.status, self.code = status, code
+        self.status, self.code, self.episode_id = status, code, episode_id
 
 
 def is_full_disk(error: BaseException) -> bool:

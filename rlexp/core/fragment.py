@@ -1,7 +1,4 @@
-"""The one record of experience, from the collector to the learner.
-
-Learners work on it as a TensorDict. Most collectors never do, and are spared an import that takes as long as torch's.
-"""
+"""The fragment: the one record of experience, from a collector to the learner. It holds NumPy arrays."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,107 +6,108 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from rlexp.core.arrays import Arrays, TensorView, as_tensors, section
+from rlexp.core.columns import Column
 from rlexp.core.episode import Episode
 from rlexp.core.spaces import Spaces
 
 if TYPE_CHECKING:
     from tensordict import TensorDict
 
-_SINGLES = ("last_observation", "final_observation", "stream")
+_GROUPS = ("columns", "last", "final", "attachments")
 
 
 @dataclass
 class Fragment:
-    """T steps of N envs, raw: nothing in it is normalised or clipped.
+    """T steps of N envs, neither normalised nor clipped. The step after an episode's end starts the next episode.
 
-    `steps` [T, N] holds `observation`, `action`, `reward`, `terminated`, `truncated`, the behaviour `log_prob`, the
-    `version` of the weights that acted, and `valid`, which is false for padding at the end of a column, and for the
-    step that some vector envs spend on a reset. Otherwise the step after an episode's end belongs to the next one.
+    `columns` holds `observation`, `action`, `reward`, `terminated`, `truncated`, the `version` of the weights that
+    acted, `valid`, and every declared Column. `valid` is false for padding, and for a vector env's reset step.
     """
 
-    steps: dict[str, Tensor]
-    last_observation: Tensor  # [N, D], what follows the last step
-    final_observation: Tensor  # [E, D], the true last observation of each episode that ended, in row-major order
-    stream: Tensor  # [N], which env each column continues
-    episodes: list[Episode] = field(default_factory=list)  # those whose returns are now known
-    extras: dict[str, Tensor] = field(default_factory=dict)  # whatever Policy.prepare adds
+    columns: Arrays  # each [T, N, ...], or [1, N, ...] for a column that is sent once a fragment
+    last: Arrays  # the observation and the env's columns after the last step, each [N, ...]
+    final: Arrays  # the same at the true end of each episode, each [episodes, ...], in order of step and then env
+    streams: np.ndarray  # [N], a number for each env that is the same in all its fragments
+    episodes: list[Episode] = field(default_factory=list)  # those that ended
+    attachments: Arrays = field(default_factory=dict)  # of any shape, for `Learner.update` and not for the loss
     collector: int = 0
     sequence: int = 0
 
     @property
     def length(self) -> int:
-        return len(self.steps["valid"])
+        return len(self.columns["valid"])
 
     @property
     def frames(self) -> int:
-        return int(self.steps["valid"].sum())
+        return int(self.columns["valid"].sum())
 
     @property
     def version(self) -> int:
         """The oldest weights that acted."""
-        return int(self.steps["version"].min())
+        return int(self.columns["version"].min())
+
+    def transition_arrays(self) -> Arrays:
+        """The columns, all [T, N, ...], with `done`, the true `next_observation`, and `next_NAME` for the env's."""
+        arrays = {name: x if len(x) == self.length else x.repeat(self.length, 0) for name, x in self.columns.items()}
+        done = arrays["done"] = arrays["terminated"] | arrays["truncated"]
+        for name, last in self.last.items():
+            arrays[f"next_{name}"] = np.concatenate([arrays[name][1:], last[None]])
+            arrays[f"next_{name}"][done] = self.final[name]
+        return arrays
+
+    def to_arrays(self) -> Arrays:
+        """The whole fragment as one dict, for a message."""
+        episodes = json.dumps([(each.total_reward, each.length, each.info) for each in self.episodes]).encode()
+        arrays = {f"{group}/{name}": x for group in _GROUPS for name, x in getattr(self, group).items()}
+        return {**arrays, "streams": self.streams, "episodes": np.frombuffer(episodes, np.uint8)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], collector: int, sequence: int) -> "Fragment":
+        columns, last, final, attachments = (section(arrays, f"{group}/") for group in _GROUPS)
+        episodes = [Episode(*each) for each in json.loads(arrays["episodes"].tobytes())]
+        return cls(columns, last, final, arrays["streams"], episodes, attachments, collector, sequence)
+
+    @classmethod
+    def blank(cls, spaces: Spaces, declared: Sequence[Column]) -> "Fragment":
+        """One step of padding, with which a rank that has no data takes part in an update."""
+        columns = allocate_columns(spaces, declared, 1, 1)
+        return cls(columns, spaces.blank_inputs(1), spaces.blank_inputs(0), np.array([-1]))
+
+    # The same data as tensors, for users' `Policy.prepare` and `Learner.update`.
 
     def transitions(self) -> "TensorDict":
-        """`steps` with each step's true `next_observation`, and `done` for either kind of ending."""
-        from tensordict import TensorDict
+        return side_by_side([self])
 
-        done = self.steps["terminated"] | self.steps["truncated"]
-        following = torch.cat([self.steps["observation"][1:], self.last_observation[None]])
-        following[done] = self.final_observation
-        return TensorDict({**self.steps, "next_observation": following, "done": done}, done.shape)
-
-    def to_tensors(self) -> dict[str, Tensor]:
-        episodes = bytearray(
-            json.dumps([(each.total_reward, each.length, each.info) for each in self.episodes]).encode()
-        )
-        return {
-            "episodes": torch.frombuffer(episodes, dtype=torch.uint8),
-            **{f"steps/{key}": value for key, value in self.steps.items()},
-            **{f"extras/{key}": value for key, value in self.extras.items()},
-            **{key: getattr(self, key) for key in _SINGLES},
-        }
-
-    @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Tensor], collector: int, sequence: int) -> "Fragment":
-        steps = section(tensors, "steps/")
-        singles = {key: tensors[key] for key in _SINGLES}
-        episodes = [Episode(*each) for each in json.loads(tensors["episodes"].numpy().tobytes())]
-        extras = section(tensors, "extras/")
-        return cls(steps, **singles, episodes=episodes, extras=extras, collector=collector, sequence=sequence)
-
-    @classmethod
-    def blank(cls, spaces: Spaces) -> "Fragment":
-        """One step of padding, with which a rank that has no data takes part in an update."""
-        steps = {key: torch.from_numpy(value) for key, value in allocate_steps(spaces, 1, 1).items()}
-        observation = torch.from_numpy(spaces.blank_observations(1))
-        return cls(steps, observation, observation[:0], torch.tensor([-1]))
+    steps = property(lambda self: TensorView(self.columns))
+    extras = property(lambda self: TensorView(self.attachments))
+    last_observation = property(lambda self: TensorView(self.last)["observation"])
+    final_observation = property(lambda self: TensorView(self.final)["observation"])
+    stream = property(lambda self: TensorView(vars(self))["streams"])
 
 
-def allocate_steps(spaces: Spaces, length: int, width: int) -> dict[str, np.ndarray]:
-    """Zeroed arrays for `Fragment.steps`."""
-    shape = (length, width)
+def allocate_columns(spaces: Spaces, declared: Sequence[Column], length: int, width: int) -> Arrays:
+    """Zeroed arrays for `Fragment.columns`, with the columns that a policy has `declared`."""
     return {
-        "observation": spaces.blank_observations(*shape),
-        "action": spaces.blank_actions(*shape),
-        "version": np.zeros(shape, np.int32),
-        **{key: np.zeros(shape, np.float32) for key in ("reward", "log_prob")},
-        **{key: np.zeros(shape, bool) for key in ("terminated", "truncated", "valid")},
+        **spaces.blank_inputs(length, width),
+        "action": spaces.blank_actions(length, width),
+        "reward": np.zeros((length, width), np.float32),
+        "version": np.zeros((length, width), np.int32),
+        **{name: np.zeros((length, width), bool) for name in ("terminated", "truncated", "valid")},
+        **{column.name: column.zeros(length, width) for column in declared},
     }
 
 
 def side_by_side(fragments: Sequence[Fragment]) -> "TensorDict":
-    """The transitions of fragments as one [T, sum of N], with padding after those that are shorter."""
-    from tensordict import pad
+    """The transitions of all fragments as one TensorDict [T, sum of N]. Shorter fragments are padded with zeros."""
+    from tensordict import TensorDict  # imported here, since it is slow to import and most collectors never need it
 
     length = max(fragment.length for fragment in fragments)
-    parts = [fragment.transitions() for fragment in fragments]
-    parts = [part if len(part) == length else pad(part, [0, length - len(part)]) for part in parts]
-    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
+    def padded(x: np.ndarray) -> np.ndarray:
+        return x if len(x) == length else np.pad(x, [(0, length - len(x))] + [(0, 0)] * (x.ndim - 1))
 
-def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    """The tensors whose names start with `prefix`, without it."""
-    return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
+    parts = [fragment.transition_arrays() for fragment in fragments]
+    joined = {name: np.concatenate([padded(part[name]) for part in parts], 1) for name in parts[0]}
+    return TensorDict(as_tensors(joined), joined["valid"].shape)

@@ -1,41 +1,65 @@
-"""Tuning a process for training."""
+"""Tuning a process for training. What cannot be undone is done only in rlexp's own processes, never in a notebook's."""
 
 import ctypes
 import gc
 import importlib
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from rlexp import runtime
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+JAX_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+
+_is_ours = False
+
+
+def claim_process() -> None:
+    """Say that this process is rlexp's command or one of its jobs."""
+    global _is_ours
+    _is_ours = True
+    with suppress(AttributeError):  # glibc would map and unmap each activation buffer, a sixth of a SAC update
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+
 
 def import_quickly(*modules: str) -> None:
-    """torch makes a million objects that never die. Searching them for cycles is a fifth of its import, and of exit."""
-    if all(module in sys.modules for module in modules) or not gc.isenabled():
-        return
-    gc.disable()
-    try:
+    """Hide torch's million lasting objects from the garbage collector, which saves a fifth of the import's time."""
+    if _is_ours:
+        gc.disable()
         for module in modules:
             importlib.import_module(module)
         gc.freeze()
-    finally:
         gc.enable()
 
 
 @contextmanager
 def tuned_torch(threads: int) -> Iterator[None]:
-    """An explicit thread count, which also fixes the order of sums, and two cures for slow small networks."""
+    """Set the number of threads, which also fixes the order of sums, and flush denormal numbers to zero."""
     import torch
 
-    before = torch.get_num_threads()
+    threads_before, flushed_before = torch.get_num_threads(), bool(torch.tensor(1e-40, dtype=torch.float32) * 1 == 0)
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are many times slower
-    with suppress(AttributeError):  # glibc would map and unmap each activation buffer, a sixth of a SAC update
-        mallopt = ctypes.CDLL(None).mallopt
-        mmap_threshold, trim_threshold = -3, -1
-        mallopt(mmap_threshold, 32 << 20)
-        mallopt(trim_threshold, 128 << 20)
     try:
         yield
     finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(before)
+        torch.set_flush_denormal(flushed_before)
+        torch.set_num_threads(threads_before)
+
+
+@contextmanager
+def leaving_process_as_found() -> Iterator[None]:
+    """Undo what a run changes in the process of a user's program."""
+    path, had_variable = list(sys.path), JAX_PREALLOCATE in os.environ
+    keys = {framework: framework._key for framework in (runtime.torch, runtime.jax, runtime.warp)}
+    try:
+        yield
+    finally:
+        sys.path[:] = path
+        for framework, key in keys.items():
+            framework._key = key
+        if not had_variable:
+            os.environ.pop(JAX_PREALLOCATE, None)

@@ -1,10 +1,12 @@
 """The border between an env's own observations and actions and the arrays that policies work with."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces as gym
 
+from rlexp.core.columns import Column
 from rlexp.core.errors import ConfigError
 from rlexp.core.observations import Layout
 from rlexp.core.space_json import space_from_json, space_to_json
@@ -20,8 +22,9 @@ class Spaces:
     vector in which -1 and 1 stand for the env's bounds; where the env has no bounds the number is passed as it is.
     """
 
-    def __init__(self, observation: gym.Space[Any], action: gym.Space[Any]) -> None:
-        self.observation, self.action = observation, action
+    def __init__(self, observation: gym.Space[Any], action: gym.Space[Any], columns: Sequence[Column] = ()) -> None:
+        """`columns` are those that the env declares. They describe an observation, as an action mask does."""
+        self.observation, self.action, self.columns = observation, action, tuple(columns)
         self.layout = Layout(observation)
         self.encode = self.layout.encode
         self.discrete = isinstance(action, gym.Discrete | gym.MultiDiscrete | gym.MultiBinary)
@@ -29,9 +32,8 @@ class Spaces:
         self.choices: list[int] = []
         """How many values each part of a discrete action has."""
         if self.discrete:
-            counts = getattr(
-                action, "nvec", action.n if isinstance(action, gym.Discrete) else np.full(action.shape or (), 2)
-            )
+            binary = np.full(action.shape or (), 2)
+            counts = action.n if isinstance(action, gym.Discrete) else getattr(action, "nvec", binary)
             self.choices, self.start = np.ravel(counts).tolist(), np.asarray(getattr(action, "start", 0))
             self.action_size = sum(self.choices)
             self.action_shape: tuple[int, ...] = () if isinstance(action, gym.Discrete) else (len(self.choices),)
@@ -52,6 +54,13 @@ class Spaces:
 
     def blank_observations(self, *shape: int) -> np.ndarray:
         return np.zeros((*shape, self.layout.size), self.layout.dtype)
+
+    def blank_inputs(self, *shape: int) -> dict[str, np.ndarray]:
+        """Zeroed arrays for observations and for each of the env's columns."""
+        return {
+            "observation": self.blank_observations(*shape),
+            **{each.name: each.zeros(*shape) for each in self.columns},
+        }
 
     def blank_actions(self, *shape: int) -> np.ndarray:
         return np.zeros((*shape, *self.action_shape), np.int64 if self.discrete else np.float32)

@@ -8,6 +8,7 @@ from gymnasium.vector import VectorEnv
 from rlexp.config.schema import AtariConfig, EnvConfig, ExternalEnvConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import require
+from rlexp.core.process import JAX_PREALLOCATE
 from rlexp.core.spaces import Spaces
 from rlexp.envs.atari import AtariEnvs
 from rlexp.envs.batched import BatchedEnv
@@ -32,7 +33,7 @@ def make_envs(config: EnvConfig, count: int) -> BatchedEnv:
             f"env={config.name} is batched and takes no wrappers. Say env=gym env.id={config.id} to wrap it."
         )
     if config.name == "jax":
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # a GPU is shared with torch and other jobs
+        os.environ.setdefault(JAX_PREALLOCATE, "false")  # a GPU is shared with torch and other jobs
         require("jax", "env=jax", "jax")
         from rlexp.envs.jax_envs import JaxEnvs
 

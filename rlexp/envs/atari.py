@@ -51,4 +51,5 @@ class AtariEnvs(GymEnvs):
         if self._config.life_ends_episode:
             lost = (self._lives() < lives) & ~self.game_over
             self.terminated |= lost
-            self.final_observation[lost] = self.observation[lost]
+            for name, values in self.inputs.items():
+                self.final_inputs[name][lost] = values[lost]

@@ -19,8 +19,9 @@ class BatchedEnv(ABC):
 
     def __init__(self, spaces: Spaces, count: int, log_info: Sequence[str] = ()) -> None:
         self.spaces, self.count = spaces, count
-        self.observation = spaces.blank_observations(count)
-        self.final_observation = np.zeros_like(self.observation)
+        # The observation and the env's declared columns, by name: now, and at the end of an episode.
+        self.inputs, self.final_inputs = spaces.blank_inputs(count), spaces.blank_inputs(count)
+        self.observation, self.final_observation = self.inputs["observation"], self.final_inputs["observation"]
         self.reward = np.zeros(count)
         self.terminated = np.zeros(count, bool)
         self.truncated = np.zeros(count, bool)
@@ -41,6 +42,11 @@ class BatchedEnv(ABC):
     @abstractmethod
     def step(self, actions: np.ndarray) -> None:
         """Take N actions, as the env takes them."""
+
+    def at_episode_start(self) -> list[int]:
+        """The envs whose next step does not continue their last one."""
+        ended = self.terminated | self.truncated
+        return np.flatnonzero(ended if self.valid is None else ended | ~self.valid).tolist()
 
     def _note_info(self, index: int, info: Mapping[Any, Any], ended: bool) -> None:
         self._tallies[index].add(info)

@@ -9,6 +9,7 @@ from rlexp.core.errors import ConfigError
 from rlexp.core.space_json import space_from_json
 from rlexp.core.spaces import Spaces
 from rlexp.envs.factory import make_single_env
+from rlexp.envs.gym import declared_columns
 
 
 def describe_external(config: ExternalEnvConfig) -> tuple[Spaces, int | None]:
@@ -17,6 +18,10 @@ def describe_external(config: ExternalEnvConfig) -> tuple[Spaces, int | None]:
     limit = config.max_episode_steps
     if config.id != ExternalEnvConfig.id:
         with make_single_env(config) as env:
+            if declared_columns(env):
+                raise ConfigError(
+                    f"{config.id} declares columns, which simulators cannot send. Say env=gym to step it."
+                )
             spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
             limit = env.spec.max_episode_steps if env.spec else limit
     elif config.kwargs or config.wrappers:

@@ -6,7 +6,9 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import Wrapper
 
+from rlexp.core.columns import Column
 from rlexp.core.errors import BadDataError
 from rlexp.core.seeds import derive_seed
 from rlexp.core.spaces import Spaces
@@ -15,9 +17,15 @@ from rlexp.envs.batched import BatchedEnv
 Env = gymnasium.Env[Any, Any]
 
 
+def declared_columns(env: Any) -> Sequence[Column]:
+    """The `declared_columns` of an env or of its outermost wrapper that has any. Their values come in `info`."""
+    return getattr(env, "declared_columns", None) or (declared_columns(env.env) if isinstance(env, Wrapper) else ())
+
+
 class GymEnvs(BatchedEnv):
     def __init__(self, envs: Sequence[Env], log_info: Sequence[str] = (), spaces: Spaces | None = None) -> None:
-        super().__init__(spaces or Spaces(envs[0].observation_space, envs[0].action_space), len(envs), log_info)
+        spaces = spaces or Spaces(envs[0].observation_space, envs[0].action_space, declared_columns(envs[0]))
+        super().__init__(spaces, len(envs), log_info)
         self._envs = envs
 
     def reset(self, seed: int) -> None:
@@ -26,7 +34,7 @@ class GymEnvs(BatchedEnv):
             reply = env.reset(seed=derive_seed(seed, i) % 2**31)
             if not isinstance(reply, tuple) or len(reply) != 2:
                 raise BadDataError(f"reset of {env} must return (observation, info), not {reprlib.repr(reply)}.")
-            self.observation[i] = self._encode(reply[0])
+            self._write(self.inputs, i, *reply)
 
     def step(self, actions: np.ndarray) -> None:
         each = actions if self.spaces.action_shape else actions.tolist()
@@ -36,19 +44,23 @@ class GymEnvs(BatchedEnv):
             self.terminated[i], self.truncated[i] = terminated, truncated
             if terminated or truncated:
                 self._note_info(i, info or {}, True)
-                self.final_observation[i] = self._encode(observation)
-                observation, _ = env.reset()
+                self._write(self.final_inputs, i, observation, info)
+                observation, info = env.reset()
             elif self._log_info:
                 self._note_info(i, info or {}, False)
-            self.observation[i] = self._encode(observation)
+            self._write(self.inputs, i, observation, info)
 
-    def _encode(self, observation: Any) -> np.ndarray:
+    def _write(self, inputs: dict[str, np.ndarray], i: int, observation: Any, info: Any) -> None:
         try:
-            return self.spaces.encode(observation)
+            inputs["observation"][i] = self.spaces.encode(observation)
         except (ValueError, TypeError, LookupError) as error:
             raise BadDataError(
                 f"The env {self._envs[0]} gave an observation that is not of {self.spaces.observation}: {error!r}"
             ) from error
+        for column in self.spaces.columns:
+            if column.name not in info or np.shape(info[column.name]) != tuple(column.shape):
+                raise BadDataError(f"The env {self._envs[0]} declares {column}, so each info must hold such a value.")
+            inputs[column.name][i] = info[column.name]
 
     def close(self) -> None:
         for env in self._envs:

@@ -82,7 +82,9 @@ class PolicyClient:
             episode = _Episode(bool(training_enabled))
             episode_id = episode.name if episode_id is None else episode_id
             if episode_id in self._episodes:
-                raise RequestRefused(f"The episode {episode_id!r} is already open. End it first.", 409, "taken")
+                raise RequestRefused(
+                    f"The episode {episode_id!r} is already open. End it first.", 409, "taken", episode_id
+                )
             self._post("/v1/episodes", episode.opening())
             self._episodes[episode_id] = episode
             return episode_id
@@ -140,7 +142,7 @@ class PolicyClient:
     def _find(self, episode_id: Any) -> _Episode:
         if not isinstance(episode_id, Hashable) or episode_id not in self._episodes:
             message = f"There is no open episode {episode_id!r}: it has ended, or was never started by this client."
-            raise RequestRefused(message, 404, "unknown_episode")
+            raise RequestRefused(message, 404, "unknown_episode", episode_id)
         return self._episodes[episode_id]
 
     def _step(self, observations: Mapping[Any, Any], **more: Any) -> list[Any]:
@@ -162,7 +164,7 @@ class PolicyClient:
             try:
                 return self._post(path, body)
             except RequestRefused as refusal:
-                named = next((each for each, episode in episodes.items() if episode.name in str(refusal)), None)
+                named = next((each for each, episode in episodes.items() if episode.name == refusal.episode_id), None)
                 if named is None:
                     raise
                 episode = episodes[named]
@@ -170,7 +172,7 @@ class PolicyClient:
                     if refusal.code == "episode_expired":
                         del self._episodes[named]
                     message = str(refusal).replace(repr(episode.name), repr(named))
-                    raise RequestRefused(message, refusal.status, refusal.code) from None
+                    raise RequestRefused(message, refusal.status, refusal.code, named) from None
             # Under a new name, since the client may be back at a gateway that knows an earlier part of the episode.
             entry = next(each for each in body.get("steps", [body]) if each["episode_id"] == episode.name)
             entry["episode_id"] = episode.name = uuid.uuid4().hex

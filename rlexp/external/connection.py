@@ -116,7 +116,7 @@ class Connection:
     def _refusal(self, status: int, reply: bytes) -> Exception:
         try:
             error = json.loads(reply)
-            return RequestRefused(error["message"], status, error["error"])
+            return RequestRefused(error["message"], status, error["error"], error.get("episode_id"))
         except (ValueError, KeyError, TypeError):
             return ConnectionError(f"{self._address} answered {status}, as no rlexp gateway should: {reply[:200]!r}")
 

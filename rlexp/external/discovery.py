@@ -6,6 +6,7 @@ import re
 from abc import ABC, abstractmethod
 
 from rlexp.core.errors import ConfigError
+from rlexp.core.phase import Phase
 from rlexp.run.directory import RunDirectory, find_runs
 from rlexp.run.files import read_json
 
@@ -74,7 +75,7 @@ class InFolder(GatewayLocator):
 
     def patience_s(self) -> float:
         run = self._run
-        waiting = read_json(run.progress).get("phase") == "starting" or self._is_expected()
+        waiting = read_json(run.progress).get("phase") == Phase.STARTING or self._is_expected()
         return run.read_config()["topology"]["patience_s"] if waiting or run.is_held() else 0.0
 
 

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.algorithms.runner import PolicyRunner
+from rlexp.core.columns import LOG_PROB
 from rlexp.core.episode import Episode, InfoTally
 from rlexp.core.errors import RequestRefused
 from rlexp.external.parsing import read_info, read_number, read_object, read_value
@@ -49,7 +51,7 @@ class _Episode:
     seen: float
     tally: InfoTally
     answer: Any = None  # the last action as the simulator got it, for a retry
-    pending: tuple[np.ndarray, Any, float, int] | None = None  # the step that awaits its reward and next observation
+    pending: tuple[np.ndarray, dict[str, Any], int] | None = None  # the step that waits for its outcome
 
 
 class Turn(NamedTuple):
@@ -64,7 +66,11 @@ class Turn(NamedTuple):
 class Episodes:
     def __init__(self, policy: Policy, exploration: Exploration, rules: Rules) -> None:
         self.policy, self.exploration, self.rules, self.version = policy, exploration, rules, 0
-        self.queue = StepQueue()
+        self.runner, self.queue = PolicyRunner(policy), StepQueue()
+        # One trial step shows which columns come from acting, and so must travel with each step.
+        trial = PolicyRunner(policy).act(policy.spaces.blank_inputs(1), exploration, [0])
+        known = {column.name: column for column in (LOG_PROB, *policy.declared_columns)}
+        self.recorded = [known[name] for name in trial if name != "action"]
         self.open: dict[str, _Episode] = {}
         self._closed: OrderedDict[str, int | None] = OrderedDict()  # the length, or None for one that expired
 
@@ -80,7 +86,9 @@ class Episodes:
         if (twin := self.open.get(name)) and (twin.answer, twin.training) == (None, training):
             return name  # a retry
         if twin or name in self._closed:
-            raise RequestRefused(f"The episode id {name!r} is taken. Leave it out to get a new one.", 409, "taken")
+            raise RequestRefused(
+                f"The episode id {name!r} is taken. Leave it out to get a new one.", 409, "taken", name
+            )
         if len(self.open) >= self.rules.max_open_episodes:
             message = f"{len(self.open)} episodes are open, which is topology.max_open_episodes. End some, or raise it."
             raise RequestRefused(message, 409, "too_many_episodes")
@@ -103,7 +111,7 @@ class Episodes:
             reward = read_number(fields.get("reward", 0.0), "reward")
             logged = read_value(spaces.action, fields["action"], "action", True) if "action" in fields else None
         except RequestRefused as error:
-            raise RequestRefused(f"In episode {name!r}, {error}") from None
+            raise RequestRefused(f"In episode {name!r}, {error}", episode_id=name) from None
         return Turn(
             name, fields.get("step"), observation, reward, read_info(fields["info"]) if "info" in fields else {}, logged
         )
@@ -121,6 +129,8 @@ class Episodes:
                     422,
                     "on_policy",
                 )
+            if turn.logged is not None and (self.runner.initial_state or self.recorded not in ([], [LOG_PROB])):
+                raise RequestRefused("This policy has a state or records columns as it acts, so use get_action alone.")
             if not _is_retry(episode, turn):
                 _check_order(episode, turn)
                 adds |= episode.training
@@ -136,28 +146,32 @@ class Episodes:
             if turn.logged is None:
                 asking.setdefault(episode.training, []).append((episode, turn))
             else:
-                self._advance(episode, turn, turn.logged.tolist(), spaces.encode_action(turn.logged), 0.0)
+                unknown = {column.name: 0.0 for column in self.recorded}  # its log_prob
+                self._advance(
+                    episode, turn, turn.logged.tolist(), {"action": spaces.encode_action(turn.logged), **unknown}
+                )
         for training, pairs in asking.items():
-            observations = np.array([turn.observation for _, turn in pairs])
-            actions, log_probs = self.policy.act(observations, self.exploration if training else None)
-            each = log_probs.tolist() if isinstance(log_probs, np.ndarray) else [log_probs] * len(pairs)
-            for pair, *chosen in zip(pairs, spaces.decode(actions).tolist(), actions, each, strict=True):
-                self._advance(*pair, *chosen)
+            inputs = {"observation": np.array([turn.observation for _, turn in pairs])}
+            names = [turn.episode_id for _, turn in pairs]
+            outputs = self.runner.act(inputs, self.exploration if training else None, names)
+            outputs = {key: np.array(x) if np.ndim(x) else [x] * len(pairs) for key, x in outputs.items()}
+            for i, answer in enumerate(spaces.decode(outputs["action"]).tolist()):
+                self._advance(*pairs[i], answer, {key: values[i] for key, values in outputs.items()})
         return [episode.answer for episode in episodes]
 
-    def _advance(self, episode: _Episode, turn: Turn, answer: Any, action: Any, log_prob: float) -> None:
+    def _advance(self, episode: _Episode, turn: Turn, answer: Any, outputs: dict[str, Any]) -> None:
         self._complete(episode, turn, False, False)
         episode.steps, episode.answer = episode.steps + 1, answer
         if episode.training:
-            episode.pending = turn.observation, action, log_prob, self.version
+            episode.pending = turn.observation, outputs, self.version
             self.queue.counts["accepted"] += 1
 
     def _complete(self, episode: _Episode, turn: Turn, terminated: bool, truncated: bool) -> None:
         episode.total_reward += turn.reward
         episode.tally.add(turn.info)
         if episode.pending:
-            following = turn.reward, turn.observation, terminated, truncated
-            self.queue.steps.append(Step(episode.key, episode.steps - 1, *episode.pending, *following))
+            outcome = turn.reward, turn.observation, terminated, truncated
+            self.queue.steps.append(Step._make([episode.key, episode.steps - 1, *episode.pending, *outcome]))
 
     def end(self, body: Any) -> None:
         fields = read_object(body, "The body", _OBSERVED, _END)
@@ -182,6 +196,7 @@ class Episodes:
 
     def _close(self, name: str, length: int | None) -> None:
         del self.open[name]
+        self.runner.reset([name])
         self._closed[name] = length
         if len(self._closed) > REMEMBERED:
             self._closed.popitem(last=False)
@@ -190,15 +205,14 @@ class Episodes:
         if episode := self.open.get(name):
             return episode
         if name not in self._closed:
-            raise RequestRefused(f"There is no episode {name!r}. Start it first.", 404, "unknown_episode")
+            raise RequestRefused(f"There is no episode {name!r}. Start it first.", 404, "unknown_episode", name)
         if self._closed[name] is not None:
-            raise RequestRefused(f"The episode {name!r} has ended. Start a new one.", 409, "episode_ended")
-        raise RequestRefused(
+            raise RequestRefused(f"The episode {name!r} has ended. Start a new one.", 409, "episode_ended", name)
+        message = (
             f"The episode {name!r} expired after {self.rules.episode_timeout_s:g} s with no request. Start a new one, "
-            "and for a slow simulator raise topology.episode_timeout_s.",
-            409,
-            "episode_expired",
+            "and for a slow simulator raise topology.episode_timeout_s."
         )
+        raise RequestRefused(message, 409, "episode_expired", name)
 
 
 def _is_retry(episode: _Episode, turn: Turn) -> bool:
@@ -208,4 +222,4 @@ def _is_retry(episode: _Episode, turn: Turn) -> bool:
 def _check_order(episode: _Episode, turn: Turn) -> None:
     if turn.step not in (None, episode.steps):
         message = f"The episode {turn.episode_id!r} is at step {episode.steps}, not {turn.step}."
-        raise RequestRefused(message, 409, "out_of_order")
+        raise RequestRefused(message, 409, "out_of_order", turn.episode_id)

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from rlexp.algorithms.config import OnPolicy
-from rlexp.algorithms.policy import Exploration, Weights
+from rlexp.algorithms.policy import Exploration
 from rlexp.collect.collector import CollectRequest, Worker
 from rlexp.config.schema import Config, ExternalConfig, ExternalEnvConfig
+from rlexp.core.arrays import Arrays, as_tensors
 from rlexp.core.episode import Episode
 from rlexp.core.errors import RunError
 from rlexp.core.seeds import derive_seed
@@ -58,11 +59,11 @@ class Gateway(Worker):
         with self._handlers.lock:
             self._episodes.queue.counts = Counter(accepted=self._episodes.held())
 
-    def work(self, request: CollectRequest, weights: Weights, recalled: Callable[[], bool]) -> Message:
+    def work(self, request: CollectRequest, weights: Arrays, recalled: Callable[[], bool]) -> Message:
         handlers, episodes, queue = self._handlers, self._episodes, self._episodes.queue
         with handlers.lock:
             if weights:
-                episodes.policy.load(weights)
+                episodes.policy.load(as_tensors(weights))
             episodes.version = request.version
             episodes.exploration.warming_up, episodes.exploration.progress = request.warming_up, request.progress
             handlers.finished |= not request.length
@@ -74,7 +75,7 @@ class Gateway(Worker):
             if episodes.rules.on_policy and len(queue.steps) >= handlers.fragment_frames:
                 queue.drop_stale(request.version, self._max_lag)
             ready = len(queue.steps) >= handlers.fragment_frames and not handlers.finished
-            steps = queue.take(handlers.fragment_frames * ready)
+            steps = queue.take(handlers.fragment_frames) if ready else []
             report = {"counts": queue.counts, "endings": list(map(vars, queue.endings)), "last": handlers.finished}
             report |= {"held": episodes.held(), "open": len(episodes.open)}
             self._look_for_overlong(queue.endings)
@@ -84,11 +85,11 @@ class Gateway(Worker):
         if not steps:
             return Message({"report": report})
         steps.sort(key=lambda step: (step.episode, step.place))
-        fragment = as_fragment(steps, episodes.policy.spaces, self.index)
+        fragment = as_fragment(steps, episodes.policy.spaces, episodes.recorded, self.index)
         if episodes.rules.on_policy:
-            fragment.extras["discounted_return"] = self._returns.follow(steps)
-        episodes.policy.prepare(fragment)
-        return Message({"report": report}, fragment.to_tensors())
+            fragment.attachments["discounted_return"] = self._returns.follow(steps)
+        episodes.runner.complete(fragment)
+        return Message({"report": report}, fragment.to_arrays())
 
     def _look_for_overlong(self, endings: Iterable[Episode]) -> None:
         limit = self._episodes.rules.max_episode_steps

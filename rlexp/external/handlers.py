@@ -11,7 +11,7 @@ from rlexp.config.schema import ExternalConfig
 from rlexp.core.errors import RequestRefused
 from rlexp.external.episodes import REMEMBERED, Episodes, Turn
 from rlexp.external.parsing import MOST_DEPTH, read_object
-from rlexp.external.step_queue import read_columns, read_ending
+from rlexp.external.step_queue import read_ending, read_steps
 from rlexp.training.saved_policy import pack_policy
 
 HOLD_S = 2.0  # a request waits this long for room, and is then told to ask again
@@ -120,8 +120,8 @@ class Handlers:
         return later
 
     async def experience(self, body: Any) -> dict[str, Any]:
-        fields, queue = read_object(body, "The body", _EXPERIENCE, {}), self.episodes.queue
-        steps = read_columns(fields["steps"], self.episodes.policy.spaces, self.episodes.rules.on_policy)
+        fields, episodes, queue = read_object(body, "The body", _EXPERIENCE, {}), self.episodes, self.episodes.queue
+        steps = read_steps(fields["steps"], episodes.policy.spaces, episodes.recorded, episodes.rules.on_policy)
         endings = [read_ending(each) for each in fields["endings"]]
         if steps and self._is_full():
             await self._wait_for_room()

@@ -11,7 +11,7 @@ import numpy as np
 from rlexp.algorithms.policy import Exploration
 from rlexp.external.connection import Connection
 from rlexp.external.episodes import Episodes, Rules
-from rlexp.external.step_queue import as_columns
+from rlexp.external.step_queue import steps_to_json
 from rlexp.training.saved_policy import unpack_policy
 
 MOST_STEPS, SEND_S = 256, 0.5
@@ -25,7 +25,8 @@ class LocalInference:
         rules = Rules(**{field.name: connection.info[field.name] for field in fields(Rules)})
         self._episodes = Episodes(file.policy(), Exploration(np.random.default_rng()), rules)
         spaces = self._episodes.policy.spaces
-        step_bytes = BYTES_A_NUMBER * (2 * spaces.layout.size + spaces.action_size + 8)
+        recorded = sum(math.prod(column.shape) for column in self._episodes.recorded)
+        step_bytes = BYTES_A_NUMBER * (2 * spaces.layout.size + spaces.action_size + recorded + 8)
         self._most_steps = max(1, min(MOST_STEPS, connection.info["max_request_bytes"] // step_bytes - 1))
         self._id, self._sequence, self._sent_at = uuid.uuid4().hex, 0, time.monotonic()
         self._parcel: dict[str, Any] | None = None
@@ -62,7 +63,7 @@ class LocalInference:
                 steps = queue.take(min(self._most_steps, len(queue.steps)))
                 endings = [] if queue.steps else [queue.endings.popleft() for _ in range(len(queue.endings))]
                 self._sequence += 1
-                self._parcel = {"client_id": self._id, "sequence": self._sequence, "steps": as_columns(steps)}
+                self._parcel = {"client_id": self._id, "sequence": self._sequence, "steps": steps_to_json(steps)}
                 self._parcel["endings"] = list(map(vars, endings))
             version = self._connection.post("/v1/experience", self._parcel)["version"]
             self._parcel, self._sent_at = None, time.monotonic()

@@ -75,7 +75,7 @@ class GatewayServer:
             if refusal.status not in (410, 429):
                 self._handlers.count("refused_requests")
             headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "0"}}.get(refusal.status)
-            body = {"error": refusal.code, "message": str(refusal)}
+            body = {"error": refusal.code, "message": str(refusal), "episode_id": refusal.episode_id}
             return web.json_response(body, status=refusal.status, headers=headers)
         if isinstance(reply, bytes):
             return web.Response(body=reply, content_type="application/octet-stream")

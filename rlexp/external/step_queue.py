@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
+from rlexp.core.columns import Column
 from rlexp.core.episode import Episode
 from rlexp.core.errors import RequestRefused
-from rlexp.core.fragment import Fragment, allocate_steps
+from rlexp.core.fragment import Fragment, allocate_columns
 from rlexp.core.spaces import Spaces
 from rlexp.external.parsing import read_array, read_info, read_number, read_object
 
@@ -21,13 +21,16 @@ class Step(NamedTuple):
     episode: int
     place: int  # in the episode
     observation: np.ndarray
-    action: Any  # as the policy gave it
-    log_prob: float
+    outputs: dict[str, Any]  # the action as the policy gave it, its log_prob, and any other recorded column
     version: int
     reward: float
     next_observation: np.ndarray
     terminated: bool
     truncated: bool
+
+    def fields(self) -> dict[str, Any]:
+        fields = self._asdict()
+        return fields.pop("outputs") | fields
 
 
 class StepQueue:
@@ -55,7 +58,7 @@ class RunningReturns:
         self._gamma = gamma
         self._running: OrderedDict[int, float] = OrderedDict()
 
-    def follow(self, steps: Sequence[Step]) -> torch.Tensor:
+    def follow(self, steps: Sequence[Step]) -> np.ndarray:
         returns = []
         for step in steps:
             returns.append(self._gamma * self._running.pop(step.episode, 0.0) + step.reward)
@@ -63,42 +66,49 @@ class RunningReturns:
                 self._running[step.episode] = returns[-1]
         while len(self._running) > MOST_FOLLOWED:  # abandoned ones
             self._running.popitem(last=False)
-        return torch.tensor(returns, dtype=torch.float64)
+        return np.array(returns)
 
 
-def as_fragment(steps: Sequence[Step], spaces: Spaces, stream: int) -> Fragment:
+def as_fragment(steps: Sequence[Step], spaces: Spaces, recorded: Sequence[Column], stream: int) -> Fragment:
     """Steps that are sorted into pieces of episodes, end to end in one column.
 
     A piece whose episode goes on is marked as truncated, so it bootstraps from its own next observation and no return
     runs on into the piece after it. The episodes' returns travel in reports, since they must not wait for a fragment.
     """
-    columns = dict(zip(Step._fields, zip(*steps, strict=True), strict=True))
-    arrays = allocate_steps(spaces, len(steps), 1)
-    for key, array in arrays.items():
-        array[:, 0] = columns.get(key, True)
-    goes_on = (np.diff(columns["episode"]) == 0) & (np.diff(columns["place"]) == 1)
-    arrays["truncated"][:, 0] |= ~np.append(goes_on, False) & ~arrays["terminated"][:, 0]
-    ends = np.flatnonzero(arrays["terminated"] | arrays["truncated"])
-    finals = torch.from_numpy(np.stack([steps[t].next_observation for t in ends.tolist()]))
-    tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
-    return Fragment(tensors, finals[-1:].clone(), finals, torch.tensor([stream]))
+    fields, columns = _by_field(steps), allocate_columns(spaces, recorded, len(steps), 1)
+    for name, values in columns.items():
+        values[:, 0] = fields.get(name, True)
+    goes_on = (np.diff(fields["episode"]) == 0) & (np.diff(fields["place"]) == 1)
+    columns["truncated"][:, 0] |= ~np.append(goes_on, False) & ~columns["terminated"][:, 0]
+    ends = np.flatnonzero(columns["terminated"] | columns["truncated"])
+    piece_starts = np.repeat([0, *ends[:-1] + 1], np.diff(ends, prepend=-1))
+    columns |= {each.name: columns[each.name][piece_starts] for each in recorded if not each.per_step}
+    final = np.stack([steps[t].next_observation for t in ends.tolist()])
+    return Fragment(columns, {"observation": final[-1:].copy()}, {"observation": final}, np.array([stream]))
 
 
-def as_columns(steps: Sequence[Step]) -> dict[str, list[Any]]:
-    """As JSON, from a client that has run the policy itself."""
-    return {key: np.array([step[i] for step in steps]).tolist() for i, key in enumerate(Step._fields)}
+def _by_field(steps: Sequence[Step]) -> dict[str, list[Any]]:
+    rows = [step.fields() for step in steps]
+    return {name: [row[name] for row in rows] for name in rows[0]} if rows else {}
 
 
-def read_columns(value: Any, spaces: Spaces, on_policy: bool) -> list[Step]:
-    lists = read_object(value, "steps", dict.fromkeys(Step._fields, list), {})
-    if not any(lists.values()):
+def steps_to_json(steps: Sequence[Step]) -> dict[str, list[Any]]:
+    """How a client that runs the policy itself sends its steps."""
+    return {name: np.array(values).tolist() for name, values in _by_field(steps).items()}
+
+
+def read_steps(value: Any, spaces: Spaces, recorded: Sequence[Column], on_policy: bool) -> list[Step]:
+    if not any(value.values()):
         return []
+    outputs = ["action", *(column.name for column in recorded)]
+    names = [*outputs, *(name for name in Step._fields if name != "outputs")]
+    lists = read_object(value, "steps", dict.fromkeys(names, list), {})
     count = len(lists["episode"])
     read_array(lists["observation"], (count, spaces.layout.size), "steps.observation")  # before allocating by it
-    blank = {key: array[0] for key, array in allocate_steps(spaces, 1, count).items()}
+    blank = {key: array[0] for key, array in allocate_columns(spaces, recorded, 1, count).items()}
     blank |= {"next_observation": blank["observation"], **dict.fromkeys(("episode", "place"), np.zeros(count, int))}
     columns = {}
-    for key in Step._fields:
+    for key in names:
         array = read_array(lists[key], blank[key].shape, f"steps.{key}")
         with np.errstate(invalid="ignore"):
             columns[key] = array.astype(blank[key].dtype)
@@ -109,9 +119,11 @@ def read_columns(value: Any, spaces: Spaces, on_policy: bool) -> list[Step]:
     if not spaces.holds_actions(columns["action"], clipped=not on_policy):
         raise RequestRefused(f"steps.action holds an action that no policy for {spaces.action} gives.")
     # Far beyond what a sample has, and where a probability ratio would overflow.
-    if columns["log_prob"].min() < -50 - 25 * columns["action"][0].size:
+    if "log_prob" in columns and columns["log_prob"].min() < -50 - 25 * columns["action"][0].size:
         raise RequestRefused("steps.log_prob holds a value that no sampled action has.")
-    return list(map(Step, *(array if array.ndim > 1 else array.tolist() for array in columns.values())))
+    fields: dict[str, Any] = {key: array if array.ndim > 1 else array.tolist() for key, array in columns.items()}
+    fields["outputs"] = [{name: fields[name][i] for name in outputs} for i in range(count)]
+    return list(map(Step, *(fields[name] for name in Step._fields)))
 
 
 def read_ending(value: Any) -> Episode:

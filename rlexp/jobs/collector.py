@@ -1,44 +1,40 @@
-"""What a collector process works with: envs of its own, or a gateway for other people's."""
+"""The collector's job: join a learner, and work for it."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from contextlib import ExitStack
+from typing import Any
 
-from rlexp.config.schema import Config
+from rlexp.collect.client import CollectorClient, LearnerLocator
+from rlexp.collect.collector import Worker
+from rlexp.config.building import build_config
+from rlexp.core.importing import import_user_code
+from rlexp.core.process import tuned_torch
+from rlexp.core.signals import Interrupt
+from rlexp.jobs.topologies import make_worker
 from rlexp.run.directory import RunDirectory
-from rlexp.run.events import tell
-from rlexp.run.files import read_json, write_json
-
-if TYPE_CHECKING:
-    from rlexp.collect.collector import Worker
-
-WorkerMaker = Callable[[Config, int, int], "Worker"]
 
 
-def worker_maker(token: str, run: RunDirectory | None, say: Callable[[str], object] | None = None) -> WorkerMaker:
-    """`run` is None on a machine that cannot see the run's folder. `say` is for a process with a terminal."""
+def run_collector(
+    learner: LearnerLocator,
+    index: int | None,
+    interrupt: Interrupt,
+    run: RunDirectory | None,
+    say: Callable[[str], object] | None = None,
+) -> str:
+    """Collect until there is no more to do, and return the reason. The config comes from the learner.
 
-    def make(config: Config, index: int, seed: int) -> "Worker":
-        if say:
-            say(f"Joined as collector {index}.")
-            if run:
-                run.register("collector", index)
-        if config.topology.name != "external":
-            from rlexp.collect.collector import Collector
+    `run` is None on a machine that cannot see the run's folder. `say` is for `rlexp join`, which has a terminal.
+    """
+    with ExitStack() as stack:
 
-            return Collector.from_config(config, index, seed)
-        from rlexp.external.gateway import Gateway
-
-        def announce(url: str) -> None:
-            address = str(run.path) if run else url
-            line = f"Gateway {index} is at {url}. In a simulator: client = rlexp.PolicyClient({address!r})"
-            if run:
-                write_json(run.last_port(index), {"port": int(url.rpartition(":")[2])}, durable=False)
-                run.amend("collector", index, url=url)
-                tell(run, line)
+        def from_welcome(welcome: dict[str, Any]) -> Worker:
+            import_user_code(welcome["config"]["imports"])
+            config = build_config(welcome["config"])
+            stack.enter_context(tuned_torch(config.launcher.collector.cpus_per_task))
             if say:
-                say(line)
+                say(f"Joined as collector {welcome['index']}.")
+                if run:
+                    run.register("collector", welcome["index"])
+            return make_worker(config, welcome["index"], welcome["seed"], learner.token, run, say)
 
-        last_port = read_json(run.last_port(index)).get("port", 0) if run else 0
-        return Gateway(config, index, seed, token, last_port, announce)
-
-    return make
+        return CollectorClient(learner, index, from_welcome, interrupt).run()

@@ -1,4 +1,4 @@
-"""Whatever can be known to be wrong with a config before a job starts. It imports torch only where it must."""
+"""Checks before any job starts: the config against the env, this machine and SLURM. Few of them import torch."""
 
 import os
 import re
@@ -7,6 +7,7 @@ import socket
 import warnings
 from pathlib import Path
 
+from rlexp.config.checks import check_config
 from rlexp.config.schema import Config, ExternalConfig, Resources
 from rlexp.core.errors import ConfigError
 from rlexp.core.importing import import_user_code
@@ -29,7 +30,7 @@ def check_points(points: list[Point]) -> None:
         config = point.config
         try:
             import_user_code(config.imports, code_folders(point.run))
-            _check_pairing(config)
+            check_config(config)
             if (env := repr(config.env)) not in spaces and config.env.id != ENV_FN_ID:  # only members call env_fn
                 with warnings.catch_warnings(action="ignore"):  # the jobs will log them
                     spaces[env] = probe_spaces(config.env)
@@ -39,7 +40,8 @@ def check_points(points: list[Point]) -> None:
     first = points[0].config.launcher
     for key in ("name", "max_parallel", "wait", "dry_run"):
         if any(getattr(point.config.launcher, key) != getattr(first, key) for point in points):
-            raise ConfigError(f"launcher{f'.{key}' * (key != 'name')} holds for a whole sweep. Give it one value.")
+            name = f"launcher.{key}".removesuffix(".name")
+            raise ConfigError(f"{name} holds for a whole sweep. Give it one value.")
     for group in ("transport", "topology"):
         ports = [port for point in points if (port := getattr(getattr(point.config, group), "port", None))]
         if len(set(ports)) < len(ports) and first.max_parallel != 1:
@@ -48,91 +50,25 @@ def check_points(points: list[Point]) -> None:
 
 def _check(point: Point, spaces: Spaces | None) -> None:
     config = point.config
-    _check_limits(config)
-    _check_topology(config)
-    if isinstance(config.topology, ExternalConfig):
-        _check_gateways(config, config.topology, config.batch_frames)
     if spaces:
         config.algorithm.check(spaces, config.batch_frames)
         check_replay_fits(config, spaces)
         if config.algorithm.encoder:
             config.algorithm.make_encoder("encoder", spaces)
-    if config.algorithm.encoder_kwargs and not config.algorithm.encoder:
-        raise ConfigError("algorithm.encoder_kwargs is for an encoder of your own. Name it in algorithm.encoder.")
     for path in config.callbacks:
         find_callback(path)
     for role, key in ROLES.items():
         _check_device(config, role, key)
     check_launcher(point)
     if spaces and config.init_from and not list_checkpoints(point.run.checkpoints):
-        from rlexp.training.restore import check_init_from
+        from rlexp.training.restore import read_initial_weights
 
-        check_init_from(config, spaces)
+        read_initial_weights(config, spaces)
 
 
 def check_launcher(point: Point) -> None:
     (_check_slurm if point.config.launcher.name == "slurm" else _check_local)(point)
     _check_folder(point.run.path)
-
-
-def _check_limits(config: Config) -> None:
-    if all(limit is None for limit in vars(config.stop).values()):
-        raise ConfigError("Nothing would ever stop this run. Set stop.frames, stop.episodes or stop.seconds.")
-    if config.stop.eval_return is not None and config.eval.every_frames is None and config.env.name != "external":
-        raise ConfigError("stop.eval_return needs evaluations while training. Set eval.every_frames.")
-    if config.algorithm.is_scheduled() and config.schedule_frames is None:
-        raise ConfigError("The algorithm has a schedule, but no length for it. Set stop.frames or schedule_frames.")
-
-
-def _check_topology(config: Config) -> None:
-    topology = config.topology
-    if config.algorithm.gradients_on_collectors and (topology.learners > 1 or topology.name == "decentralized"):
-        raise ConfigError(
-            f"algorithm={config.algorithm.name} has one learner, which applies its collectors' gradients. Use "
-            f"topology=async with one learner, or algorithm=impala with topology={topology.name} and several."
-        )
-    per_node = config.launcher.learner.tasks_per_node
-    if topology.learners > per_node and topology.learners % per_node:
-        raise ConfigError(
-            f"topology.learners={topology.learners} do not fill nodes of launcher.learner.tasks_per_node={per_node}. "
-            "Make the first a multiple of the second."
-        )
-    if topology.min_collectors > topology.collectors and not topology.remote:
-        raise ConfigError(
-            f"topology.min_collectors={topology.min_collectors} can never be met by "
-            f"topology.collectors={topology.collectors}. Lower it."
-        )
-    if topology.max_lag and topology.name not in ("async", "external"):
-        raise ConfigError(f"topology={topology.name} has no lag. For topology.max_lag, say topology=async.")
-
-
-def _check_pairing(config: Config) -> None:
-    if config.topology.name == "external" and config.env.name != "external":
-        raise ConfigError(
-            f"topology=external steps no env. Add env=external env.id={config.env.id} to borrow its spaces."
-        )
-    if config.env.name == "external" and config.topology.name != "external":
-        raise ConfigError("rlexp cannot step env=external. Say topology=external, or env=gym for an env that it can.")
-
-
-def _check_gateways(config: Config, topology: ExternalConfig, batch_frames: int) -> None:
-    if config.algorithm.gradients_on_collectors:
-        raise ConfigError(
-            f"algorithm={config.algorithm.name} computes gradients with the weights that acted, which a gateway does "
-            "not keep. Use topology=async with an env, or algorithm=impala with topology=external."
-        )
-    if topology.learners > 1:
-        raise ConfigError("topology=external has one learner. For more capacity, raise topology.collectors.")
-    if (topology.max_queued_frames or batch_frames) < batch_frames:
-        raise ConfigError(f"topology.max_queued_frames must hold a batch. Raise it to at least {batch_frames}.")
-    if config.launcher.name == "local":
-        for port in range(topology.port, topology.port + topology.collectors) if topology.port else [0]:
-            try:
-                socket.create_server((host := topology.host or "127.0.0.1", port)).close()
-            except (OSError, OverflowError, TypeError) as error:
-                raise ConfigError(
-                    f"A gateway cannot listen on {host}:{port}: {error}. Change topology.host or topology.port."
-                ) from error
 
 
 def _check_device(config: Config, role: str, key: str) -> None:
@@ -167,6 +103,14 @@ def _check_local(point: Point) -> None:
     if match := re.search(r"%[jtAa]", str(point.run.path)):
         raise ConfigError(f"submitit would expand the {match[0]} in {point.run.path}. Choose another run_dir.")
     listening_interface(point.config.transport, launcher.name)
+    if isinstance(topology := point.config.topology, ExternalConfig):
+        for port in range(topology.port, topology.port + topology.collectors) if topology.port else [0]:
+            try:
+                socket.create_server((host := topology.host or "127.0.0.1", port)).close()
+            except (OSError, OverflowError, TypeError) as error:
+                raise ConfigError(
+                    f"A gateway cannot listen on {host}:{port}: {error}. Change topology.host or topology.port."
+                ) from error
 
 
 def _check_slurm(point: Point) -> None:

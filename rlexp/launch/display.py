@@ -16,6 +16,7 @@ from rich.text import Text
 
 from rlexp.config.schema import Config
 from rlexp.core.formatting import count, duration, number
+from rlexp.core.phase import Phase
 from rlexp.launch.backend import Jobs
 from rlexp.launch.point import Point
 from rlexp.launch.slurm.commands import JobState
@@ -50,7 +51,7 @@ class _Row:
     said: float
     said_frames: int | None = None
     fraction: float | None = None
-    facts: str = "starting"
+    facts: str = Phase.STARTING
     jobs: str = ""
 
 
@@ -85,7 +86,7 @@ class Display:
     def following(self, point: Point) -> Iterator[None]:
         config, now = point.config, time.monotonic()
         if not point.within:
-            shape = f"{config.topology.name}, {count(config.topology.collectors, _collector(config))}"
+            shape = f"{config.topology.name}, {count(config.topology.collectors, config.topology.worker_name)}"
             shape += f", {config.topology.learners} learners" * (config.topology.learners > 1)
             what = "your loop" if point.entries else f"{config.algorithm.name} on {config.env.id}"
             self.say(f"{config.name}: {what} ({shape}) in {point.run.path}")
@@ -121,7 +122,7 @@ class Display:
             return
         frames = progress.get("frames", 0)
         pause = LAST_LINE_S if frames == row.said_frames else min(LAST_LINE_S, max(FIRST_LINE_S, (now - row.began) / 5))
-        if frames and progress["phase"] != "finished" and now - row.said > pause:
+        if frames and progress["phase"] != Phase.FINISHED and now - row.said > pause:
             self.say(f"{point.label}: {row.facts}")
             row.said, row.said_frames = now, frames
 
@@ -188,7 +189,7 @@ def _outcome(result: Result) -> str:
 
 def _summarize(progress: Mapping[str, Any], config: Config) -> tuple[float | None, str]:
     """How much of the run is done, and a line about it."""
-    phase, stop = progress.get("phase", "starting"), config.stop
+    phase, stop = progress.get("phase", Phase.STARTING), config.stop
     if not progress.get("frames"):
         return None, phase
     limits = {key: limit for key in ("frames", "episodes", "seconds") if (limit := getattr(stop, key))}
@@ -198,16 +199,12 @@ def _summarize(progress: Mapping[str, Any], config: Config) -> tuple[float | Non
         facts.append(f"{fps:,.0f} fps")
     if progress.get("train_return") is not None:
         facts.append(f"return {number(progress['train_return'])}")
-    facts.append(count(progress["collectors"], _collector(config)))
-    if phase != "training":
+    facts.append(count(progress["collectors"], config.topology.worker_name))
+    if phase != Phase.TRAINING:
         facts.append(phase)
     elif fps and fraction:
         facts.append(f"{duration(progress['frames'] / fps * (1 - fraction) / fraction)} left")
     return fraction if limits else None, ", ".join(facts)
-
-
-def _collector(config: Config) -> str:
-    return "gateway" if config.topology.name == "external" else "collector"
 
 
 def _job_states(jobs: Jobs, states: Mapping[str, JobState]) -> str:

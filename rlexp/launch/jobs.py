@@ -15,9 +15,8 @@ from rlexp.config.schema import Config
 from rlexp.core import watchdog
 from rlexp.core.errors import RankLostError, RunError, describe
 from rlexp.core.importing import import_user_code
-from rlexp.core.process import import_quickly
+from rlexp.core.process import claim_process, import_quickly
 from rlexp.core.signals import Interrupt, catch_signals
-from rlexp.jobs.collector import worker_maker
 from rlexp.launch.ensemble.workspace import enter_workspace
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
@@ -45,6 +44,7 @@ def load_config(run: RunDirectory) -> Config:
 @contextmanager
 def in_job(run: RunDirectory, role: str, index: int) -> Iterator[Interrupt]:
     """Catch signals, log to the run's folder, and leave any error where the launcher looks for it."""
+    claim_process()
     os.environ["RLEXP_JOB_ID"] = submitit.JobEnvironment().job_id
     signal.signal(TIME_LIMIT, signal.SIG_IGN)  # for afterwards, when submitit's handler would requeue a finished job
     with catch_signals(TIME_LIMIT) as interrupt, logging_to(run, role, index):
@@ -104,11 +104,11 @@ def collecting_job(run: RunDirectory, index: int) -> Iterator[Interrupt]:
 def collector_job(folder: str, index: int) -> None:
     run = RunDirectory(folder)
     with collecting_job(run, index) as interrupt:
-        import_quickly("rlexp.jobs.learner")
-        from rlexp.jobs.learner import run_collector
+        import_quickly("rlexp.jobs.collector")
+        from rlexp.jobs.collector import run_collector
 
         enter_workspace(run, load_config(run))
-        reason = run_collector(locate_learner(run, index), index, interrupt, worker_maker(run.token(), run))
+        reason = run_collector(locate_learner(run, index), index, interrupt, run)
         log.info("Ending, since %s", reason)
 
 

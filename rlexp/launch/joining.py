@@ -13,27 +13,23 @@ from rlexp.algorithms.config import OwnLoop
 from rlexp.core.errors import ConfigError
 from rlexp.core.importing import import_user_code
 from rlexp.core.signals import Interrupt
-from rlexp.jobs.collector import worker_maker
 from rlexp.launch.jobs import load_config, locate_learner
 from rlexp.launch.status import is_alive
 from rlexp.run.directory import RunDirectory
 
 
 def join_folder(run: RunDirectory, transport: str | None, interrupt: Interrupt, say: Callable[[str], None]) -> str:
-    values = run.read_config()
-    topology = values["topology"]["name"]
-    if values["algorithm"]["name"] == OwnLoop.name:
+    if run.read_config()["algorithm"]["name"] == OwnLoop.name:
         raise ConfigError("delayed_launcher deals its envs out to a fixed number of jobs. Raise its num_jobs instead.")
     if not is_alive(run):
         raise ConfigError(f"The run in {run.path} is not going. Start it with `rlexp resume`, then join.")
-    if topology not in ("sync", "async", "external"):
-        raise ConfigError(f"A run with topology={topology} takes no collectors. It needs topology=sync or async.")
-    from rlexp.jobs.learner import run_collector
+    if not (topology := load_config(run).topology).remote:
+        raise ConfigError(f"A run with topology={topology.name} takes no collectors. It needs topology=sync or async.")
+    from rlexp.jobs.collector import run_collector
 
-    load_config(run)
     learner = dataclasses.replace(locate_learner(run, random.randrange(2**31)), transport=transport)
     with _noise_to(run.logs / f"joined-{os.getpid()}.log"):
-        return run_collector(learner, None, interrupt, worker_maker(run.token(), run, say))
+        return run_collector(learner, None, interrupt, run, say)
 
 
 def join_address(
@@ -44,12 +40,12 @@ def join_address(
             "Joining by address needs the run's secret. Set RLEXP_TOKEN to the contents of its token file."
         )
     from rlexp.collect.client import LearnerLocator
-    from rlexp.jobs.learner import run_collector
+    from rlexp.jobs.collector import run_collector
 
     import_user_code([], [os.getcwd()])
     learner = LearnerLocator(lambda: address, lambda: True, token, wait_s, transport)
     with tempfile.TemporaryDirectory() as folder, _noise_to(Path(folder, "log")):
-        return run_collector(learner, None, interrupt, worker_maker(token, None, say))
+        return run_collector(learner, None, interrupt, None, say)
 
 
 @contextmanager

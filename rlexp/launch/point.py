@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rlexp.config.building import config_values
 from rlexp.config.schema import Config
+from rlexp.core.phase import Phase
 from rlexp.launch.ensemble.workspace import forget_copies
 from rlexp.launch.provenance import record_provenance
 from rlexp.run.directory import RunDirectory
@@ -50,7 +51,7 @@ class Point:
             file.unlink(missing_ok=True)
         run.forget("*")
         forget_copies(run)
-        run.set_phase("starting")
+        run.set_phase(Phase.STARTING)
 
 
 def label(place: str, swept: list[str]) -> str:

@@ -1,22 +1,31 @@
-"""What follows the end of a learner: a result, or another start.
+"""Deciding whether a job that has died is started again. `core/retrying.py` has the rule."""
 
-The local launcher asks `should_restart`. On SLURM the learner's batch script ends by running this module, so that a
-run needs no launcher to survive.
-"""
-
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from rlexp.algorithms.config import OwnLoop
-from rlexp.core.watchdog import read_watchdog
+from rlexp.core.phase import Phase
+from rlexp.core.retrying import FailureStreak
+from rlexp.core.watchdog import WatchdogReport, read_watchdog
+from rlexp.launch.backend import Backend, Jobs
+from rlexp.launch.point import Point
+from rlexp.launch.slurm.commands import JobState, SlurmError
+from rlexp.launch.status import record_jobs
 from rlexp.run.directory import RunDirectory
 from rlexp.run.events import tell
 from rlexp.run.files import read_json, write_json
 from rlexp.run.manifest import list_checkpoints
 from rlexp.run.result import read_result, unfinished_result, write_result
 
+ENDING = (Phase.FINISHING, Phase.FINISHED, Phase.INTERRUPTED)
+SETTLED_S = 300.0  # a collector that has lived this long has made progress
+
 
 def should_restart(run: RunDirectory) -> bool:
-    """If not, the run has a result afterwards."""
+    """Whether to start the learner again, now that its job has ended. If not, the run has a result afterwards."""
     config, result = run.read_config(), read_result(run)
     timed_out = run.process("learner", 0).get("timed_out")
     if result and not (result.status == "interrupted" and timed_out and not run.halt.exists()):
@@ -24,38 +33,48 @@ def should_restart(run: RunDirectory) -> bool:
     if halt := read_json(run.halt):
         write_result(unfinished_result(run, "failed" if halt["error"] else "interrupted", halt["error"]))
         return False
-    for rank in range(config["topology"]["learners"]):
-        if error := run.process("learner", rank).get("error"):
-            write_result(unfinished_result(run, "failed", f"Learner {rank} failed: {error}"))
-            return False
-    if config["algorithm"]["name"] == OwnLoop.name:  # it has no checkpoint, and may not be safe to repeat
-        write_result(unfinished_result(run, "failed", f"Its job died. {log_tail(run, 'learner', 0)}"))
-        return False
-    saved = next((folder.name for folder in list_checkpoints(run.checkpoints)), None)
-    earlier = read_json(run.deaths)
-    deaths = earlier["count"] + 1 if earlier and earlier["checkpoint"] == saved else int(not (timed_out and saved))
-    write_json(run.deaths, {"checkpoint": saved, "count": deaths})
-    what = "reached its time limit" if timed_out else "died"
-    topology = config["topology"]
-    ranks = [
-        read_watchdog(run.watchdog_file("learner", rank), topology["stall_s"]) for rank in range(topology["learners"])
-    ]
-    trace = next((vitals.error for vitals in ranks if vitals.error), None)
-    got_anywhere = saved or read_json(run.progress).get("frames") or any(vitals.stepped for vitals in ranks)
-    if any(vitals.hung for vitals in ranks) and not got_anywhere:
-        write_result(unfinished_result(run, "failed", f"The env never made a step. {trace}"))
-        return False
-    if deaths > config["launcher"]["max_restarts"]:
-        cause = "Raise launcher.learner.timeout_min." if timed_out else f"Out of memory? {log_tail(run, 'learner', 0)}"
-        error = f"The learner {what} {deaths} times with no new checkpoint (launcher.max_restarts). {trace or cause}"
+    if error := _reason_to_give_up(run, config, timed_out):
         write_result(unfinished_result(run, "failed", error))
         return False
-    what += f" ({trace.splitlines()[-1]})" if trace else ""
-    tell(run, f"The learner {what}, and starts again from {'its checkpoint' if saved else 'the beginning'}.")
     run.result.unlink(missing_ok=True)
     run.forget("learner")
-    run.set_phase("restarting")
+    run.set_phase(Phase.RESTARTING)
     return True
+
+
+def _reason_to_give_up(run: RunDirectory, config: dict[str, Any], timed_out: Any) -> str | None:
+    ranks = range(config["topology"]["learners"])
+    for rank in ranks:
+        if error := run.process("learner", rank).get("error"):
+            return f"Learner {rank} failed: {error}"
+    if config["algorithm"]["name"] == OwnLoop.name:  # it has no checkpoint, and may not be safe to repeat
+        return f"Its job died. {log_tail(run, 'learner', 0)}"
+    saved, earlier = next((folder.name for folder in list_checkpoints(run.checkpoints)), None), read_json(run.deaths)
+    deaths = FailureStreak(config["launcher"]["max_restarts"], earlier.get("count", 0))
+    made_progress = saved != earlier.get("checkpoint")
+    if timed_out and made_progress:  # that is no failure
+        may_restart, deaths.count = True, 0
+    else:
+        may_restart = deaths.allows_restart(made_progress)
+    write_json(run.deaths, {"checkpoint": saved, "count": deaths.count})
+    reports = [read_watchdog(run.watchdog_file("learner", rank), config["topology"]["stall_s"]) for rank in ranks]
+    trace = next((report.error for report in reports if report.error), None)
+    if _hung_at_first_step(reports, saved or read_json(run.progress).get("frames")):
+        return f"The env never made a step. {trace}"
+    what = "reached its time limit" if timed_out else "died"
+    if not may_restart:
+        cause = "Raise launcher.learner.timeout_min." if timed_out else f"Out of memory? {log_tail(run, 'learner', 0)}"
+        return (
+            f"The learner {what} {deaths.count} times with no new checkpoint (launcher.max_restarts). {trace or cause}"
+        )
+    what += f" ({trace.splitlines()[-1]})" if trace else ""
+    tell(run, f"The learner {what}, and starts again from {'its checkpoint' if saved else 'the beginning'}.")
+    return None
+
+
+def _hung_at_first_step(reports: Sequence[WatchdogReport], frames: Any) -> bool:
+    """An env that hangs before any env of the run has made a step will do so again."""
+    return any(report.hung for report in reports) and not (frames or any(report.stepped for report in reports))
 
 
 def log_tail(run: RunDirectory, role: str, index: int) -> str:
@@ -65,3 +84,58 @@ def log_tail(run: RunDirectory, role: str, index: int) -> str:
             if lines := file.read().decode(errors="replace").splitlines()[-8:]:
                 return "\n".join([f"{path} ends:", *lines])
     return "It wrote no log."
+
+
+class CollectorJobs:
+    """Keeps a run's collector jobs going."""
+
+    def __init__(self, point: Point, backend: Backend, jobs: Jobs) -> None:
+        self._point, self._run, self._backend, self._jobs = point, point.run, backend, jobs
+        self._began: dict[int, tuple[float, int]] = {}  # the time, and the run's frames
+        self._deaths: dict[int, FailureStreak] = defaultdict(lambda: FailureStreak(point.config.launcher.max_restarts))
+
+    def start(self, indices: Sequence[int]) -> None:
+        frames = read_json(self._run.progress).get("frames", 0)
+        self._began |= dict.fromkeys(indices, (time.monotonic(), frames))
+        self._jobs.collectors |= self._backend.start_collectors(self._point, indices, self._jobs.learners)
+        record_jobs(self._run, self._point.config.launcher.name, self._jobs)
+
+    def tend(self, states: Mapping[str, JobState], progress: Mapping[str, Any]) -> None:
+        if progress.get("phase") in ENDING or self._run.result.exists() or self._run.halt.exists():
+            return
+        for frozen in progress.get("frozen", []):
+            job, record = self._jobs.collectors.get(frozen["index"]), self._run.process("collector", frozen["index"])
+            if job and job in states and (record.get("job_id"), record.get("pid")) == (job, frozen["pid"]):
+                error = f"no env step for {self._point.config.topology.stall_s:g} s, which is topology.stall_s"
+                self._run.amend("collector", frozen["index"], error=error)
+                self._backend.kill([job])
+        for index, job in list(self._jobs.collectors.items()):
+            if job not in states:
+                self._replace(index, progress.get("frames", 0))
+
+    def _replace(self, index: int, frames: int) -> None:
+        config, record = self._point.config, self._run.process("collector", index)
+        error = record.get("error") if record.get("job_id") == self._jobs.collectors.pop(index) else None
+        files = [self._run.watchdog_file("collector", each) for each in (index, *self._jobs.collectors)]
+        report, *others = (read_watchdog(file, config.topology.stall_s) for file in files)
+        files[0].unlink(missing_ok=True)
+        error, (began, frames_then) = error or report.error, self._began[index]
+        if report.hung and _hung_at_first_step([report, *others], frames):
+            return self._run.ask_to_halt(f"The env of collector {index} never made a step. {error}")
+        # An error that comes back before any episode has ended is a bug, however much is collected in between.
+        progressed = (
+            report.ended_episode or time.monotonic() - began > SETTLED_S or (not error and frames > frames_then)
+        )
+        if self._deaths[index].allows_restart(progressed):
+            how = f"failed ({error.splitlines()[-1]})" if error else "died"
+            tell(self._run, f"Collector {index} {how}, and is being replaced.")
+            try:
+                return self.start([index])
+            except SlurmError as refusal:
+                error = str(refusal)
+        verdict = f"Collector {index} ended {self._deaths[index].count} times in a row (launcher.max_restarts)"
+        verdict += f", and is given up. {error or log_tail(self._run, 'collector', index)}"
+        if len(self._jobs.collectors) < min(config.topology.min_collectors, config.topology.collectors):
+            self._run.ask_to_halt(verdict)
+        else:
+            tell(self._run, verdict)

@@ -1,95 +1,25 @@
 """Watching over one run's jobs: replace those that die, and leave none behind."""
 
 import time
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
-from rlexp.core.watchdog import read_watchdog
 from rlexp.launch.backend import Backend, Jobs
 from rlexp.launch.point import Point
-from rlexp.launch.restarts import log_tail, should_restart
-from rlexp.launch.slurm.commands import JobState, SlurmError
-from rlexp.launch.status import record_jobs
-from rlexp.run.events import tell
+from rlexp.launch.restarts import CollectorJobs, log_tail, should_restart
+from rlexp.launch.slurm.commands import JobState
 from rlexp.run.files import read_json
 from rlexp.run.result import Result, read_result, unfinished_result, write_result
 
-ENDING = ("finishing", "finished", "interrupted")
-SETTLED_S = 300.0  # an error after this long is not one "in a row"
 SAVE_S = 300.0  # for a learner to checkpoint and end
 EXIT_S = 3.0  # for collectors to end by themselves, and again once they are signalled
 RESULT_S = 10.0  # for a result to show through a network file system
-
-
-class Collectors:
-    """Keeps a run's collector jobs going."""
-
-    def __init__(self, point: Point, backend: Backend, jobs: Jobs) -> None:
-        self._point, self._run, self._backend, self._jobs = point, point.run, backend, jobs
-        self._began: dict[int, tuple[float, int]] = {}  # the time, and the run's frames
-        self._deaths: Counter[int] = Counter()
-
-    def start(self, indices: Sequence[int]) -> None:
-        frames = read_json(self._run.progress).get("frames", 0)
-        self._began |= dict.fromkeys(indices, (time.monotonic(), frames))
-        self._jobs.collectors |= self._backend.start_collectors(self._point, indices, self._jobs.learners)
-        record_jobs(self._run, self._point.config.launcher.name, self._jobs)
-
-    def tend(self, states: Mapping[str, JobState], progress: Mapping[str, Any]) -> None:
-        if progress.get("phase") in ENDING or self._run.result.exists() or self._run.halt.exists():
-            return
-        for frozen in progress.get("frozen", []):
-            job, record = self._jobs.collectors.get(frozen["index"]), self._run.process("collector", frozen["index"])
-            if job and job in states and (record.get("job_id"), record.get("pid")) == (job, frozen["pid"]):
-                stall_s = self._point.config.topology.stall_s
-                self._run.amend(
-                    "collector", frozen["index"], error=f"no env step for {stall_s:g} s, which is topology.stall_s"
-                )
-                self._backend.kill([job])
-        for index, job in list(self._jobs.collectors.items()):
-            if job not in states:
-                self._replace(index, progress.get("frames", 0))
-
-    def _replace(self, index: int, frames: int) -> None:
-        config, record = self._point.config, self._run.process("collector", index)
-        error = record.get("error") if record.get("job_id") == self._jobs.collectors.pop(index) else None
-        vitals = read_watchdog(self._run.watchdog_file("collector", index), config.topology.stall_s)
-        self._run.watchdog_file("collector", index).unlink(missing_ok=True)
-        error, (began, frames_then) = error or vitals.error, self._began[index]
-        if vitals.hung and not (vitals.stepped or frames or self._has_any_stepped()):
-            return self._run.ask_to_halt(f"The env of collector {index} never made a step. {error}")
-        # An error that comes back before any episode has ended is a bug, however much is collected between.
-        if vitals.ended_episode or time.monotonic() - began > SETTLED_S or (not error and frames > frames_then):
-            self._deaths[index] = 0
-        self._deaths[index] += 1
-        if self._deaths[index] <= config.launcher.max_restarts:
-            how = f"failed ({error.splitlines()[-1]})" if error else "died"
-            tell(self._run, f"Collector {index} {how}, and is being replaced.")
-            try:
-                return self.start([index])
-            except SlurmError as refusal:
-                error = str(refusal)
-        verdict = (
-            f"Collector {index} ended {self._deaths[index]} times in a row (launcher.max_restarts), and is given up. "
-            + (error or log_tail(self._run, "collector", index))
-        )
-        if len(self._jobs.collectors) < min(config.topology.min_collectors, config.topology.collectors):
-            self._run.ask_to_halt(verdict)
-        else:
-            tell(self._run, verdict)
-
-    def _has_any_stepped(self) -> bool:
-        return any(
-            read_watchdog(self._run.watchdog_file("collector", index), 0).stepped for index in self._jobs.collectors
-        )
 
 
 class Supervisor:
     def __init__(self, point: Point, backend: Backend) -> None:
         self.point, self.jobs = point, Jobs()
         self._run, self._backend = point.run, backend
-        self._collectors = Collectors(point, backend, self.jobs)
+        self._collectors = CollectorJobs(point, backend, self.jobs)
         self._stopping_since: float | None = None
         self._ended_at: float | None = None
 

@@ -28,9 +28,9 @@ from rlexp.launch.display import Display
 from rlexp.launch.in_process import run_in_process
 from rlexp.launch.local import LocalBackend
 from rlexp.launch.point import Point, new_folder
+from rlexp.launch.restarts import CollectorJobs
 from rlexp.launch.resume import notes, prepare_resume
 from rlexp.launch.status import record_jobs
-from rlexp.launch.supervisor import Collectors
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json
 from rlexp.run.result import Result, write_result
@@ -133,7 +133,7 @@ def _make_folder(point: Point, ranks: "Ranks") -> bool:
 @contextmanager
 def _collectors(point: Point, ranks: "Ranks") -> Iterator[Any]:
     backend, topology = LocalBackend(), point.config.topology
-    collectors = Collectors(point, backend, Jobs())
+    collectors = CollectorJobs(point, backend, Jobs())
 
     def tend(progress: Mapping[str, Any]) -> None:
         collectors.tend(backend.states(), progress)

@@ -16,8 +16,6 @@ Lowering = Callable[[Any, list[Tensor]], Function]
 
 log = logging.getLogger(__name__)
 
-TOLERANCE = 0.01  # of a whole tensor's norm, since rounding can tip single rows over a ReLU's or a clip's edge
-
 
 def eager(function: Function) -> Function:
     return function
@@ -42,9 +40,8 @@ def traced(
         graph.recompile()
         with torch.no_grad():
             lowered = lower(graph, [x.clone() for x in tensors]) if lower else graph
-            for ours, plain in zip(_effects(lowered, tensors), _effects(function, tensors), strict=True):
-                if plain.isfinite().all() and not (ours - plain).norm() <= TOLERANCE * plain.norm():
-                    raise ArithmeticError("its first step differs from the eager one by more than rounding")
+            if not all(map(_agrees, _effects(lowered, tensors), _effects(function, tensors))):
+                raise ArithmeticError("its first step differs from the eager one by more than rounding")
         return lowered
 
     def build_or_give_up(tensors: tuple[Tensor, ...]) -> Function:
@@ -66,10 +63,19 @@ def traced(
 
 
 def _effects(function: Function, tensors: tuple[Tensor, ...]) -> list[Tensor]:
-    """What it returns, and what it leaves in copies of its arguments."""
+    """What a function returns, and by how much it changes each argument. A change is tiny beside the weights."""
     copies = [x.clone() for x in tensors]
     outputs = function(*copies)
-    return [x.double() for x in (*([outputs] if isinstance(outputs, Tensor) else outputs), *copies)]
+    changes = [after.double() - before.double() for after, before in zip(copies, tensors, strict=True)]
+    return [x.double() for x in ([outputs] if isinstance(outputs, Tensor) else outputs)] + changes
+
+
+def _agrees(ours: Tensor, plain: Tensor) -> bool:
+    """Single numbers may differ a lot, since rounding can tip a row over the edge of a ReLU or a clip."""
+    error = (ours - plain).abs()
+    # The norm alone would miss a wrong gradient, whose numbers are small beside the sums that follow it.
+    far_off = (error > 0.5 * plain.abs() + 1e-5).sum()
+    return bool(not plain.isfinite().all() or (error.norm() <= 0.01 * plain.norm() and far_off <= 0.1 * plain.numel()))
 
 
 def compiled(function: Function) -> Function:

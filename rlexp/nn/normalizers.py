@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlexp.core.arrays import section
 from rlexp.core.fragment import Fragment
 from rlexp.core.observations import Layout
 from rlexp.core.ranks import Ranks
@@ -41,6 +42,9 @@ class Moments:
     def tensors(self, prefix: str) -> dict[str, Tensor]:
         """The state as a message or a file carries it."""
         return {prefix + key: torch.as_tensor(value, dtype=torch.float64) for key, value in self.state_dict().items()}
+
+    def load_tensors(self, tensors: Mapping[str, Tensor], prefix: str) -> None:
+        self.load_state_dict(section(tensors, prefix))
 
 
 class ObservationNormalizer(Moments):
@@ -115,11 +119,11 @@ class RewardNormalizer(Moments):
             self.update(torch.cat([self._returns(fragment) for fragment in fragments]), ranks)
 
     def _returns(self, fragment: Fragment) -> Tensor:
-        if "discounted_return" in fragment.extras:  # from a gateway, whose columns continue no one env
-            return fragment.extras["discounted_return"]
-        steps, streams = fragment.steps, fragment.stream.tolist()
-        reward, valid = steps["reward"].numpy(), steps["valid"].numpy()
-        carry = self._gamma * ~(steps["terminated"] | steps["truncated"]).numpy()
+        if "discounted_return" in fragment.attachments:  # from a gateway, whose fragments mix many episodes
+            return torch.from_numpy(fragment.attachments["discounted_return"])
+        steps, streams = fragment.columns, fragment.streams.tolist()
+        reward, valid = steps["reward"], steps["valid"]
+        carry = self._gamma * ~(steps["terminated"] | steps["truncated"])
         running = np.array([self._running.get(stream, 0.0) for stream in streams])
         returns = np.empty(reward.shape)
         for t in range(len(reward)):

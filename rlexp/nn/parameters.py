@@ -1,6 +1,6 @@
 """Named parameters as views into one flat buffer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -22,9 +22,6 @@ class FlatParameters:
         pieces = flat.split(self._sizes)
         return {name: piece.view(shape) for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)}
 
-    def copy(self) -> "FlatParameters":
-        return FlatParameters(self.named, self.flat.device)
-
     def state_dict(self) -> dict[str, Tensor]:
         return dict(self.named)
 
@@ -33,6 +30,22 @@ class FlatParameters:
             if state[name].shape != view.shape:
                 raise ValueError(f"{name} has shape {list(state[name].shape)}, not {list(view.shape)}")
             view.copy_(state[name])
+
+
+class TargetParameters(FlatParameters):
+    """A copy of some of `source`'s parameters, which changes only when it is told to `follow` them."""
+
+    def __init__(self, source: FlatParameters, names: Iterable[str]) -> None:
+        super().__init__({name: source.named[name] for name in names}, source.flat.device)
+        places = source.views(torch.arange(len(source.flat), device=source.flat.device))
+        index = torch.cat([places[name].reshape(-1) for name in self.named])
+        # A slice is a view, and so much faster than an index.
+        self._place = slice(int(index[0]), int(index[-1]) + 1) if (index.diff() == 1).all() else index
+        self._source = source
+
+    def follow(self, share: float = 1.0) -> None:
+        """Move this share of the way to the source's values: Polyak averaging, or with 1 a copy."""
+        self.flat.lerp_(self._source.flat[self._place], share)
 
 
 def detached(params: Params) -> dict[str, Tensor]:

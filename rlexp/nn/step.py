@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rlexp.core.ranks import Ranks
-from rlexp.nn.compiler import Compiler
+from rlexp.nn.compiler import Compiler, eager
 from rlexp.nn.parameters import FlatParameters, Params
 
 Batch = Mapping[str, Tensor]
@@ -17,6 +17,7 @@ Rows = tuple[Tensor, dict[str, Tensor]]
 """A loss for each row of the batch [B], and named diagnostics, each [B]."""
 
 BETA1, BETA2 = 0.9, 0.999
+ONE_RANK = Ranks()
 
 
 def _leaves(params: Params) -> dict[str, Tensor]:
@@ -36,10 +37,10 @@ class Step:
         parameters: FlatParameters,
         fixed: Sequence[FlatParameters] = (),
         *,
-        ranks: Ranks,
-        compiler: Compiler,
-        max_grad_norm: float | None,
-        epsilon: float,
+        ranks: Ranks = ONE_RANK,
+        compiler: Compiler = eager,
+        max_grad_norm: float | None = None,
+        epsilon: float = 1e-8,
     ) -> None:
         self._loss, self._parameters, self._fixed, self._ranks = loss, parameters, fixed, ranks
         self._max_grad_norm, self._epsilon = max_grad_norm, epsilon
@@ -52,6 +53,7 @@ class Step:
         self._reports: list[Tensor] = []
         self._leaves = _leaves(parameters.named)
         self._gradient_half, self._apply_half = compiler(self._gradient), compiler(self._apply)
+        self._is_rehearsed = compiler is eager
 
     def __call__(self, batch: Batch, lr: float) -> dict[str, Tensor]:
         """Take one step. Returns this rank's diagnostics, row by row."""
@@ -67,6 +69,11 @@ class Step:
 
     def apply(self, sums: Tensor, lr: float) -> None:
         """The second half: divide the sums by their weight, clip, and move the parameters."""
+        if not self._is_rehearsed:
+            # A compiler checks itself at its first call. Make that one move the weights, even if the real `lr` is 0.
+            state = [torch.zeros_like(x) for x in (self._parameters.flat, *self._adam.values())]
+            self._apply_half(*state, torch.linspace(-1, 1, len(sums), device=sums.device), self._lr.fill_(0.1))
+            self._is_rehearsed = True
         self._reports.append(self._apply_half(self._parameters.flat, *self._adam.values(), sums, self._lr.fill_(lr)))
 
     def report(self) -> dict[str, float]:

@@ -11,13 +11,14 @@ import cloudpickle
 import torch
 from tensordict import TensorDict
 
-from rlexp.algorithms.policy import Weights
 from rlexp.collect.collector import CollectRequest, collector_seed
 from rlexp.collect.dispatcher import Dispatcher
 from rlexp.config.building import build_option
 from rlexp.config.schema import AsyncConfig, TopologyConfig
+from rlexp.core.arrays import Arrays, as_arrays
 from rlexp.core.errors import ConfigError, RunError
 from rlexp.core.fragment import Fragment, side_by_side
+from rlexp.core.phase import Phase
 from rlexp.core.ranks import Ranks
 from rlexp.core.signals import Interrupt
 from rlexp.own_loop.jobs import RUN_VARIABLE
@@ -93,12 +94,9 @@ class DistributedCollector:
         """Have the jobs act with the policy as it is now, from their next rollout on."""
         self._weights = self._snapshot()
 
-    def _snapshot(self) -> Weights:
+    def _snapshot(self) -> Arrays:
         state = {} if self._policy is None else self._policy.state_dict()
-        return {
-            name: x.to("cpu", torch.float32 if x.dtype == torch.bfloat16 else x.dtype, copy=True)
-            for name, x in state.items()
-        }
+        return as_arrays({name: x.float() if x.dtype == torch.bfloat16 else x.clone() for name, x in state.items()})
 
     def __iter__(self) -> Iterator[TensorDict]:
         while self in _open and not 0 <= self._total_frames <= self._frames:
@@ -129,7 +127,12 @@ class DistributedCollector:
         if halt := read_json(self._run.halt):
             self._interrupt.halt(halt["error"])
         health = self._dispatcher.health()
-        progress = {"phase": "training", "frames": self._frames, "collectors": health.alive, "frozen": health.frozen}
+        progress = {
+            "phase": Phase.TRAINING,
+            "frames": self._frames,
+            "collectors": health.alive,
+            "frozen": health.frozen,
+        }
         write_json(self._run.progress, progress, durable=False)
         self._reported_at = time.monotonic()
 
@@ -160,7 +163,7 @@ def _rollout_length(env_fns: list[Any], jobs: int, frames_per_batch: int, sync: 
 
 def _as_batch(fragments: list[Fragment]) -> TensorDict:
     """[envs, steps], with what follows each action under `next`."""
-    steps, shapes = side_by_side(fragments).permute(1, 0).contiguous(), fragments[0].extras
+    steps, shapes = side_by_side(fragments).permute(1, 0).contiguous(), fragments[0].attachments
 
     def shaped(key: str, kind: str) -> torch.Tensor:
         return steps[key].reshape(*steps.batch_size, *shapes[f"{kind}_shape"].tolist())

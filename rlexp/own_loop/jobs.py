@@ -11,6 +11,7 @@ import cloudpickle
 
 from rlexp.core.errors import RunError, describe
 from rlexp.core.importing import import_user_code
+from rlexp.core.phase import Phase
 from rlexp.core.signals import Interrupt
 from rlexp.launch.jobs import TIME_LIMIT, collecting_job, in_job, locate_learner
 from rlexp.launch.provenance import code_folders
@@ -44,7 +45,7 @@ def main_job(folder: str, call: bytes) -> None:
             finally:
                 from rlexp.own_loop.collector import shut_down_any
 
-                run.set_phase("finishing")
+                run.set_phase(Phase.FINISHING)
                 shut_down_any()
         result.seconds = round(time.monotonic() - began, 3)
         write_result(result)

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Space
 from tensordict import TensorDict
 from torch import Tensor
 
-from rlexp.algorithms.policy import Exploration, Weights
+from rlexp.algorithms.policy import Exploration, Policy, Weights
 from rlexp.collect.collector import Collector
 from rlexp.core.errors import BadDataError
 from rlexp.core.fragment import Fragment
@@ -39,14 +39,18 @@ class OwnSpaces(Spaces):
         return observation.view(*observation.shape[:-1], *self.observation.shape)
 
 
-class ModulePolicy:
+class ModulePolicy(Policy):
+    """The module holds its own parameters, so this leaves out the base class's."""
+
+    spaces: OwnSpaces
+
     def __init__(self, module: torch.nn.Module | None, spaces: OwnSpaces, seed: int) -> None:
-        self._module, self._spaces = None if module is None else module.cpu(), spaces
+        self._module, self.spaces = None if module is None else module.cpu(), spaces
         spaces.action.seed(seed)
         torch.manual_seed(seed)
 
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, np.ndarray | float]:
-        spaces, count = self._spaces, len(observation)
+        spaces, count = self.spaces, len(observation)
         if self._module is None:
             action, log_prob = torch.as_tensor(np.array([spaces.action.sample() for _ in range(count)])), None
         else:
@@ -76,7 +80,7 @@ class ModulePolicy:
 
     def prepare(self, fragment: Fragment) -> None:
         """The learner never makes an env, so the fragment brings the shapes with it."""
-        spaces = self._spaces
+        spaces = self.spaces
         fragment.extras["observation_shape"] = torch.tensor(spaces.shaped(fragment.last_observation).shape[1:])
         fragment.extras["action_shape"] = torch.tensor(spaces.action.shape or (), dtype=torch.int64)
 
@@ -86,5 +90,4 @@ def make_collector(
 ) -> Collector:
     made = [make() for make in env_fns]
     envs = GymEnvs(made, spaces=(spaces := OwnSpaces(made[0].observation_space, made[0].action_space)))
-    policy: Any = ModulePolicy(module, spaces, seed)
-    return Collector(envs, policy, "of env_fns", index, 1, seed)
+    return Collector(envs, ModulePolicy(module, spaces, seed), "of env_fns", index, 1, seed)

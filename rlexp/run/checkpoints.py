@@ -23,7 +23,17 @@ from torch import Tensor
 from rlexp.core.errors import RunError
 from rlexp.core.ranks import Ranks
 from rlexp.run.files import flush
-from rlexp.run.manifest import FORMAT, MANIFEST, POLICY, STATE, DamagedError, list_checkpoints, read_manifest, verified
+from rlexp.run.manifest import (
+    FORMAT,
+    MANIFEST,
+    POLICY,
+    STATE,
+    DamagedError,
+    list_checkpoints,
+    newest_sound,
+    read_manifest,
+    verified,
+)
 
 log = logging.getLogger(__name__)
 
@@ -78,9 +88,15 @@ def _publish(draft: Path, final: Path, manifest: dict[str, Any]) -> None:
     flush(final.parent)
 
 
-def prune_checkpoints(root: Path, newest: int, keep: int) -> None:
-    """Keep the `keep` checkpoints up to `newest`, and remove older ones and the drafts that crashes left."""
-    older = [folder for folder in list_checkpoints(root) if int(folder.name) <= newest][keep:]
+def prune_checkpoints(root: Path, newest: int, keep: int, ranks: Ranks) -> None:
+    """Keep `keep` checkpoints up to `newest`. Remove older ones, damaged ones, and the drafts that crashes left.
+
+    A checkpoint is verified when the next one is written, so that a damaged one never takes a sound one's place.
+    """
+    older = [folder for folder in list_checkpoints(root) if int(folder.name) < newest]
+    sound = newest_sound(older) if ranks.rank == 0 and keep > 1 else None
+    kept = ranks.gather([folder.name for folder in older[older.index(sound) :][: keep - 1]] if sound else [])[0]
+    older = [folder for folder in older if folder.name not in kept]
     drafts = [folder for folder in root.glob(".*.draft") if int(folder.name.split(".")[1]) <= newest]
     for folder in older + drafts:
         shutil.rmtree(folder, ignore_errors=True)
@@ -127,30 +143,14 @@ class Checkpoint:
 
 def load_newest(root: Path, ranks: Ranks) -> Checkpoint | None:
     """The newest sound checkpoint. Rank 0 reads it, and sends it to the other ranks."""
-    folder = _newest_sound(root) if ranks.rank == 0 else None
+    folders = list_checkpoints(root) if ranks.rank == 0 else []
+    if (folder := newest_sound(folders)) is None and folders:
+        raise RunError(f"Every checkpoint in {root} is damaged. To start this run again from nothing, remove them.")
     found = folder and [folder.name, sum(name.startswith("replay-") for name in read_manifest(folder)["sha256"])]
     if not (found := ranks.gather(found)[0]):
         return None
     files = ((folder / name).read_bytes() if folder else b"" for name in STATE)
     return Checkpoint(root / str(found[0]), unpack_state(*map(ranks.broadcast, files)), int(found[1]))
-
-
-def _newest_sound(root: Path) -> Path | None:
-    folders = list_checkpoints(root)
-    for folder in folders:
-        try:
-            manifest = read_manifest(folder)
-            for name in manifest["sha256"]:
-                elsewhere = name.startswith("replay-") and name != "replay-0.safetensors"
-                if not elsewhere or (folder / name).exists():  # another rank's share may be on its own machine
-                    verified(folder, name)
-        except DamagedError as error:
-            log.warning("%s Falling back to the checkpoint before it.", error)
-        else:
-            return folder
-    if folders:
-        raise RunError(f"Every checkpoint in {root} is damaged. To start this run again from nothing, remove them.")
-    return None
 
 
 def deal_replay(checkpoint: Checkpoint, ranks: Ranks) -> Iterator[dict[str, Tensor]]:

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from rlexp.core.errors import ConfigError
+from rlexp.core.phase import Phase
 from rlexp.run.files import hold_lock, is_locked, read_json, write_atomic, write_json
 
 
@@ -101,7 +102,7 @@ class RunDirectory:
     def amend(self, role: str, index: int, **details: Any) -> None:
         write_json(self.processes / f"{role}-{index}.json", self.process(role, index) | details, durable=False)
 
-    def set_phase(self, phase: str) -> None:
+    def set_phase(self, phase: Phase) -> None:
         """For the times when there is no learner to report progress."""
         write_json(self.progress, read_json(self.progress) | {"phase": phase, "frozen": []}, durable=False)
 

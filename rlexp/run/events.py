@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -26,9 +27,9 @@ def logging_to(run: RunDirectory, role: str, index: int) -> Iterator[None]:
     log_file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     events = _FileHandler(run.events, encoding="utf-8", errors="backslashreplace")
     events.setLevel(logging.WARNING)
-    ours, warnings = logging.getLogger("rlexp"), logging.getLogger("py.warnings")
-    routes = [(ours, log_file), (ours, events), (warnings, log_file)]
-    before = ours.level, ours.propagate
+    ours, pythons = logging.getLogger("rlexp"), logging.getLogger("py.warnings")
+    routes = [(ours, log_file), (ours, events), (pythons, log_file)]
+    level, propagate, show_warning = ours.level, ours.propagate, warnings.showwarning
     ours.setLevel(logging.INFO)
     ours.propagate = False
     logging.captureWarnings(True)
@@ -37,9 +38,9 @@ def logging_to(run: RunDirectory, role: str, index: int) -> Iterator[None]:
     try:
         yield
     finally:
-        logging.captureWarnings(False)
-        ours.setLevel(before[0])
-        ours.propagate = before[1]
+        logging.captureWarnings(warnings.showwarning is show_warning)  # unchanged if they were captured already
+        ours.setLevel(level)
+        ours.propagate = propagate
         for logger, handler in routes:
             logger.removeHandler(handler)
             with suppress(OSError):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,15 +57,26 @@ def verified(folder: Path, name: str) -> Path:
     raise DamagedError(f"The checkpoint {folder} is damaged: {name} is missing or does not match its checksum.")
 
 
+def newest_sound(folders: Iterable[Path], names: Sequence[str] = ()) -> Path | None:
+    """The first checkpoint whose files, or those with these `names`, match their checksums. Others get a warning."""
+    for folder in folders:
+        try:
+            for name in names or read_manifest(folder)["sha256"]:
+                of_another_rank = name.startswith("replay-") and name != "replay-0.safetensors"
+                if not of_another_rank or (folder / name).exists():  # it may be on that rank's own machine
+                    verified(folder, name)
+            return folder
+        except DamagedError as error:
+            log.warning("%s Falling back to the checkpoint before it.", error)
+    return None
+
+
 def find_policy(path: str | Path) -> Path:
     """The policy file that `path` means: itself, a checkpoint's, or a run's final or else newest sound one."""
     path = Path(path).expanduser()
     for candidate in (path, path / POLICY):
         if candidate.is_file():
             return candidate
-    for folder in list_checkpoints(path / "checkpoints"):
-        try:
-            return verified(folder, POLICY)
-        except DamagedError as error:
-            log.warning("%s Falling back to the checkpoint before it.", error)
+    if folder := newest_sound(list_checkpoints(path / "checkpoints"), [POLICY]):
+        return folder / POLICY
     raise ConfigError(f"There is no policy at {path}. Name a run's folder, a checkpoint or a .safetensors file.")

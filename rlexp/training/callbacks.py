@@ -29,11 +29,11 @@ def find_callback(path: str) -> Any:
 
 
 class Callbacks:
-    def __init__(self, config: Config, leads: bool, on_fault: Callable[[str], None]) -> None:
-        """They run where `leads`. One that raises is a fault, so the run checkpoints before it fails."""
-        found = {path: find_callback(path) for path in config.callbacks if leads}
+    def __init__(self, config: Config, is_rank_zero: bool, on_fault: Callable[[str], None]) -> None:
+        """Callbacks run on rank 0 only. If one raises, `on_fault` makes the run checkpoint and then fail."""
+        found = {path: find_callback(path) for path in config.callbacks if is_rank_zero}
         self._callbacks = {path: each() if isinstance(each, type) else each for path, each in found.items()}
-        self._keys, self._on_fault = config.env.log_info * leads, on_fault
+        self._keys, self._on_fault = config.env.log_info if is_rank_zero else [], on_fault
         self.want_episodes = bool(config.callbacks or config.env.log_info)
         self._values: dict[str, list[float]] = defaultdict(list)
         self._seen: set[str] = set()

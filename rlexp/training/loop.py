@@ -5,74 +5,88 @@ same order whatever data each one has.
 """
 
 import dataclasses
-import logging
-import math
 import time
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 
 from rlexp.algorithms.learner import Learner
 from rlexp.collect.collector import CollectRequest
 from rlexp.collect.sources import Health, Source
-from rlexp.config.schema import Config
+from rlexp.config.schema import Config, StopConfig
+from rlexp.core.arrays import as_arrays
 from rlexp.core.episode import Episode
 from rlexp.core.errors import RunError
 from rlexp.core.fragment import Fragment
+from rlexp.core.phase import Phase
 from rlexp.core.signals import Interrupt
 from rlexp.run.result import Result
-from rlexp.training.metrics import Tracker
-from rlexp.training.recorder import Recorder
-
-log = logging.getLogger(__name__)
+from rlexp.training.callbacks import Callbacks
+from rlexp.training.checkpointing import Checkpointer
+from rlexp.training.evaluation import Evaluator, Score
+from rlexp.training.reporting import Reporter
 
 ROW_S = 10.0
 ROWS_A_RUN, FEWEST_FRAMES_A_ROW = 1000, 500
 
 
+def limit_is_reached(stop: StopConfig, evaluator: Evaluator) -> bool:
+    """The usual rule for stopping."""
+    reached = {**vars(evaluator.counters), "eval_return": evaluator.latest_return()}
+    return any(None not in (limit, reached[key]) and reached[key] >= limit for key, limit in vars(stop).items())
+
+
+@dataclass
 class Loop:
-    def __init__(
-        self,
-        config: Config,
-        learner: Learner,
-        source: Source,
-        tracker: Tracker,
-        recorder: Recorder,
-        interrupt: Interrupt,
-    ) -> None:
-        self.config, self.learner, self.source, self.interrupt = config, learner, source, interrupt
-        self.tracker, self.counters, self.recorder, self.ranks = tracker, tracker.counters, recorder, learner.ranks
-        self._before = dataclasses.replace(self.counters)  # the source counts from 0 at each start
-        self._health = Health()
-        self._metrics: dict[str, float] = {}
-        self._saved_at = self._staffed_at = self.counters.seconds
-        self.goal_is_met = False
+    config: Config
+    learner: Learner
+    source: Source
+    evaluator: Evaluator
+    should_stop: Callable[[], bool]
+    reporter: Reporter
+    checkpointer: Checkpointer
+    callbacks: Callbacks
+    interrupt: Interrupt
+
+    def __post_init__(self) -> None:
+        self.tracker, self.counters, self.ranks = self.reporter.tracker, self.evaluator.counters, self.learner.ranks
+        self._at_start = dataclasses.replace(self.counters)  # the source counts from 0 at each start
+        self._health, self._staffed_at = Health(), self.counters.seconds
+        self._batch: list[Fragment] = []
+        self._metrics: dict[str, float] = {}  # the learner's, until a row takes them
+        self._source_metrics = self.source.metrics()  # as of the last row
+        self._publish()
 
     def run(self) -> Result:
-        self._publish()
-        self.recorder.report_progress(self._health, "waiting for collectors", force=True)
-        batch: list[Fragment] = []
-        while not self._is_done():
-            if not batch:
-                with self.tracker.spending("collecting"):
-                    batch = self.source.collect()
-            with self.tracker.spending("waiting"):
-                totals = self._agree(batch)
-            if totals["interrupted"]:
-                return self._end("interrupted")
-            staffed = self._is_staffed()
-            if staffed and totals["frames"] and not totals["unready"]:
-                self._learn(batch, totals)
-                batch = []
-            elif not (staffed and totals["unready"]):  # no rank has anything to block on
-                time.sleep(0.02)
-            self.recorder.report_progress(self._health, self._phase(staffed))
+        self.reporter.report_progress(self._health, Phase.WAITING_FOR_COLLECTORS, force=True)
+        while not self.should_stop():
+            if not self.step():
+                return self._end(Phase.INTERRUPTED)
         return self._finish()
 
-    def _phase(self, staffed: bool) -> str:
-        return "training" if staffed else "waiting for collectors"
+    def step(self) -> bool:
+        """Learn from one batch, or wait a moment for it, and then do whatever is due. False if the run must stop."""
+        if not self._batch:
+            with self.tracker.spending("collecting"):
+                self._batch = self.source.collect()
+        with self.tracker.spending("waiting"):
+            totals = self._sum_over_ranks(self._batch)
+        self._take_reported_episodes()
+        if totals["interrupted"]:
+            return False
+        staffed = self._has_enough_collectors()
+        if staffed and totals["frames"] and not totals["unready"]:
+            self._learn(self._batch, totals)
+            self._batch = []
+        elif not (staffed and totals["unready"]):  # no rank has anything to block on
+            time.sleep(0.02)
+        self._record()
+        self.reporter.report_progress(self._health, self._health.phase if staffed else Phase.WAITING_FOR_COLLECTORS)
+        return True
 
-    def _agree(self, batch: list[Fragment]) -> Counter[str]:
+    def _sum_over_ranks(self, batch: list[Fragment]) -> Counter[str]:
         """Sum what each rank has and knows, in one collective call. Time is rank 0's."""
         health, episodes = self.source.health(), [episode for fragment in batch for episode in fragment.episodes]
         mine = {
@@ -90,13 +104,13 @@ class Loop:
         }
         totals: Counter[str] = Counter(dict(zip(mine, self.ranks.total(*mine.values()), strict=True)))
         frozen = [entry for part in self.ranks.gather(health.frozen) for entry in part] if totals["frozen"] else []
-        self._health = Health(alive=int(totals["alive"]), frozen=frozen)
+        self._health = Health(alive=int(totals["alive"]), frozen=frozen, phase=health.phase)
         self.counters.seconds = totals["seconds"]
-        self.counters.replaced = self._before.replaced + int(totals["replaced"])
-        self.counters.dropped_frames = self._before.dropped_frames + int(totals["dropped"])
+        self.counters.replaced = self._at_start.replaced + int(totals["replaced"])
+        self.counters.dropped_frames = self._at_start.dropped_frames + int(totals["dropped"])
         return totals
 
-    def _is_staffed(self) -> bool:
+    def _has_enough_collectors(self) -> bool:
         topology, alive = self.config.topology, self._health.alive
         if alive >= topology.min_collectors:
             self._staffed_at = self.counters.seconds
@@ -110,89 +124,91 @@ class Loop:
         return False
 
     def _learn(self, batch: list[Fragment], totals: Counter[str]) -> None:
-        counters, learner, before = self.counters, self.learner, self.counters.frames
+        counters, learner, updates = self.counters, self.learner, self.learner.updates
         lag = max((counters.version - fragment.version for fragment in batch), default=0)
-        updates = learner.updates
         with self.tracker.spending("learning"), torch.no_grad():
-            self._metrics = learner.update(batch or [Fragment.blank(learner.spaces)], self.config.progress(before))
-        if source := learner.divergence():
+            fragments = batch or [Fragment.blank(learner.spaces, learner.declared_columns)]
+            self._metrics = learner.update(fragments, self.config.progress(counters.frames))
+        if place := learner.divergence():
             raise RunError(
-                f"Training diverged after {before} frames, with NaN or infinity first in {source}. No checkpoint "
-                "holds those weights. Try a lower algorithm.lr, algorithm.max_grad_norm=0.5, or smaller rewards."
+                f"Training diverged after {counters.frames} frames, with NaN or infinity first in {place}. "
+                "No checkpoint holds those weights. Try a lower algorithm.lr, algorithm.max_grad_norm=0.5, or "
+                "smaller rewards."
             )
         self.tracker.count_batch(totals, lag, learned=learner.updates > updates)
         self._publish()
-        self._call_back(batch, learned=learner.updates > updates)
-        self._record(before)
-
-    def _call_back(self, batch: list[Fragment], learned: bool) -> None:
-        if (callbacks := self.recorder.callbacks).want_episodes:
+        if self.callbacks.want_episodes:
             parts = self.ranks.gather([vars(episode) for fragment in batch for episode in fragment.episodes])
-            callbacks.episodes_ended([Episode(**fields) for part in parts for fields in part])
-        if learned:
-            callbacks.call("on_update", self.counters.frames, dict(self._metrics))
+            self.callbacks.episodes_ended([Episode(**fields) for part in parts for fields in part])
+        if learner.updates > updates:
+            self.callbacks.call("on_update", counters.frames, dict(self._metrics))
 
     def _publish(self) -> None:
-        counters, length = self.counters, self.config.algorithm.rollout_length
-        request = CollectRequest(
-            counters.version, length, self.learner.warming_up, self.config.progress(counters.frames)
-        )
-        self.source.publish(self.learner.weights(), request)
+        length, progress = self.config.algorithm.rollout_length, self.config.progress(self.counters.frames)
+        request = CollectRequest(self.counters.version, length, self.learner.warming_up, progress)
+        self.source.publish(as_arrays(self.learner.weights()), request)
+        self._take_reported_episodes()
 
-    def _record(self, before: int) -> None:
-        config, counters = self.config, self.counters
-        evaluation = self._evaluate_if_due(before)
-        overdue = counters.seconds - self._saved_at >= (config.checkpoint.every_seconds or math.inf)
+    def _take_reported_episodes(self) -> None:
+        if episodes := self.source.take_episodes():
+            self.callbacks.episodes_ended(episodes)
+            self.evaluator.observe(episodes)
+            for episode in episodes:
+                if episode.training_enabled:
+                    self.tracker.count_episodes(1, episode.total_reward, episode.length)
+
+    def _record(self) -> None:
+        """Evaluate, write a row of metrics and save a checkpoint, each if it is due."""
+        score = None
+        if self.evaluator.is_due():
+            if self.evaluator.can_crash and self.checkpointer.has_died_before:
+                self._save()
+            if score := self._evaluate(final=False):
+                self.counters.eval_return = score.value
         frames, seconds = self.tracker.since_row()
-        if evaluation or seconds >= ROW_S or frames >= max(FEWEST_FRAMES_A_ROW, (config.stop.frames or 0) / ROWS_A_RUN):
-            self._write_row(evaluation)
-        if overdue or self._has_passed(config.checkpoint.every_frames, before):
+        enough_frames = frames >= max(FEWEST_FRAMES_A_ROW, (self.config.stop.frames or 0) / ROWS_A_RUN)
+        if score or enough_frames or (seconds >= ROW_S and (frames or self.source.metrics() != self._source_metrics)):
+            self._write_row(score.metrics if score else {})
+        if self.checkpointer.is_due():
             self._save()
 
-    def _has_passed(self, every: int | None, before: int) -> bool:
-        return every is not None and self.counters.frames // every > before // every
+    def _evaluate(self, final: bool) -> Score | None:
+        with self.tracker.spending("evaluating"):
+            score = self.evaluator.evaluate(final)
+            if score and score.value is not None:
+                self.checkpointer.keep_if_best(score.value, final)
+        return score
 
-    def _evaluate_if_due(self, before: int) -> dict[str, float]:
-        if not self._has_passed(self.config.eval.every_frames, before):
-            return {}
-        if self.recorder.has_died:  # perhaps in an evaluation, whose envs are in this process
-            self._save()
-        evaluation = self.recorder.evaluate(lambda: bool(self.interrupt))
-        self.counters.eval_return = evaluation.get("eval/return", self.counters.eval_return)
-        return evaluation
-
-    def _write_row(self, extra: dict[str, float]) -> None:
-        source = {"collectors": self._health.alive, "dropped_frames": self.counters.dropped_frames}
-        self.recorder.write_row({**source, **self._metrics, **extra})
+    def _write_row(self, evaluation: dict[str, float]) -> None:
+        self._source_metrics = self.source.metrics()
+        row = {"collectors": self._health.alive, "dropped_frames": self.counters.dropped_frames, **self._source_metrics}
+        self.reporter.write_row({**row, **self._metrics, **evaluation, **self.callbacks.take_metrics()})
         self._metrics = {}
 
     def _save(self) -> None:
-        """The row comes first, so that the curve has no gap before a checkpoint."""
-        if self.tracker.since_row()[0]:
+        if self.tracker.since_row()[0]:  # write a row first, so that the curve has no gap before a checkpoint
             self._write_row({})
-        self.recorder.checkpoint()
-        self._saved_at = self.counters.seconds
-
-    def _is_done(self) -> bool:
-        stop, counters = self.config.stop, self.counters
-        limits = [(getattr(stop, key), getattr(counters, key)) for key in vars(stop)]
-        return self.goal_is_met or any(
-            limit is not None and value is not None and value >= limit for limit, value in limits
-        )
+        if folder := self.checkpointer.save():
+            self.reporter.mirror.log_checkpoint(folder)
+            self.callbacks.call("on_checkpoint", folder)
 
     def _finish(self) -> Result:
-        self.recorder.report_progress(self._health, "finishing", force=True)  # so that no collector is replaced now
+        self.reporter.report_progress(self._health, Phase.FINISHING, force=True)  # so that no collector is replaced now
         self.source.close(final=True)
+        self._take_reported_episodes()
         self._save()
-        if not (evaluation := self.recorder.evaluate(lambda: bool(self.interrupt), final=True)):
-            return self._end("interrupted")
-        self._write_row(evaluation)
-        return self._end("finished", evaluation["eval/final_return"])
+        if (score := self._evaluate(final=True)) is None:
+            return self._end(Phase.INTERRUPTED)
+        self._write_row(score.metrics)
+        result = self._end(Phase.FINISHED)
+        result.objective, result.objective_source = score.value, score.source
+        result.eval_return = None if score.source == "recent_training" else score.value
+        return result
 
-    def _end(self, status: str, eval_return: float | None = None) -> Result:
+    def _end(self, phase: Phase) -> Result:
         self._save()
-        self.recorder.save_policy()
+        self.checkpointer.save_final_policy()
         if fault := next(filter(None, self.ranks.gather(self.interrupt.fault)), None):
             raise RunError(fault)
-        self.recorder.report_progress(self._health, status, force=True)
-        return self.recorder.result(status, eval_return)
+        self.reporter.report_progress(self._health, phase, force=True)
+        return self.reporter.result(phase.value)

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Counters:
+    """The names of these fields are part of the checkpoint format."""
+
     frames: int = 0
     episodes: int = 0
     version: int = 0
@@ -29,6 +31,17 @@ class Counters:
     @property
     def fps(self) -> float | None:
         return self.steady_frames / self.steady_seconds if self.steady_seconds else None
+
+
+class Interval:
+    """Tells when the count of frames has passed another multiple of `every`. With None, it never does."""
+
+    def __init__(self, every: int | None, counters: Counters) -> None:
+        self._every, self._counters, self._frames = every, counters, counters.frames
+
+    def has_passed(self) -> bool:
+        before, self._frames = self._frames, self._counters.frames
+        return self._every is not None and self._frames // self._every > before // self._every
 
 
 class Tracker:

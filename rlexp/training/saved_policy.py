@@ -15,8 +15,9 @@ from torch import Tensor
 from rlexp.algorithms import ALGORITHMS
 from rlexp.algorithms.config import Algorithm
 from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.algorithms.runner import PolicyRunner
 from rlexp.config.building import build_option
-from rlexp.core.fragment import section
+from rlexp.core.arrays import section
 from rlexp.core.importing import resolve
 from rlexp.core.spaces import Spaces
 from rlexp.run.manifest import FORMAT, DamagedError, check_format, find_policy
@@ -72,20 +73,25 @@ class SavedPolicy:
     """A trained policy, as `load_policy` gives it. It has the env's `observation_space` and `action_space`."""
 
     def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+        self._runner = PolicyRunner(policy)
         self._exploration = Exploration(np.random.default_rng())
         self.observation_space, self.action_space = policy.spaces.observation, policy.spaces.action
 
+    def reset(self) -> None:
+        """Say that an episode starts. It matters only to a policy that has a state."""
+        self._runner.reset([0])
+
     def act(self, observation: Any, deterministic: bool = True) -> Any:
         """One observation as the env gives it -> one action as the env takes it."""
-        spaces = self._policy.spaces
+        spaces = self._runner.policy.spaces
         try:
             inputs = spaces.encode(observation)[None].copy()
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise ValueError(f"act takes one observation of {spaces.observation}, not {observation!r}") from error
         if not np.isfinite(spaces.layout.floats_of(inputs)).all():
             raise ValueError(f"act takes finite numbers, not {observation!r}")
-        action = spaces.decode(self._policy.act(inputs, None if deterministic else self._exploration)[0])[0]
+        outputs = self._runner.act({"observation": inputs}, None if deterministic else self._exploration, [0])
+        action = spaces.decode(outputs["action"])[0]
         return action if spaces.action_shape else int(action)
 
 

@@ -1,6 +1,6 @@
-"""Messages as bytes: a JSON header and named tensors, signed with the run's token. Nothing is unpickled.
+"""Messages as bytes: a JSON header and named arrays, signed with the run's token. Nothing is unpickled.
 
-HMAC-SHA256 of the rest (32 bytes) | length of the header (4) | header | safetensors, if there are tensors
+HMAC-SHA256 of the rest (32 bytes) | length of the header (4) | header | safetensors, if there are arrays
 """
 
 import hmac
@@ -15,12 +15,12 @@ from torch import Tensor
 
 from rlexp.core.errors import RunError
 
-PROTOCOL = 1
+PROTOCOL = 2
 
 
 class Message(NamedTuple):
     header: dict[str, Any]
-    tensors: Mapping[str, Tensor] = {}
+    arrays: Mapping[str, np.ndarray] = {}
 
 
 Handler = Callable[[Message], Message]
@@ -40,7 +40,7 @@ class BadSignatureError(LinkError):
 
 def encode(message: Message, token: str) -> bytes:
     header = json.dumps(message.header).encode()
-    arrays = {name: tensor.contiguous().numpy() for name, tensor in message.tensors.items()}
+    arrays = {name: np.asarray(array, order="C") for name, array in message.arrays.items()}
     body = b"".join([len(header).to_bytes(4, "little"), header, safetensors.numpy.save(arrays) if arrays else b""])
     return _sign(body, token) + body
 
@@ -50,7 +50,7 @@ def decode(data: bytes, token: str) -> Message:
         raise BadSignatureError("a message was not signed with this run's token")
     end = 36 + int.from_bytes(data[32:36], "little")
     arrays = safetensors.numpy.load(data[end:]) if len(data) > end else {}
-    return Message(json.loads(data[36:end]), {name: torch.from_numpy(array) for name, array in arrays.items()})
+    return Message(json.loads(data[36:end]), arrays)
 
 
 def _sign(body: bytes | memoryview, token: str) -> bytes:

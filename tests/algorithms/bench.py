@@ -2,13 +2,16 @@
 
 from dataclasses import fields
 
+import numpy as np
 import torch
 
 from rlexp.algorithms import ALGORITHMS
 from rlexp.algorithms.learner import Context
+from rlexp.algorithms.runner import PolicyRunner
 from rlexp.collect.collector import Collector, CollectRequest
 from rlexp.config.schema import CartPoleConfig, Config, PendulumConfig
-from rlexp.core.fragment import Fragment, allocate_steps
+from rlexp.core.columns import LOG_PROB
+from rlexp.core.fragment import Fragment, allocate_columns
 from rlexp.envs import probe_spaces
 
 SMALL = {"hidden": [8], "rollout_length": 16, "minibatch_size": 32, "epochs": 2, "batch_size": 16, "warmup_frames": 0}
@@ -43,12 +46,12 @@ def flat(learner):
 
 def make_fragment(learner, observations, actions, rewards, log_probs=0.0):
     """Steps of one env that never ends, with whatever the learner's policy adds. There is one observation more."""
-    steps = allocate_steps(learner.spaces, len(rewards), 1)
+    steps = allocate_columns(learner.spaces, [LOG_PROB], len(rewards), 1)
     steps["observation"].flat, steps["action"].flat = observations[:-1], actions
     steps["reward"].flat, steps["log_prob"].flat, steps["valid"].flat = rewards, log_probs, True
-    last = torch.tensor([observations[-1:]], dtype=torch.float32)
-    fragment = Fragment({key: torch.from_numpy(x) for key, x in steps.items()}, last, last[:0], torch.tensor([0]))
+    last = np.array([observations[-1:]], np.float32)
+    fragment = Fragment(steps, {"observation": last}, {"observation": last[:0]}, np.array([0]))
     policy = learner.config.make_policy(learner.spaces, torch.device("cpu"))
     policy.load(learner.weights())
-    policy.prepare(fragment)
+    PolicyRunner(policy).complete(fragment)
     return fragment

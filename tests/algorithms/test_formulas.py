@@ -11,6 +11,7 @@ from rlexp.algorithms.dqn.dqn import QNetwork
 from rlexp.algorithms.policy import Exploration
 from rlexp.algorithms.prioritized import LEAST_ERROR, PrioritizedReplay, SumTree
 from rlexp.algorithms.returns import gae, n_step_transitions, vtrace
+from rlexp.core.arrays import as_arrays
 from tests.algorithms.bench import collect, flat, make_learner, small_config, update
 
 T, N, GAMMA = 14, 6, 0.9
@@ -76,7 +77,7 @@ def test_vtrace(steps, trace_lambda, rho_max, c_max):
 
 @pytest.mark.parametrize("n_step", [1, 3, T])
 def test_n_step_returns(steps, n_step):
-    rows = n_step_transitions(steps, GAMMA, n_step)
+    rows = n_step_transitions(as_arrays(steps), GAMMA, n_step)
     assert len(rows["reward"]) == steps["valid"].sum()
     for row, (s, n, path) in enumerate(trajectories(steps)):
         path = path[:n_step]
@@ -107,7 +108,7 @@ def test_prioritised_sampling():
     config, rng = small_config("apex"), np.random.default_rng(0)
     learner = make_learner(config)
     rows, errors = learner.store(collect(config, learner)), rng.exponential(size=64)
-    replay = PrioritizedReplay(50, learner.spaces, 0.6)
+    replay = PrioritizedReplay(50, learner.spaces, learner.declared_columns, 0.6)
     for part in (slice(0, 40), slice(40, 64)):  # the second overwrites the oldest 14
         replay.add({key: value[part] for key, value in {**rows, "error": torch.tensor(errors)}.items()})
     held = np.concatenate([errors[50:], errors[14:50]])
@@ -122,15 +123,16 @@ def test_prioritised_sampling():
 
 def test_apex_collectors_differ_in_epsilon_and_send_first_priorities():
     config = small_config("apex")
-    epsilons = [config.algorithm.epsilon(Exploration(None, collector=i, collectors=3)) for i in range(3)]
+    policy = config.algorithm.make_policy(make_learner(config).spaces, torch.device("cpu"))
+    epsilons = [policy.epsilon(Exploration(None, collector=i, collectors=3)) for i in range(3)]
     assert epsilons == pytest.approx([0.4, 0.4**4.5, 0.4**8])
     learner = make_learner(config)
     fragment = collect(config, learner)
     learner.store(fragment)
     _, diagnostics = learner.loss(learner.sample(np.arange(64)), learner.parameters.named, learner.target.named)
-    torch.testing.assert_close(fragment.extras["error"], diagnostics["td_error"])
+    torch.testing.assert_close(fragment.steps["error"].flatten(), diagnostics["td_error"])
     update(learner, [fragment])
-    assert not torch.equal(learner.replay_rows()["error"][:64], fragment.extras["error"])
+    assert not torch.equal(learner.replay_rows()["error"][:64], fragment.steps["error"].flatten())
 
 
 @pytest.mark.parametrize("double", [True, False])

@@ -29,20 +29,20 @@ class Caller:
         config = small_config("ppo")
         self.fragment = collect(config, make_learner(config))
 
-    def call(self, kind, tensors=None, **header):
+    def call(self, kind, arrays=None, **header):
         return self.source.handle(
-            Message({"kind": kind, "session": self.session, "steps": 0, **header}, tensors or {})
+            Message({"kind": kind, "session": self.session, "steps": 0, **header}, arrays or {})
         ).header
 
-    def ask(self, tensors=None):
-        reply = self.call("exchange", tensors, sequence=self.sequence, version=self.version)
-        self.version = reply["order"]["version"] if reply["kind"] == "collect" else self.version
+    def ask(self, arrays=None):
+        reply = self.call("exchange", arrays, sequence=self.sequence, version=self.version)
+        self.version = reply["request"]["version"] if reply["kind"] == "collect" else self.version
         return reply["kind"]
 
     def deliver(self, repeat=False):
         self.sequence += not repeat
-        self.fragment.steps["version"][:] = self.version
-        return self.ask({key: value.clone() for key, value in self.fragment.to_tensors().items()})
+        self.fragment.columns["version"][:] = self.version
+        return self.ask({key: value.copy() for key, value in self.fragment.to_arrays().items()})
 
 
 def test_sync_orders_a_batch_by_collector_and_drops_repeats():

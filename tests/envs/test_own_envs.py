@@ -113,7 +113,7 @@ def test_what_counts_as_an_image(shape, seen):
 def test_replay_stores_a_stacked_frame_once_and_gives_it_back_whole():
     stacked = [{"id": "gymnasium.wrappers.FrameStackObservation", "kwargs": {"stack_size": 4}}]
     env = EnvConfig(id="tests.tiny_envs.Noise", wrappers=stacked, num_envs=2, max_episode_steps=20)
-    made = [n_step_transitions(each.transitions(), 0.9, 3) for each in fragments(env)]
+    made = [n_step_transitions(each.transition_arrays(), 0.9, 3) for each in fragments(env)]
     spaces = probe_spaces(env)
     replay, restored = Replay(150, spaces), Replay(150, spaces)
     for rows in made:
@@ -123,7 +123,7 @@ def test_replay_stores_a_stacked_frame_once_and_gives_it_back_whole():
     order = (np.arange(150) + int(stored["oldest"])) % 150
     for each in (replay, restored):
         for key in ("observation", "next_observation"):
-            assert torch.equal(each[order][key], torch.cat([rows[key] for rows in made])[50:])
+            assert np.array_equal(each[order][key], np.concatenate([rows[key] for rows in made])[50:])
         planes = {id(plane) for column in each._columns.values() if column.dtype == object for plane in column.flat}
         assert len(planes) == len(stored["shared/planes"]) / 64 <= 150 + 2 * (4 + 4)
 

@@ -8,6 +8,7 @@ import rlexp
 from rlexp.cli.composer import Composer, to_config
 from rlexp.cli.overrides import normalize
 from rlexp.collect.collector import CollectRequest
+from rlexp.core.arrays import as_arrays
 from rlexp.core.fragment import Fragment
 from rlexp.external.gateway import Gateway
 
@@ -27,7 +28,7 @@ class Bench:
 
     def exchange(self, version=0, weights=None):
         """The next fragment's transitions, if there is one."""
-        made = self.gateway.work(CollectRequest(version, 4), weights or {}, bool)
+        made = self.gateway.work(CollectRequest(version, 4), as_arrays(weights or {}), bool)
         report = made.header["report"]
         self.counts = {
             key: self.counts.get(key, 0) + report["counts"][key] for key in {*self.counts, *report["counts"]}
@@ -35,7 +36,7 @@ class Bench:
         self.endings += [(each["training_enabled"], each["total_reward"], each["length"]) for each in report["endings"]]
         self.held = report["held"]
         self.active = report["active"]
-        self.fragment = Fragment.from_tensors(made.tensors, 0, 0) if made.tensors else None
+        self.fragment = Fragment.from_arrays(made.arrays, 0, 0) if made.arrays else None
         return self.fragment and self.fragment.transitions()[:, 0]
 
     def client(self, mode="remote", **options):

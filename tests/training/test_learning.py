@@ -3,8 +3,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 import rlexp
+from rlexp.algorithms.td3.config import TD3
+from rlexp.extend import TwinCritics
+from rlexp.run.checkpoints import read_state
 from tests.support import tiny
 from tests.tiny_envs import Doors
 
@@ -17,8 +21,15 @@ SETTINGS = {
     "appo": ON_POLICY,
     "impala": [*ON_POLICY, "algorithm.rollout_length=4"],
     "a3c": [*ON_POLICY, "algorithm.rollout_length=4"],
-    # A slow actor, whose tanh has not saturated at the wrong door by the time the critics know of the garden.
-    "td3": [*OFF_POLICY, "algorithm.tau=0.5", "algorithm.exploration_noise=1", "algorithm.policy_delay=10"],
+    # The critics learn door 1's reward before the garden's, so the actor first heads for door 1. It follows their slope
+    # only, and through a tanh, so it can take 1,400 updates to come back. That needs more frames than SAC does.
+    "td3": [
+        *OFF_POLICY,
+        "algorithm.tau=0.1",
+        "algorithm.exploration_noise=1",
+        "algorithm.lr=0.002",
+        "stop.frames=16000",
+    ],
     "dqn": [*OFF_POLICY, "algorithm.target_interval=20"],
     "apex": [*OFF_POLICY, "algorithm.target_interval=20"],
 }
@@ -34,6 +45,15 @@ def settings(name):
 def test_time_limits_bootstrap_from_the_final_observation_and_termination_does_not(train, name, continuous):
     policy = rlexp.load_policy(train(*settings(name), *tiny("Doors", continuous=continuous)).path)
     assert Doors(continuous).choice(policy.act(Doors.START)) == 0
+
+
+def test_the_critics_of_td3_find_the_true_value_of_each_door(train):
+    """The garden pays 3 one step later, and door 1 pays 1 at once."""
+    run = train(*settings("td3"), *tiny("Doors", continuous=True), "stop.frames=6000")
+    critics = read_state(run.path / "checkpoints" / str(run.checkpoints[-1]))["learner"]["networks"]["critics"]
+    networks = TwinCritics(TD3(hidden=[32]), rlexp.extend.Spaces(Doors.observation_space, Doors(True).action_space))
+    for values in networks(critics, torch.zeros(2, 2), torch.tensor([[-1.0], [1.0]])):
+        assert values.tolist() == pytest.approx([0.99 * 3, 1], abs=0.35)
 
 
 @pytest.mark.parametrize(("name", "continuous"), [("ppo", False), ("sac", True)])

@@ -30,7 +30,8 @@ def documented(name, column):
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_pair(train, name, column):
     continuous = name in ("sac", "td3")
-    overrides = [*settings(name), *tiny("Doors", continuous=continuous), *COLUMNS[column], "stop.frames=10000"]
+    overrides = [*settings(name), *tiny("Doors", continuous=continuous), *COLUMNS[column]]
+    overrides += [] if name == "td3" else ["stop.frames=10000"]
     if documented(name, column) == "refused":
         with pytest.raises(rlexp.ConfigError, match="Use topology=async"):
             train(*overrides)

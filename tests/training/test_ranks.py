@@ -50,7 +50,9 @@ def test_ranks_on_shards_equal_one_rank_on_all(name, shards):
         if hasattr(learner, "replay"):
             take_all_of_replay(learner)
         for _ in range(1 if hasattr(learner, "replay") else 3):
-            update(learner, [fragments[i] for i in indices] or [Fragment.blank(learner.spaces)])
+            update(
+                learner, [fragments[i] for i in indices] or [Fragment.blank(learner.spaces, learner.declared_columns)]
+            )
         return flat(learner), learner.updates, learner.normalizer.mean
 
     alone, *ranks = learn(range(4)), *on_ranks(len(shards), lambda group: learn(shards[group.rank], ranks=group))

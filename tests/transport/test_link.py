@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import closing, suppress
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -32,7 +33,7 @@ SERVER = """if True:
     from rlexp.transport.wire import Message
 
     def double(request):
-        return Message(request.header, {name: 2 * x for name, x in request.tensors.items()})
+        return Message(request.header, {name: 2 * x for name, x in request.arrays.items()})
 
     server = Server(TransportConfig(sys.argv[1], timeout_s=2), loopback(), "token", double, 1)
     import torch.distributed.nn  # it registers with RPC's pickler, which is ours by now
@@ -56,16 +57,16 @@ def server(request, tmp_path_factory):
 def round_trip(server):
     link = Link(server.address, "token")
     try:
-        tensors = {
-            "big": torch.arange(300_000.0),
-            "empty": torch.zeros(0, 3),
-            "bytes": torch.tensor([3], dtype=torch.uint8),
+        arrays = {
+            "big": np.arange(300_000.0),
+            "empty": np.zeros((0, 3)),
+            "bytes": np.array([3], np.uint8),
         }
-        reply = link.call(Message({"text": "é\n"}, tensors))
+        reply = link.call(Message({"text": "é\n"}, arrays))
     finally:
         link.close()
     assert reply.header == {"text": "é\n"}
-    torch.testing.assert_close(dict(reply.tensors), {name: 2 * x for name, x in tensors.items()})
+    torch.testing.assert_close(dict(reply.arrays), {name: 2 * x for name, x in arrays.items()})
 
 
 def test_dialling_again_and_again_leaks_nothing(server):
@@ -149,7 +150,7 @@ def test_waiting_for_a_learner_ends_with_a_message():
 
 
 def test_a_changed_message_is_not_read():
-    data = wire.encode(Message({}, {"x": torch.ones(2)}), "token")
+    data = wire.encode(Message({}, {"x": np.ones(2)}), "token")
     with pytest.raises(wire.BadSignatureError):
         wire.decode(data[:-1] + b"\0", "token")
 

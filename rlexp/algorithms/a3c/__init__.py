@@ -1,1 +1,0 @@
-"""Asynchronous advantage actor-critic (Mnih et al., 2016)."""

@@ -1,35 +1,42 @@
-"""A3C: the two halves of the optimiser step run in different processes."""
+"""A3C, from Mnih et al. (2016), "Asynchronous methods for deep reinforcement learning".
+
+Each collector computes the gradient of its own fragment, and the learner applies it. Under `async` a batch is one
+fragment. Under `sync` and `inline` the collectors' gradients are averaged, which is A2C.
+
+Departures from the paper: Adam in the learner in the place of shared RMSProp, and losses that are means.
+"""
 
 from collections.abc import Sequence
 
 import torch
 
 from rlexp.algorithms.a3c.config import A3C
-from rlexp.algorithms.actor_critic import DIAGNOSTICS, ActorCritic, ActorPolicy
-from rlexp.algorithms.config import scheduled
-from rlexp.algorithms.learner import Context, Learner
-from rlexp.algorithms.policy import Weights
-from rlexp.algorithms.returns import gae
-from rlexp.core.fragment import Fragment, section
-from rlexp.core.ranks import Ranks
-from rlexp.core.spaces import Spaces
-from rlexp.nn.compiler import eager
-from rlexp.nn.normalizers import RewardNormalizer
-from rlexp.nn.step import Step
+from rlexp.extend import (
+    ActorCritic,
+    ActorPolicy,
+    Context,
+    Fragment,
+    Learner,
+    RewardNormalizer,
+    Spaces,
+    Step,
+    Weights,
+    gae,
+    scheduled,
+)
 
 
 class A3CPolicy(ActorPolicy):
-    """It holds the critic too, and adds the gradient of each fragment to it."""
+    """It holds the critic as well as the actor, and attaches a gradient to each fragment."""
 
     def __init__(self, config: A3C, spaces: Spaces, device: torch.device) -> None:
         super().__init__(config, spaces, device, with_critic=True)
         self.config, self.rewards = config, RewardNormalizer(config.gamma, config.normalize_rewards)
-        loss = self.model.policy_gradient_loss
-        self.step = Step(loss, self.parameters, ranks=Ranks(), compiler=eager, max_grad_norm=None, epsilon=0)
+        self.step = Step(self.model.policy_gradient_loss, self.parameters)
 
     def load(self, weights: Weights) -> None:
         super().load(weights)
-        self.rewards.load_state_dict(section(weights, "reward."))
+        self.rewards.load_tensors(weights, "reward.")
 
     def prepare(self, fragment: Fragment) -> None:
         steps = fragment.transitions().to(self.device)
@@ -40,8 +47,6 @@ class A3CPolicy(ActorPolicy):
 
 
 class A3CLearner(Learner):
-    """Under `async` a batch is one fragment. Under `sync` and `inline` its gradients add up, which is A2C."""
-
     adam_epsilon = 1e-5
 
     config: A3C
@@ -49,9 +54,9 @@ class A3CLearner(Learner):
     def __init__(self, config: A3C, context: Context) -> None:
         super().__init__(config, context)
         model = ActorCritic(config, self.spaces)
-        parameters = self.add_network("online", model.initial(self.generator))
+        parameters = self.add_network("online", model.initial(self.generator), published=True)
         self.step = self.add_step("online", model.policy_gradient_loss, parameters)
-        self.step.names = list(DIAGNOSTICS)
+        self.step.names = list(model.DIAGNOSTICS)  # it never computes a gradient, and so cannot find them out
         self.rewards = self.normalizers["reward"] = RewardNormalizer(config.gamma, config.normalize_rewards)
 
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
@@ -59,9 +64,8 @@ class A3CLearner(Learner):
         self.step.apply(torch.stack([each.extras["gradient"] for each in fragments]).sum(0).to(self.device), lr)
         self.updates += 1
         self.rewards.observe(fragments, self.ranks)
-        self.normalizer.update(
-            torch.cat([each.steps["observation"][each.steps["valid"]] for each in fragments]), self.ranks
-        )
+        observations = [each.steps["observation"][each.steps["valid"]] for each in fragments]
+        self.normalizer.update(torch.cat(observations), self.ranks)
         return {**self.step.report(), "lr": lr}
 
     def weights(self) -> Weights:

@@ -1,1 +1,0 @@
-"""Ape-X: DQN with distributed prioritised replay (Horgan et al., 2018)."""

@@ -1,21 +1,45 @@
-"""Ape-X: collectors give each transition its first priority, and the learner renews those that it draws."""
+"""Ape-X, from Horgan et al. (2018), "Distributed prioritized experience replay": DQN with prioritised replay.
+
+Each collector explores with an epsilon of its own, and gives each transition its first priority. The learner renews
+the priorities of the transitions that it draws.
+
+Departures from the paper: importance weights are divided by their sum, not by their largest, and the learner keeps
+to `updates_per_frame`.
+"""
+
+import numpy as np
+import torch
 
 from rlexp.algorithms.apex.config import ApeX
-from rlexp.algorithms.dqn.dqn import DQNLearner, DQNPolicy
-from rlexp.algorithms.learner import Context
-from rlexp.algorithms.prioritized import PrioritizedReplay
-from rlexp.algorithms.returns import n_step_transitions
-from rlexp.core.fragment import Fragment
+from rlexp.extend import (
+    Column,
+    Context,
+    DQNLearner,
+    DQNPolicy,
+    Exploration,
+    Fragment,
+    PrioritizedReplay,
+    n_step_transitions,
+)
 
 
 class ApeXPolicy(DQNPolicy):
+    config: ApeX
+    declared_columns = (Column("error"),)
+
+    def epsilon(self, exploration: Exploration) -> float:
+        place = exploration.collector % exploration.collectors / max(1, exploration.collectors - 1)
+        return self.config.epsilon_base ** (1 + self.config.epsilon_spread * place)
+
     def prepare(self, fragment: Fragment) -> None:
-        """A collector has no target network, so its own copy plays both parts."""
-        rows = n_step_transitions(fragment.transitions(), self.config.gamma, self.config.n_step)
-        batch = {key: value.to(self.device) for key, value in rows.items()}
+        """Compute each step's TD error. A collector has no target network, so it uses its own network for both."""
+        rows = n_step_transitions(fragment.transition_arrays(), self.config.gamma, self.config.n_step)
+        batch = {key: torch.from_numpy(value).to(self.device) for key, value in rows.items()}
         batch |= {key: self.normalizer(batch[key]) for key in ("observation", "next_observation")}
         q, target = self.network.estimate_and_target(batch, self.parameters.named, self.parameters.named)
-        fragment.extras["error"] = (q - target).abs().cpu()
+        valid = fragment.columns["valid"]
+        fragment.columns["error"] = np.zeros(valid.shape)
+        fragment.columns["error"][valid] = (q - target).abs().cpu().numpy()
 
 
 class ApeXLearner(DQNLearner):
@@ -24,7 +48,9 @@ class ApeXLearner(DQNLearner):
 
     def __init__(self, config: ApeX, context: Context) -> None:
         super().__init__(config, context)
-        self.replay = PrioritizedReplay(self.replay.capacity, self.spaces, config.priority_exponent)
+        self.replay = PrioritizedReplay(
+            self.replay.capacity, self.spaces, self.declared_columns, config.priority_exponent
+        )
 
     def step_on_a_sample(self, lr: float) -> None:
         index = self.replay.draw(self.batch_size, self.rng)

@@ -1,1 +1,0 @@
-"""Asynchronous PPO: the clipped objective, on advantages and targets from V-trace."""

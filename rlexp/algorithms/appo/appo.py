@@ -1,17 +1,19 @@
-"""APPO: PPO, with V-trace in the place of GAE."""
+"""APPO: PPO (Schulman et al., 2017) with V-trace (Espeholt et al., 2018) in the place of GAE, for batches that lag.
+
+Everything but the advantages and the critic's targets is PPO's. There is no target network and no KL penalty.
+"""
 
 from tensordict import TensorDict
 from torch import Tensor
 
 from rlexp.algorithms.appo.config import APPO
-from rlexp.algorithms.ppo.ppo import PPOLearner
-from rlexp.algorithms.returns import vtrace
+from rlexp.extend import PPOLearner, vtrace
 
 
 class APPOLearner(PPOLearner):
     config: APPO
 
     def estimate(self, steps: TensorDict) -> tuple[Tensor, Tensor]:
-        """The advantages carry no importance weight: the objective's clipped ratio to the behaviour policy is one."""
+        """The advantages need no importance weight, since the ratio in PPO's loss already acts as one."""
         config, ratio = self.config, self.model.ratio(self.parameters.named, steps)
         return vtrace(steps, ratio, config.gamma, config.gae_lambda, config.rho_max, config.c_max)

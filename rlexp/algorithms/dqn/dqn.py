@@ -1,4 +1,10 @@
-"""DQN: epsilon-greedy acting, and a Huber loss towards the n-step return of a target network."""
+"""DQN, from Mnih et al. (2015), "Human-level control through deep reinforcement learning".
+
+Collectors act epsilon-greedily. OffPolicyLearner keeps their transitions in replay, and calls `learn` for each update.
+
+Beyond the paper: double targets (van Hasselt et al., 2016), dueling streams (Wang et al., 2016), n-step returns and
+Adam. `double=false dueling=false n_step=1` switches the first three off.
+"""
 
 import math
 
@@ -7,14 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlexp.algorithms.dqn.config import QLearning
-from rlexp.algorithms.learner import Context
-from rlexp.algorithms.off_policy import OffPolicyLearner
-from rlexp.algorithms.policy import Exploration, Policy
-from rlexp.core.spaces import Spaces
-from rlexp.nn.networks import MLP
-from rlexp.nn.parameters import Params, detached
-from rlexp.nn.step import Batch, Rows
+from rlexp.algorithms.dqn.config import DQN, QLearning
+from rlexp.extend import MLP, Batch, Context, Exploration, OffPolicyLearner, Params, Policy, Rows, Spaces, detached
 
 
 class QNetwork:
@@ -37,6 +37,7 @@ class QNetwork:
         return q - q.mean(1, keepdim=True) + self._value(params, features) if self._value else q
 
     def estimate_and_target(self, batch: Batch, params: Params, target_params: Params) -> tuple[Tensor, Tensor]:
+        """The value of each row's action, and the value that it should have. Both are [B]."""
         following, action, constants = batch["next_observation"], batch["action"], detached(params)
         next_q = self(target_params, following)
         ranking = self.advantage(constants, self.encoder(constants, following)) if self._double else next_q
@@ -46,14 +47,21 @@ class QNetwork:
 
 
 class DQNPolicy(Policy):
-    def __init__(self, config: QLearning, spaces: Spaces, device: torch.device) -> None:
+    declared_columns = ()
+
+    def __init__(self, config: DQN, spaces: Spaces, device: torch.device) -> None:
         self.config, self.network = config, QNetwork(config, spaces)
         super().__init__(config, spaces, device, self.network.initial(torch.Generator()), self.network.encoder)
+
+    def epsilon(self, exploration: Exploration) -> float:
+        """The chance of a random action."""
+        done = min(1.0, exploration.progress / self.config.epsilon_fraction)
+        return self.config.epsilon_start + done * (self.config.epsilon_end - self.config.epsilon_start)
 
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, float]:
         chosen, actions = self.forward(self.network.advantage, observation).argmax(1), self.network.actions
         if exploration:
-            epsilon = 1.0 if exploration.warming_up else self.config.epsilon(exploration)
+            epsilon = 1.0 if exploration.warming_up else self.epsilon(exploration)
             at_random = exploration.rng.random(len(chosen)) < epsilon
             chosen = np.where(at_random, exploration.rng.integers(len(actions), size=len(chosen)), chosen)
         return actions[chosen], 0.0
@@ -68,8 +76,8 @@ class DQNLearner(OffPolicyLearner):
     def __init__(self, config: QLearning, context: Context) -> None:
         super().__init__(config, context)
         self.network = QNetwork(config, self.spaces)
-        self.parameters = self.add_network("online", self.network.initial(self.generator))
-        self.target = self.add_network("target", self.parameters.named)
+        self.parameters = self.add_network("online", self.network.initial(self.generator), published=True)
+        self.target = self.add_target("target", self.parameters)
         self.step = self.add_step("online", self.loss, self.parameters, self.target)
 
     def loss(self, batch: Batch, params: Params, target_params: Params) -> Rows:
@@ -80,7 +88,7 @@ class DQNLearner(OffPolicyLearner):
     def learn(self, lr: float, progress: float) -> None:
         self.step_on_a_sample(lr)
         if (self.updates + 1) % self.config.target_interval == 0:
-            self.target.flat.copy_(self.parameters.flat)
+            self.target.follow()
 
     def step_on_a_sample(self, lr: float) -> None:
         self.step(self.sample(), lr)

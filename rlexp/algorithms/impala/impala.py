@@ -1,19 +1,21 @@
-"""IMPALA: one policy-gradient step on each batch, corrected for the lag of the policy that collected it."""
+"""IMPALA, from Espeholt et al. (2018), "IMPALA: scalable distributed deep-RL with importance weighted actor-learner
+architectures". Each batch gets one policy-gradient step, which V-trace corrects for the lag of the collectors' policy.
+
+Departures from the paper: Adam in the place of RMSProp, and losses that are means rather than sums.
+"""
 
 from tensordict import TensorDict
 
-from rlexp.algorithms.actor_critic import ActorCriticLearner
 from rlexp.algorithms.impala.config import IMPALA
-from rlexp.algorithms.returns import vtrace
-from rlexp.nn.parameters import Params
-from rlexp.nn.step import Batch, Rows
+from rlexp.extend import ActorCriticLearner, Batch, Params, Rows, vtrace
 
 
 class IMPALALearner(ActorCriticLearner):
     config: IMPALA
 
     def loss(self, batch: Batch, params: Params) -> Rows:
-        return self.model.policy_gradient_loss(batch, params)
+        log_prob, entropy, value = self.model.evaluate(params, batch["observation"], batch["action"])
+        return self.model.total_loss(batch, -batch["advantage"] * log_prob, entropy, value)
 
     def learn(self, steps: TensorDict, lr: float, progress: float) -> dict[str, float]:
         config, valid = self.config, steps["valid"]

@@ -1,13 +1,9 @@
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rlexp.algorithms.config import SCHEDULES, OnPolicy
 from rlexp.config.fields import setting
 from rlexp.core.errors import ConfigError
-
-if TYPE_CHECKING:
-    from rlexp.algorithms.learner import Context, Learner
-    from rlexp.core.spaces import Spaces
+from rlexp.core.spaces import Spaces
 
 
 @dataclass
@@ -22,12 +18,9 @@ class PPO(OnPolicy):
     target_kl: float | None = setting(None, "No further epoch follows one whose mean KL is above this.", above=0)
     normalize_advantages: bool = setting(True, "Standardise the advantages of each batch.")
 
-    def make_learner(self, context: "Context") -> "Learner":
-        from rlexp.algorithms.ppo.ppo import PPOLearner
+    learner_class = "rlexp.algorithms.ppo.ppo:PPOLearner"
 
-        return PPOLearner(self, context)
-
-    def check(self, spaces: "Spaces", batch_frames: int) -> None:
+    def check(self, spaces: Spaces, batch_frames: int) -> None:
         if self.minibatch_size > batch_frames:
             raise ConfigError(
                 f"algorithm.minibatch_size={self.minibatch_size} is more than a batch of {batch_frames} frames "

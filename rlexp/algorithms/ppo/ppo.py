@@ -1,4 +1,10 @@
-"""PPO: several epochs of minibatches on a clipped objective."""
+"""PPO, from Schulman et al. (2017), "Proximal policy optimization algorithms".
+
+For each batch, ActorCriticLearner normalises the observations and rewards, adds the critic's values, and calls `learn`.
+`learn` estimates the advantages once, and then takes several epochs of minibatch steps on `loss`.
+
+Beyond the paper: observations, rewards and advantages are normalised, and the gradient's norm is clipped.
+"""
 
 import math
 from collections.abc import Iterator
@@ -8,31 +14,32 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from rlexp.algorithms.actor_critic import ActorCriticLearner
-from rlexp.algorithms.config import scheduled
 from rlexp.algorithms.ppo.config import PPO
-from rlexp.algorithms.returns import gae
-from rlexp.nn.parameters import Params
-from rlexp.nn.step import Batch, Rows
+from rlexp.extend import ActorCriticLearner, Batch, Params, Rows, gae, scheduled
 
 
 class PPOLearner(ActorCriticLearner):
     config: PPO
 
+    def estimate(self, steps: TensorDict) -> tuple[Tensor, Tensor]:
+        """The advantages and the critic's targets, each [T, N]."""
+        advantage = gae(steps, self.config.gamma, self.config.gae_lambda)
+        return advantage, advantage + steps["value"]
+
     def loss(self, batch: Batch, params: Params) -> Rows:
+        """The loss of each row [B], and diagnostics [B] whose means are logged."""
         log_prob, entropy, value = self.model.evaluate(params, batch["observation"], batch["action"])
         log_ratio = log_prob - batch["log_prob"]
         ratio = log_ratio.exp()
         clipped = ratio.clamp(1 - batch["clip"], 1 + batch["clip"])
-        surrogate = torch.minimum(ratio * batch["advantage"], clipped * batch["advantage"])
-        loss, diagnostics = self.model.total_loss(batch, -surrogate, entropy, value)
+        policy_loss = -torch.minimum(ratio * batch["advantage"], clipped * batch["advantage"])
+        value_loss = (value - batch["target"]).square()
+        loss = policy_loss + self.config.value_weight * value_loss
+        if self.config.entropy_weight:
+            loss = loss - self.config.entropy_weight * entropy
         with torch.no_grad():
-            return loss, {**diagnostics, "kl": ratio - 1 - log_ratio, "clip_fraction": (ratio != clipped).float()}
-
-    def estimate(self, steps: TensorDict) -> tuple[Tensor, Tensor]:
-        """Advantages and the critic's targets, each [T, N]."""
-        advantage = gae(steps, self.config.gamma, self.config.gae_lambda)
-        return advantage, advantage + steps["value"]
+            drift = {"kl": ratio - 1 - log_ratio, "clip_fraction": (ratio != clipped).float()}
+        return loss, {"loss/policy": policy_loss, "loss/value": value_loss, "entropy": entropy, **drift}
 
     def learn(self, steps: TensorDict, lr: float, progress: float) -> dict[str, float]:
         config, valid = self.config, steps["valid"]
@@ -41,11 +48,12 @@ class PPOLearner(ActorCriticLearner):
         if config.normalize_advantages:
             advantage = (advantage - float(moments.mean[0])) / (math.sqrt(moments.variance[0]) + 1e-8)
         rows = self.model.rows(steps, advantage, target)
+        # A scheduled value goes into the batch as a tensor. A compiled loss would keep a Python number for ever.
         clip = self.tensor(scheduled(config.clip, config.clip_schedule, progress))
-        # From the batch of all ranks, so that each takes the same number of steps however much it holds.
+        # `moments` counts the frames of all learners, so each takes the same number of steps however many it holds.
         count = math.ceil(moments.count / config.minibatch_size)
         for _ in range(config.epochs):
-            for minibatch in self._minibatches(rows, valid, count):
+            for minibatch in self.minibatches(rows, valid, count):
                 self.step({**minibatch, "clip": clip}, lr)
             self.updates += count
             metrics = self.step.report()
@@ -53,8 +61,8 @@ class PPOLearner(ActorCriticLearner):
                 break
         return {**metrics, "explained_variance": explained}
 
-    def _minibatches(self, rows: Batch, valid: Tensor, count: int) -> Iterator[Batch]:
-        """The valid rows, shuffled and dealt into `count` minibatches that are padded to one size."""
+    def minibatches(self, rows: Batch, valid: Tensor, count: int) -> Iterator[Batch]:
+        """Shuffle the valid rows into `count` minibatches of one size. Rows that only fill them up have weight 0."""
         chosen = self.rng.permutation(np.flatnonzero(valid.cpu().numpy()))
         size = max(1, math.ceil(len(chosen) / count))
         index = torch.as_tensor(np.resize(chosen, (size, count)).T.copy(), device=self.device)

@@ -1,1 +1,0 @@
-"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018)."""

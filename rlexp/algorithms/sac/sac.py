@@ -1,4 +1,12 @@
-"""SAC: a squashed Gaussian actor, twin critics and a learned temperature, all in one optimiser step."""
+"""SAC, from Haarnoja et al. (2018), "Soft actor-critic algorithms and applications".
+
+The actor is a Gaussian squashed by tanh. OffPolicyLearner keeps replay, and calls `learn` for each update.
+
+Departures from the paper:
+- The actor, the twin critics and the temperature take one optimiser step together. So `max_grad_norm`, if it is set,
+  limits the norm of their three gradients together.
+- With `n_step` above 1, the target has the entropy bonus of its last step only, and not of the steps between.
+"""
 
 import math
 
@@ -6,15 +14,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlexp.algorithms.learner import Context
-from rlexp.algorithms.off_policy import OffPolicyLearner, TwinCritics, uniform_actions
-from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.algorithms.sac.config import SAC
-from rlexp.core.spaces import Spaces
-from rlexp.nn.distributions import squashed_gaussian
-from rlexp.nn.networks import MLP
-from rlexp.nn.parameters import Params, detached
-from rlexp.nn.step import Batch, Rows
+from rlexp.extend import (
+    MLP,
+    Batch,
+    Context,
+    Exploration,
+    OffPolicyLearner,
+    Params,
+    Policy,
+    Rows,
+    Spaces,
+    TwinCritics,
+    detached,
+    distributions,
+    uniform_actions,
+)
 
 LOG_STD_RANGE = (-20.0, 2.0)
 
@@ -30,10 +45,12 @@ class Actor(MLP):
     def sample(self, params: Params, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Actions [B, A] and their log-probabilities [B]."""
         mean, log_std = self(params, self.encoder(params, observation)).chunk(2, 1)
-        return squashed_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), noise)
+        return distributions.squashed_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), noise)
 
 
 class SACPolicy(Policy):
+    declared_columns = ()
+
     def __init__(self, config: SAC, spaces: Spaces, device: torch.device) -> None:
         self.actor = Actor(config, spaces)
         super().__init__(config, spaces, device, self.actor.initial(torch.Generator()), self.actor.encoder)
@@ -60,12 +77,12 @@ class SACLearner(OffPolicyLearner):
         self.target_entropy = -self.spaces.action_size if config.target_entropy is None else config.target_entropy
         actor, critics = self.actor.initial(self.generator), self.critics.initial(self.generator)
         temperature = {"log_temperature": torch.tensor(math.log(config.initial_temperature))}
-        self.parameters = self.add_network("online", actor | temperature | critics)
-        self.target = self.add_network("target", critics)
+        self.parameters = self.add_network("online", actor | temperature | critics, published=True)
+        self.target = self.add_target("target", self.parameters, only=critics)
         self.step = self.add_step("online", self.loss, self.parameters, self.target)
 
     def loss(self, batch: Batch, params: Params, target_params: Params) -> Rows:
-        """Three losses, each of which reaches only its own parameters."""
+        """The sum of three losses. Each sees the others' parameters as `constants`, and so moves only its own."""
         observation, following = batch["observation"], batch["next_observation"]
         constants = detached(params)
         temperature = constants["log_temperature"].exp()
@@ -92,4 +109,4 @@ class SACLearner(OffPolicyLearner):
     def learn(self, lr: float, progress: float) -> None:
         noise, next_noise = self.noise(2, self.batch_size, self.spaces.action_size)
         self.step(self.sample() | {"noise": noise, "next_noise": next_noise}, lr)
-        self.target.flat.lerp_(self.parameters.flat[-len(self.target.flat) :], self.config.tau)
+        self.target.follow(self.config.tau)

@@ -1,17 +1,27 @@
-"""TD3: a deterministic actor that learns less often than its twin critics, whose targets are smoothed by noise."""
+"""TD3, from Fujimoto et al. (2018), "Addressing function approximation error in actor-critic methods".
+
+A deterministic actor learns less often than its twin critics, whose target actions are smoothed with noise.
+OffPolicyLearner keeps replay, and calls `learn` for each update.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlexp.algorithms.learner import Context
-from rlexp.algorithms.off_policy import OffPolicyLearner, TwinCritics, uniform_actions
-from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.algorithms.td3.config import TD3
-from rlexp.core.spaces import Spaces
-from rlexp.nn.networks import MLP
-from rlexp.nn.parameters import Params
-from rlexp.nn.step import Batch, Rows
+from rlexp.extend import (
+    MLP,
+    Batch,
+    Context,
+    Exploration,
+    OffPolicyLearner,
+    Params,
+    Policy,
+    Rows,
+    Spaces,
+    TwinCritics,
+    uniform_actions,
+)
 
 
 class Actor(MLP):
@@ -27,6 +37,8 @@ class Actor(MLP):
 
 
 class TD3Policy(Policy):
+    declared_columns = ()
+
     def __init__(self, config: TD3, spaces: Spaces, device: torch.device) -> None:
         self.config, self.actor = config, Actor(config, spaces)
         super().__init__(config, spaces, device, self.actor.initial(torch.Generator()), self.actor.encoder)
@@ -49,10 +61,9 @@ class TD3Learner(OffPolicyLearner):
     def __init__(self, config: TD3, context: Context) -> None:
         super().__init__(config, context)
         self.actor, self.critics = Actor(config, self.spaces), TwinCritics(config, self.spaces)
-        actor = self.add_network("actor", self.actor.initial(self.generator))
+        actor = self.add_network("actor", self.actor.initial(self.generator), published=True)
         critics = self.add_network("critics", self.critics.initial(self.generator))
-        self.online = actor, critics
-        self.targets = self.add_network("target_actor", actor.named), self.add_network("target_critics", critics.named)
+        self.targets = self.add_target("target_actor", actor), self.add_target("target_critics", critics)
         self.critic_step = self.add_step("critics", self.critic_loss, critics, *self.targets)
         self.actor_step = self.add_step("actor", self.actor_loss, actor, critics)
 
@@ -60,9 +71,8 @@ class TD3Learner(OffPolicyLearner):
         config, following = self.config, batch["next_observation"]
         noise = (config.target_noise * batch["noise"]).clamp(-config.target_noise_clip, config.target_noise_clip)
         next_action = (self.actor.action(target_actor, following) + noise).clamp(-1, 1)
-        target = batch["reward"] + batch["discount"] * torch.minimum(
-            *self.critics(target_critics, following, next_action)
-        )
+        next_value = torch.minimum(*self.critics(target_critics, following, next_action))
+        target = batch["reward"] + batch["discount"] * next_value
         q1, q2 = self.critics(params, batch["observation"], batch["action"])
         loss = (q1 - target).square() + (q2 - target).square()
         return loss, {"loss/critic": loss, "mean_q": q1}
@@ -77,5 +87,5 @@ class TD3Learner(OffPolicyLearner):
         self.critic_step(batch | {"noise": self.noise(self.batch_size, self.spaces.action_size)}, lr)
         if (self.updates + 1) % self.config.policy_delay == 0:
             self.actor_step(batch, lr)
-            for target, online in zip(self.targets, self.online, strict=True):
-                target.flat.lerp_(online.flat, self.config.tau)
+            for target in self.targets:
+                target.follow(self.config.tau)

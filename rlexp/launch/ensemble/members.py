@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 import os
 import re
 from pathlib import Path
@@ -53,19 +54,18 @@ def expand(point: Point) -> list[Point]:
     return members
 
 
-def objective(scores: list[float | None]) -> float | None:
-    """What a point gives the sweeper: the interquartile mean of its runs that have a score."""
-    if len(known := [score for score in scores if score is not None]) < 2:
-        return next(iter(known), None)
-    from rlexp.analysis.statistics import iqm
+def objective(scores: list[float | None]) -> float:
+    """What a point gives the sweeper, from the scores of its runs. A run that failed has None."""
+    if len(scores) == 1:  # spare a single run the import of scipy
+        return -math.inf if scores[0] is None else scores[0]
+    from rlexp.analysis.statistics import iqm_with_failures
 
-    return float(iqm(known))
+    return iqm_with_failures(scores)
 
 
 def record_ensembles(points: list[Point]) -> None:
-    for folder in {
-        point.run.path.parent for point in points if point.config.ensemble.members and point.run.member is not None
-    }:
+    members = [point for point in points if point.config.ensemble.members and point.run.member is not None]
+    for folder in {point.run.path.parent for point in members}:
         record_ensemble(folder)
 
 
@@ -76,10 +76,8 @@ def record_ensemble(folder: Path) -> None:
         fields = {key: status[key] for key in ("status", "eval_return", "objective", "frames", "error")}
         members[str(run.member)] = {"seed": run.read_config()["seed"], **fields, "returns": reward_history(run)}
     statuses = [member["status"] for member in members.values()]
-    summary: dict[str, Any] = {
-        "members": len(members),
-        **{each: statuses.count(each) for each in ("finished", "failed")},
-    }
+    summary: dict[str, Any] = {"members": len(members)}
+    summary |= {status: statuses.count(status) for status in ("finished", "failed")}
     scores = [member["objective"] for member in members.values() if member["objective"] is not None]
     summary |= _statistics(scores) if scores else dict.fromkeys(("mean", "mean_interval", "iqm", "iqm_interval"))
     write_json(folder / "ensemble.json", {"members": members, "summary": summary}, durable=False)

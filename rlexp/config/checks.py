@@ -1,0 +1,58 @@
+"""Refusing settings that cannot work together, which needs nothing but the config."""
+
+from rlexp.config.schema import Config, ExternalConfig, ExternalEnvConfig
+from rlexp.core.errors import ConfigError
+
+
+def check_config(config: Config) -> None:
+    if isinstance(config.topology, ExternalConfig):
+        _check_gateways(config, config.topology)
+    elif isinstance(config.env, ExternalEnvConfig):
+        raise ConfigError("rlexp cannot step env=external. Say topology=external, or env=gym for an env that it can.")
+    elif config.stop.eval_return is not None and config.eval.every_frames is None:
+        raise ConfigError("stop.eval_return needs evaluations while training. Set eval.every_frames.")
+    if all(limit is None for limit in vars(config.stop).values()):
+        raise ConfigError("Nothing would ever stop this run. Set stop.frames, stop.episodes or stop.seconds.")
+    if config.algorithm.is_scheduled() and config.schedule_frames is None:
+        raise ConfigError("The algorithm has a schedule, but no length for it. Set stop.frames or schedule_frames.")
+    if config.algorithm.encoder_kwargs and not config.algorithm.encoder:
+        raise ConfigError("algorithm.encoder_kwargs is for an encoder of your own. Name it in algorithm.encoder.")
+    _check_topology(config)
+
+
+def _check_topology(config: Config) -> None:
+    topology = config.topology
+    if config.algorithm.gradients_on_collectors and (topology.learners > 1 or topology.name == "decentralized"):
+        raise ConfigError(
+            f"algorithm={config.algorithm.name} has one learner, which applies its collectors' gradients. Use "
+            f"topology=async with one learner, or algorithm=impala with topology={topology.name} and several."
+        )
+    per_node = config.launcher.learner.tasks_per_node
+    if topology.learners > per_node and topology.learners % per_node:
+        raise ConfigError(
+            f"topology.learners={topology.learners} do not fill nodes of launcher.learner.tasks_per_node={per_node}. "
+            "Make the first a multiple of the second."
+        )
+    if topology.min_collectors > topology.collectors and not topology.remote:
+        raise ConfigError(
+            f"topology.min_collectors={topology.min_collectors} can never be met by "
+            f"topology.collectors={topology.collectors}. Lower it."
+        )
+    if topology.max_lag and not topology.allows_lag:
+        raise ConfigError(f"topology={topology.name} has no lag. For topology.max_lag, say topology=async.")
+
+
+def _check_gateways(config: Config, topology: ExternalConfig) -> None:
+    if not isinstance(config.env, ExternalEnvConfig):
+        raise ConfigError(
+            f"topology=external steps no env. Add env=external env.id={config.env.id} to borrow its spaces."
+        )
+    if config.algorithm.gradients_on_collectors:
+        raise ConfigError(
+            f"algorithm={config.algorithm.name} computes gradients with the weights that acted, which a gateway does "
+            "not keep. Use topology=async with an env, or algorithm=impala with topology=external."
+        )
+    if topology.learners > 1:
+        raise ConfigError("topology=external has one learner. For more capacity, raise topology.collectors.")
+    if (topology.max_queued_frames or config.batch_frames) < config.batch_frames:
+        raise ConfigError(f"topology.max_queued_frames must hold a batch. Raise it to at least {config.batch_frames}.")

@@ -1,0 +1,46 @@
+"""Experience and weights travel as named NumPy arrays. These turn them into tensors and back, without copying."""
+
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Arrays = dict[str, np.ndarray]
+T = TypeVar("T")
+
+
+def as_arrays(tensors: Mapping[str, Any]) -> Arrays:
+    return {name: torch.as_tensor(value).numpy(force=True) for name, value in tensors.items()}
+
+
+def as_tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(value) for name, value in arrays.items()}
+
+
+def section(values: Mapping[str, T], prefix: str) -> dict[str, T]:
+    """The entries whose names start with `prefix`, with the prefix removed."""
+    return {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}
+
+
+class TensorView(MutableMapping[str, Tensor]):
+    """A dict of arrays that is read and written as tensors."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self._arrays = arrays
+
+    def __getitem__(self, name: str) -> Tensor:
+        return torch.from_numpy(self._arrays[name])
+
+    def __setitem__(self, name: str, value: Tensor) -> None:
+        self._arrays.update(as_arrays({name: value}))
+
+    def __delitem__(self, name: str) -> None:
+        del self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)

@@ -1,0 +1,86 @@
+"""The one place that turns a topology into its parts: the learner's source and evaluator, and a collector's worker."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from rlexp.algorithms.learner import Learner
+from rlexp.collect.collector import Collector, Worker, collector_seed
+from rlexp.collect.dispatcher import Dispatcher
+from rlexp.collect.sources import InlineSource, Source
+from rlexp.collect.stragglers import Stragglers
+from rlexp.config.building import config_values
+from rlexp.config.schema import Config, DecentralizedConfig, ExternalConfig
+from rlexp.core.ranks import Ranks
+from rlexp.core.signals import Interrupt
+from rlexp.external.evaluation import ReportedEvaluator
+from rlexp.external.source import SimulatorSource
+from rlexp.run.directory import RunDirectory
+from rlexp.run.events import tell
+from rlexp.run.files import read_json, write_json
+from rlexp.training.evaluation import EnvEvaluator, Evaluator
+from rlexp.training.metrics import Counters
+from rlexp.transport.link import Server
+from rlexp.transport.network import listening_interface
+
+log = logging.getLogger(__name__)
+
+
+def make_evaluator(config: Config, counters: Counters, learner: Learner, interrupt: Interrupt) -> Evaluator:
+    if isinstance(config.topology, ExternalConfig):
+        return ReportedEvaluator(config, counters)
+    return EnvEvaluator(config, counters, learner, interrupt)
+
+
+def make_source(config: Config, counters: Counters, ranks: Ranks, earlier_starts: int, interrupt: Interrupt) -> Source:
+    topology = config.topology
+
+    def seed_for(index: int, replacements: int) -> int:
+        return collector_seed(config.seed, index, earlier_starts, replacements)
+
+    def make_collector(index: int, replacements: int) -> Collector:
+        return Collector.from_config(config, index, seed_for(index, replacements))
+
+    if not topology.remote:
+        indices, length = ranks.share(topology.collectors), config.algorithm.rollout_length
+        stragglers = Stragglers(topology, ranks, length) if isinstance(topology, DecentralizedConfig) else None
+        return InlineSource(make_collector, indices, config.launcher.max_restarts, interrupt, stragglers)
+    welcome = {"config": config_values(config), "patience_s": topology.patience_s}
+    if isinstance(topology, ExternalConfig):
+        return SimulatorSource(counters.gateways, topology, ranks, welcome, seed_for, interrupt.halt)
+    one_at_a_time = config.algorithm.gradients_on_collectors and topology.allows_lag
+    return Dispatcher(topology, ranks, welcome, seed_for, interrupt.halt, one_at_a_time)
+
+
+def serve_collectors(dispatcher: Dispatcher, run: RunDirectory, config: Config, rank: int, stack: ExitStack) -> None:
+    """Listen for collectors and publish the address, until `stack` closes."""
+    transport = dataclasses.replace(config.transport, port=config.transport.port and config.transport.port + rank)
+    interface = listening_interface(transport, config.launcher.name)
+    server = Server(transport, interface, run.token(), dispatcher.handle, config.topology.collectors)
+    stack.callback(server.close)
+    run.amend("learner", rank, address=server.address)
+    stack.callback(run.amend, "learner", rank, address=None)
+    if transport.port:
+        log.warning("Other machines can add collectors: RLEXP_TOKEN=... rlexp join %s", server.address)
+
+
+def make_worker(
+    config: Config, index: int, seed: int, token: str, run: RunDirectory | None, say: Callable[[str], object] | None
+) -> Worker:
+    if not isinstance(config.topology, ExternalConfig):
+        return Collector.from_config(config, index, seed)
+    from rlexp.external.gateway import Gateway  # imported here, to spare other jobs the HTTP server
+
+    def announce(url: str) -> None:
+        address = str(run.path) if run else url
+        line = f"Gateway {index} is at {url}. In a simulator: client = rlexp.PolicyClient({address!r})"
+        if run:
+            write_json(run.last_port(index), {"port": int(url.rpartition(":")[2])}, durable=False)
+            run.amend("collector", index, url=url)
+            tell(run, line)
+        if say:
+            say(line)
+
+    last_port = read_json(run.last_port(index)).get("port", 0) if run else 0
+    return Gateway(config, index, seed, token, last_port, announce)

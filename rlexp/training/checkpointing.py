@@ -1,0 +1,72 @@
+"""What a run saves of its learner: checkpoints, the best policy and the final one."""
+
+import dataclasses
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rlexp.algorithms.learner import Learner
+from rlexp.config.schema import Config
+from rlexp.run.checkpoints import prune_checkpoints, save_checkpoint
+from rlexp.run.directory import RunDirectory
+from rlexp.run.files import write_atomic
+from rlexp.run.manifest import DamagedError
+from rlexp.training.metrics import Interval, Tracker
+from rlexp.training.saved_policy import pack_policy, read_policy
+
+log = logging.getLogger(__name__)
+
+
+class Checkpointer:
+    """Every rank makes the same calls. Rank 0 writes everything, and the others add their share of replay."""
+
+    def __init__(self, run: RunDirectory, config: Config, learner: Learner, tracker: Tracker) -> None:
+        self._run, self._config, self._learner, self._tracker = run, config, learner, tracker
+        self._counters, self._is_rank_zero = tracker.counters, learner.ranks.rank == 0
+        self._policy = config.algorithm.make_policy(learner.spaces, torch.device("cpu"))
+        self._interval = Interval(config.checkpoint.every_frames, self._counters)
+        self._saved_frames, self._saved_at = self._counters.frames, self._counters.seconds
+        self._best = -math.inf
+        self.has_died_before = learner.ranks.gather(run.deaths.exists())[0]
+        if self._is_rank_zero:
+            run.policy.unlink(missing_ok=True)  # it is no longer final, and its checkpoint has a copy
+            try:
+                self._best = read_policy(run.best).about["eval_return"] if run.best.exists() else -math.inf
+            except DamagedError as error:
+                log.warning("%s The next evaluation replaces it.", error)
+
+    def is_due(self) -> bool:
+        seconds = self._config.checkpoint.every_seconds or math.inf
+        return self._interval.has_passed() or self._counters.seconds - self._saved_at >= seconds
+
+    def save(self) -> Path | None:
+        """On rank 0, returns the new checkpoint's folder. There is none if no frame has come since the last one."""
+        frames, learner, self._saved_at = self._counters.frames, self._learner, self._counters.seconds
+        if frames == self._saved_frames:
+            return None
+        with self._tracker.spending("checkpointing"):
+            counters = dataclasses.replace(self._counters, seconds=self._tracker.now())
+            state = {"learner": learner.state_dict(), "counters": dataclasses.asdict(counters)}
+            root, policy = self._run.checkpoints, self._pack_policy()
+            folder = save_checkpoint(root, frames, state, policy, learner.replay_rows(), learner.ranks)
+            prune_checkpoints(root, frames, self._config.checkpoint.keep, learner.ranks)
+        self._saved_frames = frames
+        return folder if self._is_rank_zero else None
+
+    def keep_if_best(self, score: float, final: bool) -> None:
+        """The final evaluation must stay unbiased, so it chooses the best policy only if there has been no other."""
+        is_best = not self._run.best.exists() if final else score > self._best
+        if is_best and self._is_rank_zero:
+            self._best = score
+            write_atomic(self._run.best, self._pack_policy(eval_return=score))
+
+    def save_final_policy(self) -> None:
+        if self._is_rank_zero:
+            write_atomic(self._run.policy, self._pack_policy())
+
+    def _pack_policy(self, **notes: Any) -> bytes:
+        self._policy.load(self._learner.weights())
+        return pack_policy(self._policy, self._config.algorithm, frames=self._counters.frames, **notes)
