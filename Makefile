@@ -29,7 +29,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 docs: .venv/.installed
-	$(BIN)/python -m rlexp.cli.reference > docs/config.md
+	$(BIN)/python tools/config_reference.py > docs/config.md
 
 results: .venv/.installed-dev
 	$(BIN)/python benchmarks/results.py

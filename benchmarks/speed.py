@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from pages import ROOT, fill, table
 from watching import scratch_run, train, watch
 
+from rlexp.core.formatting import count
 from rlexp.run.files import read_json
 from rlexp.run.metrics import read_metrics
 
@@ -77,13 +78,13 @@ def measure(workload: str) -> dict[str, list[Figures]]:
     rows = [row for row in ROWS if row.workload == workload]
     threads = {}
     for name in (name for name, peer in peers.PEERS.items() if workload in peer.workloads):
-        threads[name] = max((1, 2), key=lambda count: speed(theirs(name, workload, count, 0), workload))
+        threads[name] = max((1, 2), key=lambda each: speed(theirs(name, workload, each, 0), workload))
     for row in rows:
         ours(row, 0)  # fills the compiler's cache, as the peers' trials have filled the file system's
     runs = defaultdict(list)
     for seed in range(SEEDS if workload == SOLVE else ROUNDS):
-        for name, count in threads.items():
-            runs[name].append(theirs(name, workload, count, seed))
+        for name, best in threads.items():
+            runs[name].append(theirs(name, workload, best, seed))
         for row in rows:
             runs[row.name].append(ours(row, seed))
         print(workload, {name: round(speed(each[-1], workload), 3) for name, each in runs.items()}, flush=True)
@@ -121,7 +122,7 @@ def detail(workload: str, name: str, runs: list[Figures]) -> list[str]:
         return statistics.median(run[key] for run in runs)
 
     if name in peers.PEERS:
-        library = f"{name} {peers.PEERS[name].version}, {runs[0]['threads']} thread{'s' * (runs[0]['threads'] > 1)}"
+        library = f"{name} {peers.PEERS[name].version}, {count(runs[0]['threads'], 'thread')}"
     else:
         library = "rlexp" + name.removeprefix(workload)
     if workload == SOLVE:

@@ -203,4 +203,5 @@ components:
             type: object
             properties:
               error: {type: string}
-              message: {type: string}
+              message: {type: string, description: For people. Its words may change}
+              episode_id: {type: [string, "null"], description: The episode that the refusal is about}

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rlexp import extend, runtime
-    from rlexp.algorithms import register_algorithm
-    from rlexp.cli.api import train, train_ensemble
-    from rlexp.core.errors import ConfigError, RequestRefused, RunFinished
-    from rlexp.external.client import PolicyClient
-    from rlexp.own_loop.collector import DistributedCollector
-    from rlexp.own_loop.launcher import delayed_launcher
-    from rlexp.run.result import Result
-    from rlexp.training.saved_policy import load_policy
+    from rlexp.algorithms import register_algorithm  # noqa: F401
+    from rlexp.cli.api import train, train_ensemble  # noqa: F401
+    from rlexp.core.errors import ConfigError, RequestRefused, RunFinished  # noqa: F401
+    from rlexp.external.client import PolicyClient  # noqa: F401
+    from rlexp.own_loop.collector import DistributedCollector  # noqa: F401
+    from rlexp.own_loop.launcher import delayed_launcher  # noqa: F401
+    from rlexp.run.result import Result  # noqa: F401
+    from rlexp.training.saved_policy import load_policy  # noqa: F401
 
 _HOMES = {
     "ConfigError": "rlexp.core.errors",
@@ -31,21 +31,7 @@ _HOMES = {
     "train": "rlexp.cli.api",
     "train_ensemble": "rlexp.cli.api",
 }
-__all__ = [
-    "ConfigError",
-    "DistributedCollector",
-    "PolicyClient",
-    "RequestRefused",
-    "Result",
-    "RunFinished",
-    "delayed_launcher",
-    "extend",
-    "load_policy",
-    "register_algorithm",
-    "runtime",
-    "train",
-    "train_ensemble",
-]
+__all__ = [*_HOMES, "extend", "runtime"]
 
 
 def __getattr__(name: str) -> Any:

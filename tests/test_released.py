@@ -32,6 +32,7 @@ for each in episodes:
 """
 
 
+@pytest.mark.slow
 def test_the_released_project(shell, run):
     shutil.copytree(RELEASED / "project", shell.cwd, dirs_exist_ok=True)
     shell.run("--config-dir", "conf", "+experiment=moth", "logger=none", "topology=inline", run.arg)

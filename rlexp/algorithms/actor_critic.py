@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class ActorCritic:
-    """Separate networks on one encoder. The actor is categorical, or Gaussian with a spread of its own."""
+    """An actor and a critic that share one encoder. The actor is categorical, or Gaussian with a learned spread."""
 
     DIAGNOSTICS = ("loss/policy", "loss/value", "entropy")
 
@@ -56,13 +56,13 @@ class ActorCritic:
         return *self.log_prob_and_entropy(params, features, action), self.critic(params, features)[:, 0]
 
     def value(self, params: Params, observation: Tensor) -> Tensor:
-        """[..., D] -> [...]"""
+        """The critic's value of each observation: [..., D] -> [...]."""
         return self.critic(params, self.encoder(params, observation.flatten(0, -2))).view(observation.shape[:-1])
 
     def normalize_and_value(
         self, params: Params, steps: "TensorDict", observations: ObservationNormalizer, rewards: RewardNormalizer
     ) -> None:
-        """Also sets `value` and `next_value` [T, N]. Within an episode the second is the first, one step on."""
+        """Normalise the observations and rewards of `steps` in place, and add `value` and `next_value` [T, N]."""
         steps.update({key: observations(steps[key]) for key in ("observation", "next_observation")})
         steps["reward"] = rewards(steps["reward"])
         value = self.value(params, steps["observation"])
@@ -73,7 +73,7 @@ class ActorCritic:
         steps.update({"value": value, "next_value": next_value})
 
     def ratio(self, params: Params, steps: "TensorDict") -> Tensor:
-        """[T, N]: each action's probability under `params`, over that under the policy which chose it."""
+        """Each action's probability under `params`, divided by its probability when it was taken. [T, N]."""
         features = self.encoder(params, steps["observation"].flatten(0, 1))
         log_prob, _ = self.log_prob_and_entropy(params, features, steps["action"].flatten(0, 1))
         return (log_prob.view(steps.batch_size) - steps["log_prob"]).exp()
@@ -131,7 +131,7 @@ class ActorCriticLearner(Learner):
     def __init__(self, config: OnPolicy, context: Context) -> None:
         super().__init__(config, context)
         self.model = ActorCritic(config, self.spaces)
-        self.parameters = self.add_network("online", self.model.initial(self.generator), published=True)
+        self.parameters = self.add_network("online", self.model.initial(self.generator))
         self.step = self.add_step("online", self.loss, self.parameters)
         self.rewards = self.normalizers["reward"] = RewardNormalizer(config.gamma, config.normalize_rewards)
 

@@ -13,7 +13,7 @@ SCHEDULES = ("constant", "linear", "cosine")
 
 
 def scheduled(value: float, schedule: str, progress: float) -> float:
-    """`value` on its way to zero, as `progress` goes from 0 to 1."""
+    """Scale `value` down to zero as `progress` goes from 0 to 1. A constant schedule leaves it unchanged."""
     return value * {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[schedule]
 
 
@@ -62,7 +62,7 @@ class Algorithm:
         """Refuse an env or a batch that the algorithm cannot work with."""
 
     def planned_steps(self, frames: int) -> float:
-        """About how many optimiser steps `frames` lead to; 0 if too few for it to matter."""
+        """Estimate the optimiser steps that `frames` lead to. `compile=auto` decides by this number."""
         return 0
 
     def is_scheduled(self) -> bool:
@@ -72,7 +72,7 @@ class Algorithm:
 
 @dataclass
 class OwnLoop:
-    """Stands in the config of a run whose training loop is the user's."""
+    """A placeholder for the algorithm in runs of `delayed_launcher`, where the user writes the training loop."""
 
     name: str = "own_loop"
 
@@ -100,7 +100,7 @@ class OffPolicy(Algorithm):
     warmup_frames: int = setting(5000, "Frames of uniformly random actions before the first update.", least=0)
     updates_per_frame: float = setting(1.0, "Optimiser steps for each frame after the warm-up.", above=0)
     n_step: int = setting(1, "Rewards summed before bootstrapping; fewer at a fragment's end.", least=1, fixed=True)
-    # Replay holds discounted sums, so the discount cannot change under it.
+    # It cannot change on resume, since replay holds rewards that are already discounted.
     gamma: float = setting(0.99, "Discount factor.", least=0, most=1, fixed=True)
 
     def check(self, spaces: Spaces, batch_frames: int) -> None:

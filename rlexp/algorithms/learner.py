@@ -118,7 +118,7 @@ class Learner(ABC):
         )
 
     def divergence(self) -> str | None:
-        """Where NaN or infinity has appeared, if anywhere in the losses or in what a checkpoint would hold."""
+        """Name the first loss, weight or statistic that is NaN or infinite. None if all are finite."""
         places = {f"the {name} normaliser": each.variance for name, each in self.normalizers.items()}
         places |= {f"the optimiser of {name}": each.state_dict()["square"] for name, each in self.steps.items()}
         places |= {f"the weights of {name}": each.flat for name, each in self.networks.items()}
@@ -145,11 +145,11 @@ class Learner(ABC):
             step.load_state_dict(state["optimizers"][name])
         self.updates = state["updates"]
         bits = np.random.PCG64()
-        bits.state = state["rng"]  # rank 0's; the others branch off it
+        bits.state = state["rng"]  # this is rank 0's state, and the other ranks jump ahead from it
         self.rng = np.random.Generator(bits.jumped(self.ranks.rank) if self.ranks.rank else bits)
 
     def start_from(self, parameters: Mapping[str, Tensor], normalizers: Mapping[str, Mapping[str, Any]]) -> None:
-        """Take over the parameters and statistics that have a namesake here, in target networks too."""
+        """For `init_from`: copy each parameter and statistic that has the same name here, into targets too."""
         for network in self.networks.values():
             network.load_state_dict({**network.named, **parameters})
         for name in self.normalizers.keys() & normalizers.keys():

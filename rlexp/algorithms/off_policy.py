@@ -47,7 +47,7 @@ class OffPolicyLearner(Learner):
         added, held = map(int, self.ranks.total(len(observations), self.replay.size))
         self._frames += added
         self._owed += min(added, max(0, self._frames - config.warmup_frames)) * config.updates_per_frame
-        # A rank's rows count by its share of all replay, so the ranks together sample all of it uniformly.
+        # Weight this rank's rows by its share of all replay, so that the ranks together sample it uniformly.
         self._row_weight = self.tensor(np.full(self.batch_size, self.replay.size / held / self.batch_size))
         lr = scheduled(config.lr, config.lr_schedule, progress)
         while self._owed > 1 - 1e-9:
@@ -55,7 +55,7 @@ class OffPolicyLearner(Learner):
             self._owed -= 1
             self.updates += 1
         reports: dict[str, float] = {}
-        for name, step in self.steps.items():  # a later step's gradient norm carries its name
+        for name, step in self.steps.items():  # a repeated key gets its step's name added
             reports |= {f"{key}_{name}" if key in reports else key: value for key, value in step.report().items()}
         return {**reports, "lr": lr, "replay_size": held}
 
@@ -101,9 +101,8 @@ class TwinCritics:
         self._critics = [MLP(f"critic{i}", inputs, config.hidden, 1, config.activation) for i in (1, 2)]
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
-        return (
-            self.encoder.initial(generator) | self._critics[0].uniform(generator) | self._critics[1].uniform(generator)
-        )
+        first, second = self._critics
+        return self.encoder.initial(generator) | first.uniform(generator) | second.uniform(generator)
 
     def __call__(self, params: Params, observation: Tensor, action: Tensor, count: int = 2) -> list[Tensor]:
         """The estimates [B] of the first `count` critics."""
@@ -112,5 +111,5 @@ class TwinCritics:
 
 
 def uniform_actions(spaces: Spaces, count: int, rng: np.random.Generator) -> np.ndarray:
-    """For a bounded Box."""
+    """Uniformly random actions [count, A] for the warm-up, where the env's bounds are -1 and 1."""
     return rng.uniform(-1, 1, (count, spaces.action_size)).astype(np.float32)

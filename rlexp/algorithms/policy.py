@@ -25,7 +25,7 @@ Weights = Mapping[str, Tensor]
 
 @dataclass
 class Exploration:
-    """Where in the run a collector is. The defaults describe a finished run."""
+    """What a policy needs to explore: a random generator, the run's progress, and which collector it is in."""
 
     rng: np.random.Generator
     warming_up: bool = False
@@ -70,7 +70,7 @@ class Policy:
         return {"action": action, "log_prob": log_prob}, state
 
     def greedy(self, params: Params, features: Tensor) -> Tensor:
-        """`act` with no exploration, in torch, from the encoder's output. Only `rlexp export` needs it."""
+        """The deterministic action in torch, from the encoder's output. Only `rlexp export` needs it."""
         raise ConfigError(f"{type(self).__name__} cannot be exported. Give it a `greedy` method.")
 
     def prepare(self, fragment: Fragment) -> None:
@@ -81,7 +81,7 @@ class Policy:
         self.normalizer.load_tensors(weights, "normalizer.")
 
     def forward(self, network: MLP, observation: np.ndarray) -> np.ndarray:
-        """For raw observations, the output of a network that follows the encoder."""
+        """Run the normaliser, the encoder and then `network` on raw observations [N, D]."""
         if self._arrays and len(observation) <= network.small_batch:
             return network.in_numpy(self._arrays, self.normalizer.in_numpy(observation))
         inputs = self.normalizer(torch.from_numpy(observation).to(self.device))

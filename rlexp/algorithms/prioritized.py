@@ -15,7 +15,7 @@ FAN = 32  # a wide tree has few levels, and a level costs a few NumPy calls howe
 
 
 class SumTree:
-    """Non-negative `leaves`, searched by their running sum."""
+    """Holds a priority in each of its `leaves`, and quickly finds a leaf from a position in their running sum."""
 
     def __init__(self, count: int) -> None:
         self._levels = [np.zeros((math.ceil(count / FAN), FAN))]  # from the leaves up; a row is one node's children
@@ -60,7 +60,7 @@ class PrioritizedReplay(Replay):
 
     def set_errors(self, index: np.ndarray, errors: np.ndarray) -> None:
         if self.size:
-            self._columns["error"][index] = np.nan_to_num(errors)  # the loop is about to report the divergence
+            self._columns["error"][index] = np.nan_to_num(errors)  # NaN is reported by the loop
             self._tree.set(index, (self._columns["error"][index].astype(np.float64) + LEAST_ERROR) ** self._exponent)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Replay: a ring of transitions."""
+"""The replay buffer: the newest transitions, in a ring."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -18,8 +18,8 @@ MOST_RECENT = 20_000
 
 
 class Planes:
-    """Image observations as references to their planes. A plane that has been seen lately is not stored again, which
-    covers stacked frames and next observations without knowing which env or episode a row is from."""
+    """Stores each frame of a frame stack once. An image is kept as references to its planes, and a plane that was
+    seen recently is not stored again. This covers next observations too."""
 
     def __init__(self, lengths: list[int], capacity: int) -> None:
         self._cuts = list(itertools.pairwise([0, *itertools.accumulate(lengths)]))
@@ -77,9 +77,8 @@ class Replay:
         if "shared/planes" not in rows:
             return self._planes.split(values)
         data, ends, share = rows["shared/planes"].numpy(), rows["shared/ends"].numpy(), self._planes.share
-        return np.array(
-            [[share(data[ends[i] : ends[i + 1]].tobytes()) for i in row] for row in values.tolist()], object
-        )
+        planes = [[share(data[ends[i] : ends[i + 1]].tobytes()) for i in row] for row in values.tolist()]
+        return np.array(planes, object)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Indices of `count` rows. An empty replay gives a row of zeros, to be weighted by 0."""
@@ -90,7 +89,7 @@ class Replay:
         return {key: torch.from_numpy(Planes.join(x) if x.dtype == object else x) for key, x in picked.items()}
 
     def rows(self) -> dict[str, Tensor]:
-        """Everything held, and the index of the `oldest` row. Only images are copied: as numbers into `shared/`."""
+        """All rows, and the index of the `oldest`, for a checkpoint. Images become indices into `shared/planes`."""
         held: dict[str, Any] = {key: column[: self.size] for key, column in self._columns.items()}
         if self._planes:
             numbers: dict[bytes, int] = {}

@@ -38,7 +38,7 @@ def gae(steps: "TensorDict", gamma: float, gae_lambda: float) -> Tensor:
 def vtrace(
     steps: "TensorDict", ratio: Tensor, gamma: float, trace_lambda: float, rho_max: float, c_max: float
 ) -> tuple[Tensor, Tensor]:
-    """Advantages, with no importance weight of their own, and V-trace's targets (Espeholt et al., 2018).
+    """The advantages, not yet weighted by importance, and the critic's targets (Espeholt et al., 2018).
 
     `ratio` is each action's probability now over that when it was taken. Where it is 1, the advantages are GAE's.
     """

@@ -59,7 +59,7 @@ class PolicyRunner:
             fragment.columns[name] = values.reshape(-1, width, *column.shape)
 
     def _check_shape(self, name: str, values: Any, leading: list[tuple[int, ...]]) -> None:
-        """NumPy would broadcast many wrong shapes without a word."""
+        """Refuse a wrong shape, which NumPy might silently broadcast."""
         allowed = [[*rows, *self._declared[name].shape] for rows in leading]
         if (shape := list(np.shape(values))) not in allowed:
             raise BadDataError(f"{self._name} gave its column {name} the shape {shape}. It must have {allowed[0]}.")

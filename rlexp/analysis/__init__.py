@@ -1,1 +1,1 @@
-"""From runs to answers: statistics, reports, videos and exported policies."""
+"""Analysing runs: statistics, reports, videos and exported policies."""

@@ -31,7 +31,7 @@ def _return_kind(task: Task) -> str:
 
 
 def _curves(axes: Axes, task: Task, against: str, kind: str | None = None) -> None:
-    """Over the stretch that all of a setting's seeds have reached, so that no point rests on a few of them."""
+    """Draw each setting's curve, but only over the range that all of its seeds have reached."""
     kind, column = kind or _return_kind(task), ["frames", "seconds"].index(against)
     for setting, colour in _shown(task):
         series = [record.series[kind] for record in setting.scored if len(record.series[kind])]
@@ -51,7 +51,7 @@ def _curves(axes: Axes, task: Task, against: str, kind: str | None = None) -> No
 
 
 def _resample(series: np.ndarray, column: int, grid: np.ndarray) -> np.ndarray:
-    """Where rows are denser than the grid they are averaged, which picking one of them would not do."""
+    """Interpolate a series at `grid`. A dense series is averaged first, so that no row is simply skipped."""
     pieces = np.array_split(series, min(len(series), POINTS))
     means = np.array([piece.mean(0) for piece in pieces]) if len(series) > 2 * POINTS else series
     return np.interp(grid, means[:, column], means[:, 2])
@@ -80,7 +80,7 @@ PANELS: dict[str, Callable[[Axes, Task], None]] = {
 
 
 def panel(title: str, task: Task) -> bytes:
-    """As SVG."""
+    """Draw one panel of the report, as SVG."""
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(5.2, 3.2), layout="constrained")
         PANELS[title](figure.subplots(), task)
@@ -93,9 +93,8 @@ def overview(tasks: Sequence[Task]) -> bytes:
     with matplotlib.rc_context(_STYLE):
         heights = [3.4 + 0.2 * (len(_shown(task)) + 1) // 2 for task in tasks]
         figure = Figure(figsize=(12, sum(heights)), layout="constrained")
-        for row, task in zip(
-            figure.subfigures(len(tasks), squeeze=False, height_ratios=heights).flat, tasks, strict=True
-        ):
+        rows = figure.subfigures(len(tasks), squeeze=False, height_ratios=heights)
+        for row, task in zip(rows.flat, tasks, strict=True):
             row.suptitle(f"{task.env}. {task.verdict}")
             for axes, draw in zip(row.subplots(1, 3), PANELS.values(), strict=False):
                 draw(axes, task)

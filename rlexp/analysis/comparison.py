@@ -1,4 +1,4 @@
-"""Settings, ranked, and what may be concluded from them."""
+"""Ranking the settings of a sweep, and saying what can be concluded from them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ ACTIVITIES = ("collecting", "learning", "waiting", "evaluating", "checkpointing"
 
 
 class Setting:
-    """Runs that differ in nothing but the seed. Finished runs are scored; the others only while none has finished."""
+    """Runs that differ only in their seed. Unfinished runs are scored only if none has finished."""
 
     def __init__(self, label: str, records: list[Record]) -> None:
         self.label, self.records, self.rank = label, records, 0
@@ -39,12 +39,12 @@ class Setting:
         failed -= {record.config["seed"] for record in self.scored}
         if not self.scores:
             return -np.inf, -np.inf
-        return iqm_with_failures([*self.scores, *[None] * len(failed)]), self.iqm.value
+        return iqm_with_failures([*self.scores, *(None for _ in failed)]), self.iqm.value
 
     @property
     def notes(self) -> str:
         others = [f"{count} {status}" for status, count in self.statuses.items() if status != "finished"]
-        repeats = [f"{self.repeats} with a repeated seed left out"] * bool(self.repeats)
+        repeats = [f"{self.repeats} with a repeated seed left out"] if self.repeats else []
         return ", ".join([*(f"return: {kind}" for kind in self.kinds), *others, *repeats])
 
     @property
@@ -61,7 +61,7 @@ class Setting:
         if shares["collecting"] > 1.5 * shares["learning"]:
             more = {"external": "simulators or gateways", "inline": "collectors under topology=sync"}
             return f"The learner waits for data: more {more.get(topology, 'collectors')} would help, given free CPUs."
-        overlap = " topology=async overlaps them." * (topology in ("sync", "inline"))
+        overlap = " topology=async overlaps them." if topology in ("sync", "inline") else ""
         return f"Collecting and learning take about as long, so more of either alone gains little.{overlap}"
 
 
@@ -93,7 +93,7 @@ class Task:
         if second.iqm.value > first.iqm.value:
             return f"#1 ranks first because {second.statuses['failed']} of the runs of #2 failed."
         if (first.beats_next or 0) > 0.5 and differ(first.scores, second.scores):
-            failures = " Its failed runs are not counted." * bool(first.statuses["failed"])
+            failures = " Its failed runs are not counted." if first.statuses["failed"] else ""
             return f"#1 is better than #2: {chance}.{failures}"
         return f"Too few seeds to tell #1 from #2: {chance}, which may be luck."
 

@@ -23,12 +23,9 @@ class Graph(torch.nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self._policy = policy
-        self.weights = torch.nn.ParameterDict(
-            {
-                name.replace(".", "_"): torch.nn.Parameter(x.clone(), False)
-                for name, x in policy.parameters.named.items()
-            }
-        )
+        self.weights = torch.nn.ParameterDict()
+        for name, value in policy.parameters.named.items():
+            self.weights[name.replace(".", "_")] = torch.nn.Parameter(value.clone(), requires_grad=False)
 
     def forward(self, *parts: Tensor) -> Tensor:
         policy, spaces = self._policy, self._policy.spaces
@@ -87,7 +84,7 @@ class Exporter:
 
 
 def _example(space: gym.Space[object]) -> Tensor:
-    """Two rows, since export would take a batch of one to be always one."""
+    """An example input with two rows. With one row, torch.export would fix the batch size at 1."""
     floats = space.dtype is not None and space.dtype.kind == "f"
     dtype = np.float32 if floats else np.int64 if isinstance(space, gym.Discrete | gym.MultiDiscrete) else space.dtype
     return torch.from_numpy(np.zeros((2, *(space.shape or ())), dtype))

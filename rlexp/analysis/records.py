@@ -1,4 +1,4 @@
-"""What a report needs of a run, and which runs are seeds of one setting."""
+"""Reading runs for a report, and grouping those that differ only in their seed."""
 
 import json
 import re
@@ -24,9 +24,9 @@ _SERIES = {"evaluation": ("eval/return", "eval/final_return"), "training": ("tra
 class Record:
     run: RunDirectory
     status: dict[str, Any]
-    """As `rlexp status --json` gives it."""
+    """The same dict that `rlexp status --json` prints."""
     config: dict[str, Any]
-    """By dotted keys."""
+    """The run's config, flattened to dotted keys."""
     series: dict[str, np.ndarray]
     """Rows of frames, seconds and a value."""
     spent: dict[str, float]
@@ -36,9 +36,10 @@ class Record:
         return self.status["status"] == "finished" and self.status["objective"] is not None
 
     def score(self) -> tuple[float, str] | None:
-        """The objective, or else the latest return; and what kind of return it is, unless a final evaluation."""
+        """The run's objective, or else its latest return. The text says which, and is empty for a final evaluation."""
         if self.finished:
-            return self.status["objective"], "training" * (self.status["objective_source"] == "recent_training")
+            is_training = self.status["objective_source"] == "recent_training"
+            return self.status["objective"], "training" if is_training else ""
         for kind, note in (("evaluation", "so far"), ("training", "training so far")):
             if len(self.series[kind]) and self.status["status"] != "failed":
                 return float(self.series[kind][-1, 2]), note
@@ -68,7 +69,7 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def group_by_setting(records: Sequence[Record]) -> dict[str, list[Record]]:
-    """By the overrides that differ among them; by the run's name if none does."""
+    """Group runs, and label each group with the overrides that set it apart. A single group gets the run's name."""
     swept = {each.partition("=")[0] for record in records for each in record.status["swept"]}
     keys = [
         key
@@ -83,7 +84,7 @@ def group_by_setting(records: Sequence[Record]) -> dict[str, list[Record]]:
 
 
 def _tells_apart(key: str, records: Sequence[Record]) -> bool:
-    """Two algorithms differ in most keys, and their names say so. Their keys count where one algorithm's differ."""
+    """Whether `key` differs between runs. An algorithm's or a topology's key is compared only within that option."""
     option = f"{key.partition('.')[0]}.name" if key.startswith(("algorithm.", "topology.")) else key
     values = defaultdict(set)
     for record in records:
@@ -92,6 +93,6 @@ def _tells_apart(key: str, records: Sequence[Record]) -> bool:
 
 
 def _text(value: Any) -> str:
-    return (
-        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
-    )
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)

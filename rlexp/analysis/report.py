@@ -14,7 +14,7 @@ from rlexp.run.files import write_atomic
 
 
 def write_report(tasks: Sequence[Task], title: str, folder: Path) -> Path:
-    """Returns the page's path."""
+    """Write the three files, and return the path of the HTML page."""
     files = {
         "report.csv": tables.as_csv(tables.data_rows(tasks)).encode(errors="backslashreplace"),
         "report.png": charts.overview(tasks),

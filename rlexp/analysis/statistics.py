@@ -32,13 +32,13 @@ def estimate(scores: Any, statistic: Callable[..., Any], resamples: int = 2000) 
     scores, count = np.asarray(scores, float), len(scores)
     if count < FEWEST_FOR_AN_INTERVAL:
         return Estimate(statistic(scores, axis=0))
-    if count < FEWEST_TO_BOOTSTRAP:  # which never reaches past the lowest and the highest score
+    if count < FEWEST_TO_BOOTSTRAP:  # a bootstrap would be too narrow here
         value, reach = statistic(scores, axis=0), stats.t.ppf(0.975, count - 1) * stats.sem(scores)
         return Estimate(value, value - reach, value + reach)
     # Plain percentiles are too narrow for few seeds. These are widened as Student's t is (Hesterberg, 2015).
     level = 1 - 2 * stats.norm.cdf(stats.t.ppf(0.025, count - 1) * math.sqrt(count / (count - 1)))
     options = {"n_resamples": resamples, "batch": 250, "method": "percentile", "rng": np.random.default_rng(0)}
-    with warnings.catch_warnings(action="ignore"):  # that equal scores give an interval of no width
+    with warnings.catch_warnings(action="ignore"):  # it warns if all scores are equal
         interval = stats.bootstrap([scores], statistic, confidence_level=level, **options).confidence_interval
     return Estimate(statistic(scores, axis=0), *interval)
 
@@ -49,5 +49,5 @@ def chance_to_beat(ours: Sequence[float], theirs: Sequence[float]) -> float:
 
 
 def differ(ours: Sequence[float], theirs: Sequence[float]) -> bool:
-    """Whether that probability is not one half, by the Mann-Whitney test at 5%."""
+    """Whether the two sets of scores differ, by the Mann-Whitney test at the 5% level."""
     return bool(stats.mannwhitneyu(ours, theirs).pvalue < 0.05)

@@ -1,4 +1,4 @@
-"""An episode as a film, with no display."""
+"""Recording an episode as a video. It needs no display."""
 
 import dataclasses
 import os
@@ -20,6 +20,7 @@ from rlexp.envs.factory import make_single_env
 from rlexp.training.saved_policy import SavedPolicy
 
 MOST_STEPS = 3000
+MUJOCO_HINT = " With no display, MuJoCo needs MUJOCO_GL=egl or osmesa, and that library."
 
 
 def choose_file(asked: str, folder: Path) -> Path:
@@ -34,7 +35,7 @@ def choose_file(asked: str, folder: Path) -> Path:
 
 
 def film(policy: SavedPolicy, config: EnvConfig, seed: int, file: Path) -> float:
-    """Returns the reward that the film shows."""
+    """Record one episode into `file`, and return its total reward."""
     os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy", PYGAME_HIDE_SUPPORT_PROMPT="1")
     rewards = []
     if config.name in ("jax", "warp"):
@@ -63,7 +64,7 @@ def _first_picture(env: gymnasium.Env[object, object], name: str) -> np.ndarray:
     except gymnasium.error.DependencyNotInstalled as error:
         raise missing_extra("video", f"Drawing {name}") from error
     except Exception as error:
-        hint = " With no display, MuJoCo needs MUJOCO_GL=egl or osmesa, and that library." * ("mujoco" in sys.modules)
+        hint = MUJOCO_HINT if "mujoco" in sys.modules else ""
         raise ConfigError(f"{name} could not be drawn. {type(error).__name__}: {error}.{hint}") from error
     if picture.ndim != 3 or picture.shape[2] != 3 or picture.dtype != np.uint8:
         raise ConfigError(
@@ -78,18 +79,8 @@ def _write_gif(file: Path, first: np.ndarray, rest: Iterator[np.ndarray], fps: f
 
 
 def _write_mp4(file: Path, first: np.ndarray, rest: Iterator[np.ndarray], fps: float) -> None:
-    source = [
-        "-f",
-        "rawvideo",
-        "-pix_fmt",
-        "rgb24",
-        "-s",
-        f"{first.shape[1]}x{first.shape[0]}",
-        "-r",
-        str(fps),
-        "-i",
-        "-",
-    ]
+    height, width, _ = first.shape
+    source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-r", str(fps), "-i", "-"]
     playable = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p"]
     command = ["ffmpeg", "-y", "-loglevel", "error", *source, *playable, str(file)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as ffmpeg:

@@ -1,15 +1,15 @@
 """The command line as functions."""
 
-import dataclasses
 import json
 import os
 import signal
+from argparse import Namespace
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from rlexp.cli.arguments import Request, parse_request
+from rlexp.cli.arguments import parse_request
 from rlexp.cli.overrides import escape
 from rlexp.cli.summary import Outcome
 from rlexp.cli.training import Training
@@ -45,7 +45,7 @@ def train_ensemble(
     init_from: str | os.PathLike[str] | None = None,
     output_dir: str | os.PathLike[str] | None = None,
 ) -> dict[int, Result]:
-    """Train `members` runs with independent seeds, or with an earlier `output_dir` those that are unfinished.
+    """Train `members` runs with independent seeds. If `output_dir` exists, only its unfinished members train.
 
     `env_fn` makes a Gymnasium env. It is called inside the members' processes, and never in this one.
     """
@@ -54,23 +54,19 @@ def train_ensemble(
         raise ConfigError("members must be a number, and env_fn a function or class that makes an env.")
     given = {"ensemble.members": members, "launcher.max_parallel": max_parallel}
     given |= {key: path and _literal(path) for key, path in (("init_from", init_from), ("run_dir", output_dir))}  # type: ignore[misc]
-    lines = [*request.overrides, *(f"{key}={value}" for key, value in given.items() if value is not None)]
+    request.overrides += [f"{key}={value}" for key, value in given.items() if value is not None]
     if env_fn:
-        lines += ["env=gym", f"env.id={json.dumps(ENV_FN_ID)}"]
-    training = Training(dataclasses.replace(request, overrides=lines))
+        request.overrides += ["env=gym", f"env.id={json.dumps(ENV_FN_ID)}"]
+    training = Training(request)
     if env_fn is None:
         return dict(enumerate(result for _, result in _run(training).runs))
     if training.config.env.kwargs:
         raise ConfigError("env_fn is called with no arguments. Bind them with functools.partial, not env.kwargs.")
     folder, new_folders = training.folder, NewFolders(training.folder)
     try:
-        lines += [
-            f"run_dir={_literal(folder)}",
-            f"env.kwargs.pickle={_literal(store_env_fn(env_fn, folder / '.submitit'))}",
-        ]
-        return dict(
-            enumerate(result for _, result in _run(Training(dataclasses.replace(request, overrides=lines))).runs)
-        )
+        pickle = store_env_fn(env_fn, folder / ".submitit")
+        request.overrides += [f"run_dir={_literal(folder)}", f"env.kwargs.pickle={_literal(pickle)}"]
+        return dict(enumerate(result for _, result in _run(Training(request)).runs))
     finally:
         if not find_runs(folder):
             new_folders.remove()
@@ -80,7 +76,7 @@ def _literal(path: str | os.PathLike[str]) -> str:
     return QuotedString(escape(os.fspath(path)), Quote.single).with_quotes()
 
 
-def _request(overrides: Sequence[str]) -> Request:
+def _request(overrides: Sequence[str]) -> Namespace:
     if isinstance(overrides, str) or not all(isinstance(each, str) for each in overrides):
         raise ConfigError('The overrides must be a list of strings, such as ["+experiment=pendulum", "seed=1"].')
     request = parse_request(list(overrides))

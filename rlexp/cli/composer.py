@@ -31,7 +31,7 @@ NO_OPTUNA = str(missing_extra("optuna", "A search"))
 
 
 class Composer(ConfigLoaderImpl):
-    """It leaves Hydra's global instance alone, so `rlexp.train` also works inside another Hydra program."""
+    """Composes configs without Hydra's global instance, so that `rlexp.train` works inside another Hydra program."""
 
     def __init__(self, folders: Sequence[str] = ()) -> None:
         setup_globals()
@@ -56,7 +56,7 @@ class Composer(ConfigLoaderImpl):
         return config
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
-        """The config for normalised overrides, none of which is a sweep."""
+        """Compose the config for overrides that `normalize` has returned. None of them may be a sweep."""
         choices, values = {}, []
         self._import_first(overrides)
         for line in overrides:
@@ -74,13 +74,13 @@ class Composer(ConfigLoaderImpl):
         return config
 
     def _import_first(self, overrides: Sequence[str]) -> None:
-        """The user's modules may add options, so they come before any option is looked for."""
+        """Import the user's modules before any option is looked up, since they may register more options."""
         for override in map(PARSER.parse_override, overrides):
             if override.key_or_group == "imports" and isinstance(modules := override.value(), list):
                 load_imports(modules)
         for line in overrides:
             if line.startswith("experiment="):
-                with suppress(ConfigError):  # reading a file imports what it names, and any fault will show again
+                with suppress(ConfigError):  # this read is only for the file's imports; errors come again later
                     self._compose([self._choice("experiment", PARSER.parse_override(line).value(), line)])
 
     def _choice(self, key: str, value: Any, line: str) -> str:
@@ -105,7 +105,7 @@ class Composer(ConfigLoaderImpl):
     def _compose(self, choices: list[str]) -> DictConfig:
         if tuple(choices) not in self._composed:
             try:
-                with warnings.catch_warnings(action="ignore"):  # on the place of _self_, whose default is right
+                with warnings.catch_warnings(action="ignore"):  # Hydra warns about the place of _self_
                     self._composed[tuple(choices)] = self.load_configuration("config", choices, RunMode.RUN)
             except MissingConfigException as error:
                 group, _, name = str(error.missing_cfg_file).rpartition("/")
@@ -149,13 +149,10 @@ def to_config(composed: DictConfig) -> Config:
     values = {}
     try:
         for key in composed:
-            if key != "hydra":
-                node = composed[key]
-                values[str(key)] = (
-                    OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
-                    if OmegaConf.is_config(node)
-                    else node
-                )
+            if key != "hydra" and OmegaConf.is_config(composed[key]):
+                values[str(key)] = OmegaConf.to_container(composed[key], resolve=True, throw_on_missing=True)
+            elif key != "hydra":
+                values[str(key)] = composed[key]
     except OmegaConfBaseException as error:
         raise explain(error, "A value cannot be resolved (for a literal ${, write \\${)") from error
     for group in OPTIONS:

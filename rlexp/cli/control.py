@@ -10,9 +10,8 @@ from rlexp.core.errors import ConfigError
 from rlexp.core.formatting import count, number
 from rlexp.core.phase import Phase
 from rlexp.core.signals import catch_signals
-from rlexp.launch.control import cancel_runs
+from rlexp.launch.control import cancel_runs, join_address, join_folder
 from rlexp.launch.display import Terminal
-from rlexp.launch.joining import join_address, join_folder
 from rlexp.launch.point import label
 from rlexp.launch.status import is_alive, queued_jobs, run_status
 from rlexp.run.directory import RunDirectory, require_runs
@@ -33,11 +32,12 @@ def status(arguments: list[str]) -> int:
         name = label(str(run.path.relative_to(folder)), each["swept"]) if is_sweep else each["name"]
         phase = f" ({each['phase']})" if each["status"] == "running" and each["phase"] != Phase.TRAINING else ""
         score = number(each["objective"] if each["status"] == "finished" else each["train_return"])
-        score += " (training)" * (each["objective_source"] == "recent_training")
+        if each["objective_source"] == "recent_training":
+            score += " (training)"
         jobs = [f"{job['role']} {job['job_id']} {job['state'].lower()} {job['where']}".strip() for job in each["jobs"]]
         rows.append([name, each["status"] + phase, f"{each['frames']:,}", score, jobs[0] if jobs else ""])
         rows += [["", "", "", "", job] for job in jobs[1:]]
-    show_table(terminal, ["run", "status", "frames", "return", "jobs" * any(row[-1] for row in rows)], rows)
+    show_table(terminal, ["run", "status", "frames", "return", "jobs"], rows)
     for run, each in zip(runs, statuses, strict=True):
         if each["error"]:
             terminal.say(f"\n{run.path}: {each['error']}")
@@ -45,9 +45,7 @@ def status(arguments: list[str]) -> int:
 
 
 def cancel(arguments: list[str]) -> int:
-    parser = Parser(
-        "rlexp cancel", description="Stop a run or a sweep at a checkpoint, and wait until its jobs are gone."
-    )
+    parser = Parser("rlexp cancel", description="Stop runs at a checkpoint, and wait until their jobs are gone.")
     parser.add_argument("dir", help="the folder of a run, a sweep or an ensemble")
     folder = parser.parse_args(arguments).dir
     runs = [run for run in require_runs(folder) if is_alive(run) or queued_jobs(run)]

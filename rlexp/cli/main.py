@@ -19,17 +19,13 @@ from rlexp.core.signals import catch_signals
 from rlexp.launch.display import Display, Terminal
 
 CONTROLS = {"status": control.status, "cancel": control.cancel, "join": control.join, "serve": serve}
-CONTROLS |= {
-    "report": results.report,
-    "eval": results.evaluate,
-    "export": results.export,
-    "new-algorithm": new_algorithm,
-}
+CONTROLS |= {"report": results.report, "eval": results.evaluate, "export": results.export}
+CONTROLS |= {"new-algorithm": new_algorithm}
 
 
 def main(arguments: list[str] | None = None) -> int:
     if arguments is None and sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
-        # Names with accents could not be stored or opened. Every job inherits the variable.
+        # Restart in UTF-8 mode, or names with accents could not be stored. Every job inherits the variable.
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**os.environ, "PYTHONUTF8": "1"})
     if arguments is None:
         claim_process()

@@ -1,4 +1,4 @@
-"""Overrides as people type them, put into Hydra's grammar and applied with errors that name the fix."""
+"""Translating overrides as people type them into Hydra's grammar, and applying them with helpful errors."""
 
 import dataclasses
 import re
@@ -28,7 +28,7 @@ PARSER = OverridesParser.create()
 
 
 def normalize(argument: str, sweeping: bool) -> str:
-    """Every key is known or refused, so a leading `+` changes nothing."""
+    """Rewrite one override in Hydra's grammar. A leading `+` is dropped, since unknown keys are always refused."""
     key, equals, value = argument.lstrip("+").partition("=")
     if key.startswith("~"):
         raise ConfigError(f"Keys cannot be removed. To switch one off, say {key[1:]}=null.")
@@ -64,7 +64,7 @@ def _quote_if_accented(match: re.Match[str]) -> str:
 
 
 def escape(value: Any) -> Any:
-    """Plain values, written so that OmegaConf finds no interpolation in their text."""
+    """Escape `${` in every string, so that OmegaConf does not read it as an interpolation."""
     if isinstance(value, dict):
         return {key: escape(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -73,7 +73,7 @@ def escape(value: Any) -> Any:
 
 
 def whole_numbers(value: Any, key: str) -> Any:
-    """Let 1e6 stand for an integer. A float field converts it back, but an env's arguments have no types."""
+    """Turn 1e6 into an integer. Float fields convert it back. An env's arguments have no types, and are left alone."""
     if {"kwargs", "wrappers", "encoder_kwargs"} & set(key.split(".")):
         return value
     if isinstance(value, dict):
@@ -102,7 +102,7 @@ def apply(config: DictConfig, override: Override) -> None:
 
 
 def _elsewhere(config: DictConfig, parts: list[str]) -> str | None:
-    """The right key, for one that was put under the wrong heading: `lr`, or `env.seed`."""
+    """Find the key that the user meant, if it is under another heading: `algorithm.lr` for `lr`."""
     for prefix in ("", *(f"{key!s}." for key in config if key != "hydra")):
         holder = OmegaConf.select(config, prefix[:-1], throw_on_resolution_failure=False) if prefix else config
         if isinstance(holder, DictConfig) and parts[0] in holder.keys() and parts[0] != "name":  # noqa: SIM118
@@ -111,7 +111,7 @@ def _elsewhere(config: DictConfig, parts: list[str]) -> str | None:
 
 
 def explain(error: BaseException, context: str) -> ConfigError:
-    """One of OmegaConf's errors in the user's terms."""
+    """Turn one of OmegaConf's errors into a message for the user."""
     kind, key, full_key = (getattr(error, name, None) for name in ("object_type", "key", "full_key"))
     message = str(error).split("\n")[0].rstrip(".")
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and full_key:

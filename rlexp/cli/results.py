@@ -48,7 +48,7 @@ def report(arguments: list[str]) -> int:
     show_ranking(terminal, tasks := compare_runs(runs))
     out = _output_folder(flags.out or ("." if flags.dirs[1:] else flags.dirs[0]))
     names = [RunDirectory(os.path.abspath(folder)).path.name for folder in flags.dirs]
-    title = ", ".join(names[:3]) + f" and {len(names) - 3} more" * bool(names[3:])
+    title = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
     terminal.say(f"Report: {write_report(tasks, title, out)}")
     return 0
 
@@ -63,9 +63,9 @@ def _output_folder(name: str | Path) -> Path:
 
 
 def _policies(name: str, checkpoint: str | None) -> list[tuple[RunDirectory | None, Path]]:
-    """Each policy file that is meant, with its run if it lies in one."""
+    """Find the policy files that `name` refers to, each with its run if it is inside one."""
     if runs := find_runs(name):
-        # In a sweep or an ensemble, a run that failed early takes nothing from the others.
+        # Skip runs that failed before they saved anything, so that the rest of a sweep can still be used.
         some = [run for run in runs if run.policy.exists() or list_checkpoints(run.checkpoints)]
         return [(run, _choose(run, checkpoint or "final")) for run in some or runs]
     file = find_policy(name).absolute()

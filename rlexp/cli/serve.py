@@ -30,15 +30,15 @@ def serve(arguments: list[str]) -> int:
     path, run = find_policy(Path(flags.dir)), RunDirectory(flags.dir)
     topology = load_config(run).topology if run.config.exists() else None
     limits = topology if isinstance(topology, ExternalConfig) else build(ExternalConfig, {})
-    # Simulators that are given the folder of a run in training must not be led to a policy that learns nothing.
+    # Do not publish the address in the folder of a live external run: its simulators would come here.
     publishes = bool(topology) and os.access(run.path, os.W_OK) and not (topology is limits and is_alive(run))
     with catch_signals() as interrupt, ExitStack() as stack:
         if publishes:
             run.create()
             stack.enter_context(run.serving())
             stack.callback(run.forget, "server")
+        from rlexp.external.gateway import serve_policy
         from rlexp.external.server import listen
-        from rlexp.external.serving import serve_policy
 
         try:
             listener = stack.enter_context(listen(flags.host, flags.port or 0))
@@ -51,7 +51,9 @@ def serve(arguments: list[str]) -> int:
         stack.callback(server.close, finished=False)
         if publishes:
             run.register("server", 0, url=server.url)
-        call = repr(str(run.path)) if publishes else repr(server.url) + f", token={token!r}" * (not given)
+        call = repr(str(run.path) if publishes else server.url)
+        if not (publishes or given):
+            call += f", token={token!r}"
         terminal.say(f"Serving {path} at {server.url}. In a simulator: client = rlexp.PolicyClient({call})")
         while not interrupt:
             time.sleep(0.1)

@@ -52,18 +52,11 @@ class Outcome:
             terminal.say(f"To carry on: rlexp resume {folder}")
 
     def _show_table(self, terminal: Terminal) -> None:
-        rows = [
-            [
-                point.place,
-                " ".join(point.swept),
-                result.status,
-                f"{result.frames:,}",
-                score(result),
-            ]
-            for point, result in self.runs
-        ]
+        rows = []
+        for point, result in self.runs:
+            rows.append([point.place, " ".join(point.swept), result.status, f"{result.frames:,}", score(result)])
         terminal.say("")
-        show_table(terminal, ["#", "overrides" * any(row[1] for row in rows), "status", "frames", "return"], rows)
+        show_table(terminal, ["#", "overrides", "status", "frames", "return"], rows)
         errors = Terminal(stderr=True)
         for point, result in self.runs:
             if result.error:
@@ -85,7 +78,7 @@ def show_ranking(terminal: Terminal, tasks: Sequence["Task"]) -> None:
     for task in tasks:
         rows = [text_row(setting) for setting in task.settings]
         terminal.say(task.env, "bold")
-        show_table(terminal, [*HEADER[:-1], HEADER[-1] * any(row[-1] for row in rows)], rows)
+        show_table(terminal, HEADER, rows)
         terminal.say(f"{task.verdict}\n")
 
 
@@ -115,7 +108,8 @@ def _verdict(result: Result, episodes: int) -> str:
 
 
 def show_table(terminal: Terminal, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """One line a row, whatever the terminal's width, so that nothing is cut and grep works."""
+    """Print a table with one line for each row. It never wraps or cuts a line, so grep works on it."""
+    header = [title if any(row[i] for row in rows) else "" for i, title in enumerate(header)]  # hide empty columns
     widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, *rows):
         cells = []

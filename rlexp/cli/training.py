@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +15,6 @@ from hydra.errors import HydraException
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from rlexp.cli.arguments import Request
 from rlexp.cli.composer import Composer, to_config
 from rlexp.cli.overrides import PARSER, escape, normalize
 from rlexp.cli.summary import Outcome
@@ -30,14 +30,14 @@ from rlexp.run.directory import RunDirectory, find_members, find_runs
 
 
 class _InterruptedError(Exception):
-    """Leaves the sweeper, which would go on to its next batch."""
+    """Raised to stop the sweeper, which would otherwise go on to its next batch."""
 
 
 class Training:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Namespace) -> None:
         self._request = request
         self._composer = Composer(request.config_dirs)
-        # Of two overrides of one key, the later counts.
+        # If a key is given twice, the later value is used.
         lines = {(line := normalize(each, request.sweep)).partition("=")[0]: line for each in request.overrides}
         parser = OverridesParser.create(self._composer)
         parsed = parser.parse_overrides(list(lines.values()))
@@ -47,19 +47,16 @@ class Training:
             raise ConfigError("A search maximises the return. Leave out hydra.sweeper.direction.")
         if bad := next((key for key in self._swept if key == "run_dir" or key.startswith("hydra")), None):
             raise ConfigError(f"{bad} holds for a whole sweep. Give it one value.")
-        # The sweep's own config is its first point's, as far as a range to search has a first value.
-        first = [
-            f"{each.key_or_group}={next(each.sweep_string_iterator(), 'null')}"
-            for each in parsed
-            if each.is_discrete_sweep()
-        ]
+        # Hydra needs one config for the whole sweep. Use the first value of each key that has a list of values.
+        discrete = [each for each in parsed if each.is_discrete_sweep()]
+        first = [f"{each.key_or_group}={next(each.sweep_string_iterator(), 'null')}" for each in discrete]
         self._master = self._composer.compose([line for key, line in lines.items() if key not in self._swept] + first)
         self._swept |= set(self._master.hydra.sweeper.get("params") or ()) if request.sweep else set()
         self._grid = [each for each in parsed if not each.is_hydra_override() and not each.is_interval_sweep()]
 
     @property
     def config(self) -> Config:
-        """The run's, or the first point's."""
+        """The config of the run, or of a sweep's first point."""
         return to_config(self._master)
 
     @functools.cached_property
@@ -80,9 +77,7 @@ class Training:
             raise ConfigError(f"{folder} holds a run or an ensemble, and this is a sweep. Choose another run_dir.")
 
         def run_batch(composed: Sequence[DictConfig], overrides: Sequence[list[str]], first: int) -> list[float]:
-            points = [
-                self._point(folder, first + i, *each) for i, each in enumerate(zip(composed, overrides, strict=True))
-            ]
+            points = [self._point(folder, first + i, composed[i], overrides[i]) for i in range(len(composed))]
             groups = [expand(point) for point in points]
             runs = [run for group in groups for run in group]
             results = iter(finished := launch(runs, interrupt, display))
@@ -124,10 +119,9 @@ class Training:
         if not self._request.sweep:
             return Point(config, RunDirectory(folder), command=command)
         config.logger.group = config.logger.group or folder.name
-        parsed = [PARSER.parse_override(line) for line in overrides]
-        swept = [
-            f"{each.key_or_group}={each.value() if isinstance(each.value(), str) else each.get_value_element_as_str()}"
-            for each in parsed
-            if each.key_or_group in self._swept
-        ]
+        swept = []
+        for each in map(PARSER.parse_override, overrides):
+            if each.key_or_group in self._swept:
+                value = each.value() if isinstance(each.value(), str) else each.get_value_element_as_str()
+                swept.append(f"{each.key_or_group}={value}")
         return Point(config, RunDirectory(folder / str(number)), swept, folder, command)

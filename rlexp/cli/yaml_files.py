@@ -1,4 +1,4 @@
-"""Config files as editors leave them. Hydra's own reader would misread some of them without a word."""
+"""Reading the user's YAML files. Hydra's own reader would silently misread some common mistakes."""
 
 import io
 import os
@@ -23,7 +23,7 @@ _STORED: dict[tuple[str, str], type] = {}
 
 
 def load_imports(modules: list[str]) -> None:
-    """Import the user's modules, and tell Hydra of every option that there is by now."""
+    """Import the user's modules, and register with Hydra every option that they have added."""
     import_user_code(modules, [os.getcwd()])
     for group, options in OPTIONS.items():
         for name, cls in options.items():
@@ -48,7 +48,7 @@ class YamlFiles(FileConfigSource):
         try:
             values = OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
         except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
-            tabs = " Indent with spaces, not tabs." * bool(re.search(r"^ *\t", text, re.MULTILINE))
+            tabs = " Indent with spaces, not tabs." if re.search(r"^ *\t", text, re.MULTILINE) else ""
             raise ConfigError(f"{path} is not valid YAML.{tabs}\n{str(error).replace('<file>', path.name)}") from error
         if not isinstance(values, dict):
             raise ConfigError(f"{path} must hold keys and values, not a list.")

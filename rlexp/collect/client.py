@@ -27,9 +27,9 @@ class LearnerLocator:
     """How to find a learner."""
 
     address: Callable[[], str | None]
-    """Where it is now, as far as is known. Asked before every dial, since a restarted learner is elsewhere."""
+    """Returns the learner's current address, or None. It is asked before each dial, since a restart changes it."""
     is_expected: Callable[[], bool]
-    """False once it is known that no learner will come."""
+    """Returns False once it is certain that no learner will come."""
     token: str
     patience_s: float
     transport: str | None = None
@@ -58,7 +58,7 @@ class CollectorClient:
         self._joined = False
         self._terms: dict[str, Any] = {}
         self._dismissal: str | None = None
-        self._recalled = False  # a heartbeat heard that the fragment in hand is not wanted
+        self._recalled = False  # set when a heartbeat learns that the current fragment is no longer wanted
 
     def run(self) -> str:
         """Work until dismissed or interrupted, and return the reason."""
@@ -90,7 +90,7 @@ class CollectorClient:
         self._learner.patience_s = welcome["patience_s"]
         self._joined = True
         log.info("Joined as collector %d", welcome["index"])
-        # A learner that has merely restarted gets the same envs. One with another config or policy must not.
+        # Keep the envs if the learner has only restarted. Make new ones if its config has changed.
         terms = {key: value for key, value in welcome.items() if key not in ("index", "seed")}
         if self._collector and terms != self._terms:
             stale, self._collector = self._collector, None
@@ -100,12 +100,11 @@ class CollectorClient:
         return self._collector
 
     def _work(self, collector: Worker) -> None:
-        """Until the learner no longer knows us: it has restarted, and its versions have nothing to do with ours."""
+        """Send fragments and fetch requests, until the learner asks us to join again because it has restarted."""
         version, sequence, made = None, 0, Message({})
         while True:
-            reply = self._call(
-                {"kind": "exchange", "sequence": sequence, "version": version, **made.header}, made.arrays
-            )
+            header = {"kind": "exchange", "sequence": sequence, "version": version, **made.header}
+            reply = self._call(header, made.arrays)
             made = Message({})
             if reply.header["kind"] == "rejoin":
                 return
@@ -158,7 +157,7 @@ class CollectorClient:
         self._link = None
 
     def _beat(self, done: threading.Event) -> None:
-        """Any call renews the lease, so a beat goes out only after a pause."""
+        """Tell the learner that we are alive, whenever no other call has done so for a while."""
         while not done.wait(BEAT_S / 2):
             if time.monotonic() - self._last_answer < BEAT_S / 2 or not self._link_lock.acquire(blocking=False):
                 continue

@@ -1,4 +1,4 @@
-"""The collector: envs and a policy that make fragments, in whichever process it lives."""
+"""The collector: it steps envs with a policy and makes fragments. It runs in its own job, or in the learner."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -25,7 +25,7 @@ from rlexp.transport.wire import Message
 
 @dataclass
 class CollectRequest:
-    """What a learner publishes beside its weights."""
+    """What the learner asks collectors to do next. It is published with the weights."""
 
     version: int
     length: int
@@ -34,27 +34,27 @@ class CollectRequest:
 
 
 class Worker(ABC):
-    """What a collector job works with."""
+    """What a collector job runs: a Collector, or a gateway."""
 
     index: int
-    steps = 0  # so far, which tells slow from frozen
+    steps = 0  # env steps so far, by which the learner tells a slow collector from a frozen one
 
     def joined(self, index: int) -> None:
-        """A learner has welcomed this job, for the first time or after its restart."""
+        """Called when a learner has welcomed this job, which happens again after each restart of the learner."""
         self.index = index
 
     @abstractmethod
     def work(self, request: CollectRequest, weights: Arrays, recalled: Callable[[], bool]) -> Message:
-        """What the next exchange carries. `weights` is empty if they have not changed."""
+        """Carry out one request, and return the message for the learner. `weights` is empty if unchanged."""
 
     @abstractmethod
     def close(self, finished: bool = False) -> None:
-        """`finished` says that the whole run has ended."""
+        """Release everything. `finished` is true if the whole run has ended."""
 
 
 class Collector(Worker):
     def __init__(self, envs: BatchedEnv, policy: Policy, name: str, index: int, collectors: int, seed: int) -> None:
-        """`name` is the env's, for messages."""
+        """`name` is the env's name, for error messages."""
         self.envs, self.policy, self.index = envs, policy, index
         self._name, self._collectors, self._runner = name, collectors, PolicyRunner(policy)
         self._rng = np.random.default_rng(derive_seed(seed, "actions"))
@@ -66,7 +66,7 @@ class Collector(Worker):
 
     @classmethod
     def from_config(cls, config: Config, index: int, seed: int) -> "Collector":
-        runtime._seed(seed)  # also inside a learner, so that `inline` gives envs the keys that `sync` would
+        runtime._seed(seed)  # also under `inline`, so that envs get the same keys as under `sync`
         envs = make_envs(config.env, config.env.num_envs)
         policy = config.algorithm.make_policy(envs.spaces, resolve_device("collector_device", config.collector_device))
         return cls(envs, policy, config.env.id, index, config.topology.collectors, seed)
@@ -78,7 +78,7 @@ class Collector(Worker):
         return Message({}, fragment.to_arrays() if fragment.length == request.length else {})
 
     def collect(self, request: CollectRequest, enough: Callable[[int], bool]) -> Fragment:
-        """A fragment of `order.length` steps; fewer if `enough(steps so far)`, which is asked after each step."""
+        """Collect `request.length` steps, or fewer if `enough(steps so far)` becomes true."""
         with watchdog.stepping():
             fragment = self._play(request, enough)
         observations = fragment.columns["observation"], fragment.final["observation"], fragment.last["observation"]
@@ -146,5 +146,5 @@ class Collector(Worker):
 
 
 def collector_seed(seed: int, index: int, start: int, replacements: int) -> int:
-    """Differs after each restart, so that no collector plays the same episodes again."""
+    """A collector's seed. It differs after each restart, so that the same episodes are not played again."""
     return derive_seed(seed, "collector", index, start, replacements)

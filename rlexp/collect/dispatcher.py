@@ -31,9 +31,9 @@ from rlexp.transport.wire import Message
 
 log = logging.getLogger(__name__)
 
-HOLD_S = 1.0  # a call waits this long for work: handlers that block for longer would use up the transport's threads
+HOLD_S = 1.0  # a call waits this long for work; any longer, and the transport would run out of threads
 TICK_S = 0.25
-GRACE_S = 20.0  # after each arrival, `sync` keeps the places of those who have yet to come
+GRACE_S = 20.0  # `sync` waits this long after each arrival for the collectors that have not joined yet
 WATCHDOG_S = 2.0
 RUN_ENDED = "the run has ended"
 
@@ -50,7 +50,7 @@ class Peer:
     working: bool = False
     lost: bool = False
     dismissed: bool = False
-    report: dict[str, Any] = field(default_factory=dict)  # a gateway's latest
+    report: dict[str, Any] = field(default_factory=dict)  # the latest report, if it is a gateway
 
 
 class Dispatcher(Source):
@@ -78,7 +78,7 @@ class Dispatcher(Source):
         self._queue: list[Fragment] = []
         self._request = CollectRequest(version=-1, length=0)
         self._weights: Arrays = {}
-        self._busy = True  # the learner holds a batch, so the next version is on its way
+        self._busy = True  # the learner is working on a batch, so a new version will follow
         self._ending: str | None = None
         self._dropped = 0
 
@@ -116,7 +116,7 @@ class Dispatcher(Source):
                 return
             self._ending = "stop" if final else "away"
             self._for_collectors.notify_all()
-            # A collector that has no run directory to look in learns of the end only by being told.
+            # Wait until each collector has been told, since one on another machine cannot read the run's folder.
             self._for_learner.wait_for(lambda: not self._peers_to_tell(), self._topology.lease_s)
 
     def _peers_to_tell(self) -> list[Peer]:
@@ -137,19 +137,19 @@ class Dispatcher(Source):
         return [peer for peer in self._peers.values() if not peer.lost]
 
     def _awaited(self) -> list[int]:
-        """Collectors that have never come, and whose places are still kept."""
+        """The planned collectors that have not joined yet, and that `sync` is still waiting for."""
         if not self._sync or time.monotonic() - self._last_arrival > GRACE_S:
             return []
         return [index for index in self._planned if index not in self._arrivals]
 
     def _is_frozen(self, peer: Peer) -> bool:
-        """Its own watchdog should have ended it, with a traceback. Making the envs may take far longer than a step."""
+        """Whether a collector's own watchdog should have ended it by now. Making envs gets longer than a step."""
         making = not peer.sequence and (not peer.working or env_compiles(self._welcome.get("config", {})))
         allowed = MAKING * self._topology.stall_s if making else self._topology.stall_s + WATCHDOG_S
         return time.monotonic() - peer.advanced > allowed
 
     def _round_size(self) -> int:
-        """Others make up for a lost collector; one that joins on top of the planned ones adds its fragment."""
+        """Fragments in one round. If a collector is lost, the others make more. An extra collector adds one."""
         return max(len(self._planned), len(self._alive()), 1)
 
     def _batch_size(self) -> int:
@@ -172,7 +172,7 @@ class Dispatcher(Source):
         alive = self._alive()
         ahead = [fragment.collector for fragment in self._queue] + [other.index for other in alive if other.working]
         places = len(ahead)
-        if self._sync and peer.index in ahead:  # a second fragment only takes a place that nobody else will
+        if self._sync and peer.index in ahead:  # it may make a second fragment only if no other collector will
             places += len({*self._awaited(), *(other.index for other in alive)} - set(ahead))
         return places // self._batch_size() + self._busy <= self._max_lag()
 
@@ -219,7 +219,7 @@ class Dispatcher(Source):
         return Message({**self._welcome, "kind": "welcome", "index": peer.index, "seed": peer.seed})
 
     def _spare_indices(self) -> Iterator[int]:
-        """Past the planned ones, and different on each rank."""
+        """Indices for collectors that `rlexp join` adds. They follow the planned ones, and differ between ranks."""
         candidates = range(self._topology.collectors + self._ranks.rank, 2**31, self._ranks.size)
         return (index for index in candidates if index not in self._arrivals)
 
@@ -244,7 +244,7 @@ class Dispatcher(Source):
         if sequence > peer.sequence:
             peer.sequence, peer.working = sequence, False
             self._receive(peer, call)
-        # Already working means that our last reply was lost: give it again.
+        # If the collector is marked as working already, our last reply was lost, so we send it again.
         self._for_collectors.wait_for(
             lambda: self._ending or peer.lost or peer.working or self._may_start(peer), HOLD_S
         )

@@ -1,4 +1,4 @@
-"""Where the training loop gets experience. It cannot tell one source from another."""
+"""Sources: where the training loop gets its experience. The loop treats them all alike."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -20,7 +20,7 @@ from rlexp.core.signals import Interrupt
 @dataclass
 class Health:
     alive: int = 0
-    """Collectors that are at work."""
+    """How many collectors are working."""
     expecting: bool = False
     """Whether waiting for a batch makes sense."""
     replaced: int = 0
@@ -33,7 +33,7 @@ class Health:
 class Source(ABC):
     @abstractmethod
     def publish(self, weights: Arrays, request: CollectRequest) -> None:
-        """Collect with these weights from now on. It also says that the last batch has been used."""
+        """Collect with these weights from now on. The call also means that the last batch has been used."""
 
     @abstractmethod
     def collect(self) -> list[Fragment]:
@@ -52,11 +52,11 @@ class Source(ABC):
 
     @abstractmethod
     def close(self, final: bool) -> None:
-        """`final` dismisses the collectors; otherwise they wait for the learner's next start. Safe to repeat."""
+        """If `final`, dismiss the collectors. Otherwise they wait for the learner to restart. Safe to repeat."""
 
 
 class InlineSource(Source):
-    """Collectors in this process, in turn. They make the batches that `sync` would."""
+    """Runs the collectors in this process, one after another. The batches are the same as under `sync`."""
 
     def __init__(
         self,

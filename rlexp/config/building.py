@@ -23,7 +23,7 @@ def build_option(group: str, values: Mapping[str, Any]) -> Any:
 
 
 def switch_option(group: str, values: Mapping[str, Any], name: str) -> dict[str, Any]:
-    """The values of another option of `group`, keeping each of `values` that it has a key for."""
+    """Switch `group` to the option `name`, keeping the values of the keys that both options have."""
     defaults = dataclasses.asdict(_option(group, name)())
     return {key: values.get(key, default) for key, default in defaults.items()} | {"name": name}
 

@@ -1,1 +1,1 @@
-"""What every layer shares: config, spaces, fragments, seeds and errors."""
+"""What every layer shares: spaces, fragments, seeds, signals and errors."""

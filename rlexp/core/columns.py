@@ -8,19 +8,8 @@ import numpy as np
 from rlexp.core.errors import ConfigError
 
 # The names that rlexp itself uses in fragments, batches, replay and the gateway's messages.
-RESERVED = {
-    "observation",
-    "action",
-    "reward",
-    "terminated",
-    "truncated",
-    "done",
-    "valid",
-    "version",
-    "episode",
-    "place",
-}
-RESERVED |= {"next_observation", "value", "next_value", "advantage", "target", "discount", "weight", "oldest"}
+RESERVED = {"observation", "action", "reward", "terminated", "truncated", "done", "valid", "version", "episode"}
+RESERVED |= {"next_observation", "value", "next_value", "advantage", "target", "discount", "weight", "oldest", "place"}
 
 
 @dataclass(frozen=True)

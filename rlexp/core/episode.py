@@ -11,7 +11,7 @@ class Episode:
     total_reward: float
     length: int
     info: dict[str, float] = field(default_factory=dict)
-    """The numbers in its last info. Each key of `env.log_info` has its last value, and its mean as `KEY_mean`."""
+    """The numbers in its last info. Each key of `env.log_info` also has its mean over the episode, as `KEY_mean`."""
     training_enabled: bool = True
 
 
@@ -22,7 +22,7 @@ def as_number(value: Any) -> float | None:
 
 
 def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
-    """Those in a nested dict get dotted names."""
+    """The numbers in an env's info. Those in a nested dict get dotted names."""
     found: dict[str, float] = {}
     for key, value in info.items():
         if isinstance(value, Mapping):
@@ -33,7 +33,7 @@ def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
 
 
 class InfoTally:
-    """Follows some keys through one episode after another."""
+    """Tracks the last value and the mean of some keys of an env's info, over one episode at a time."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         self._keys = keys
@@ -46,7 +46,7 @@ class InfoTally:
             self._seen[key] = found[key], total + found[key], count + 1
 
     def finish(self, last_info: Mapping[Any, Any]) -> dict[str, float]:
-        """`last_info` has been added too."""
+        """Return the episode's numbers, and start on the next. `last_info` must already have been passed to `add`."""
         found, seen, self._seen = numbers_in(last_info), self._seen, {}
         for key, (last, total, count) in seen.items():
             found |= {key: last, f"{key}_mean": total / count}

@@ -16,7 +16,7 @@ class RunError(RuntimeError):
 
 
 class BadDataError(RunError):
-    """An env gave something that must not be learned from. It ends the run, since another collector would too."""
+    """An env or a policy gave data that must not be learned from. It ends the run, since a restart would not help."""
 
 
 class RankLostError(RunError):
@@ -43,7 +43,7 @@ def is_full_disk(error: BaseException) -> bool:
 
 
 def describe(error: BaseException) -> str:
-    """Our own errors explain themselves. For any other, the user needs the traceback."""
+    """The message for one of rlexp's own errors, or the whole traceback for any other."""
     if isinstance(error, ConfigError | RunError):
         return str(error)
     if is_full_disk(error):

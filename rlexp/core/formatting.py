@@ -2,7 +2,7 @@
 
 
 def count(amount: int, noun: str) -> str:
-    return f"{amount} {noun}{'s' * (amount != 1)}"
+    return f"1 {noun}" if amount == 1 else f"{amount} {noun}s"
 
 
 def number(value: float | None) -> str:

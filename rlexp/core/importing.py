@@ -1,4 +1,4 @@
-"""The user's objects, by import path."""
+"""Importing the user's modules and objects, and optional dependencies."""
 
 import importlib
 import pkgutil
@@ -10,7 +10,7 @@ from rlexp.core.errors import ConfigError, suggest
 
 
 def resolve(path: str, key: str) -> Any:
-    """`module:name` or `module.name`. `key` is where the config gives it."""
+    """Import `module:name` or `module.name`. `key` is the config key that named it, for the error message."""
     try:
         return pkgutil.resolve_name(path)
     except Exception as error:
@@ -23,7 +23,7 @@ def resolve(path: str, key: str) -> Any:
 
 
 def import_user_code(modules: list[str], folders: Sequence[str] = ()) -> None:
-    """Import `modules`, looking also in `folders`, now and for any later import."""
+    """Add `folders` to the import path, and import `modules`."""
     sys.path += [folder for folder in folders if folder not in sys.path]
     for module in modules:
         try:

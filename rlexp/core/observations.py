@@ -1,4 +1,4 @@
-"""Observations of any space as rows of one array, which is all that fragments, replay and messages know of them."""
+"""Flattening observations of any space into rows of one array. Fragments, replay and messages hold only rows."""
 
 import math
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ class Part:
     path: tuple[Any, ...]
     space: gym.Space[Any]
     shape: tuple[int, ...]
-    """As an encoder gets it: [C, H, W] for an image, one-hot for discrete values, and otherwise its own."""
+    """The shape that an encoder gets: [C, H, W] for an image, and one-hot for discrete values."""
     axes: tuple[int, ...] | None
     """For an image, the order of its axes that puts the channels first."""
 
@@ -34,7 +34,7 @@ class Part:
         return observation
 
     def one_hot(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """For each column, which of the part's numbers it is about, and the value for which it is 1."""
+        """For a discrete part: which of its numbers each one-hot column tests, and for which value. Otherwise None."""
         if not isinstance(self.space, gym.Discrete | gym.MultiDiscrete):
             return None
         sizes = np.ravel(self.space.n if isinstance(self.space, gym.Discrete) else self.space.nvec)
@@ -43,7 +43,7 @@ class Part:
 
 
 class Layout:
-    """With no image a row is float32. Otherwise it is uint8: each image's planes, then the bytes of those floats."""
+    """How an observation becomes a row: float32, or with images uint8, as the pixels and then the floats' bytes."""
 
     def __init__(self, space: gym.Space[Any], images: bool = True) -> None:
         parts = [part if images else replace(part, axes=None) for part in _parts(space, ())]
@@ -80,13 +80,13 @@ class Layout:
         return np.concatenate(columns, 1)
 
     def floats_of(self, rows: np.ndarray) -> np.ndarray:
-        """[..., size] -> [..., floats]"""
+        """The part of each row that is not pixels: [..., size] -> [..., floats]."""
         return np.ascontiguousarray(rows[..., self.pixels :]).view(np.float32) if self.images else rows
 
     def pieces(self) -> list[int]:
-        """The lengths of a row's planes, and of what follows them."""
+        """The size in bytes of each image plane of a row, and then of its floats."""
         planes = [part.size // part.shape[0] for part in self.images for _ in range(part.shape[0])]
-        return planes + [4 * self.floats] * bool(self.floats)
+        return [*planes, 4 * self.floats] if self.floats else planes
 
 
 def _parts(space: gym.Space[Any], path: tuple[Any, ...]) -> Iterator[Part]:
@@ -110,7 +110,7 @@ def _image_axes(space: gym.Space[Any]) -> tuple[int, ...] | None:
     if space.dtype != np.uint8 or not 2 <= len(shape) <= 4:
         return None
     axes = list(range(len(shape)))
-    # The channels are last if the two axes before are a square, first if the two after are, and else the shorter end.
+    # Channels come last in [S, S, C] and first in [C, S, S]. If neither pair is square, they are the shorter end.
     if len(shape) > 2 and shape[-1] != shape[-2] and (shape[-3] == shape[-2] or shape[-1] < shape[-3]):
         axes.insert(-2, axes.pop())
     return tuple(axes) if min(shape[axis] for axis in axes[-2:]) >= SMALLEST_IMAGE else None

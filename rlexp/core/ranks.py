@@ -1,4 +1,4 @@
-"""What a learner knows of the other learners."""
+"""Communication between learners. Each learner process is one rank."""
 
 from typing import TypeVar
 
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Ranks:
-    """A group of one. Every rank of a larger group must make the same calls in the same order."""
+    """A single learner. The ranks of a larger `Group` must all make the same calls in the same order."""
 
     rank = 0
     size = 1
@@ -39,5 +39,5 @@ class Ranks:
         return self.sum(torch.tensor(numbers, dtype=torch.float64)).tolist()
 
     def share(self, count: int) -> range:
-        """This rank's part of `count` things dealt out in turn."""
+        """The indices below `count` that belong to this rank, when they are dealt out to the ranks in turn."""
         return range(self.rank, count, self.size)

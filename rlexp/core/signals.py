@@ -8,7 +8,7 @@ from types import FrameType
 
 
 class Interrupt:
-    """The reasons to stop that have come from outside. True once there is one."""
+    """Records requests to stop, such as signals. It is true once there has been one."""
 
     def __init__(self) -> None:
         self.received: list[signal.Signals] = []
@@ -20,7 +20,7 @@ class Interrupt:
         return bool(self.received) or self.halted
 
     def halt(self, fault: str | None) -> None:
-        """Stop for good, as cancelled or, with a `fault`, as failed."""
+        """Ask the run to end and not restart: as cancelled, or as failed if there is a `fault`."""
         self.fault = self.fault or fault
         self.halted = True
 

@@ -36,14 +36,14 @@ def space_to_json(space: gym.Space[Any]) -> dict[str, Any]:
 
 
 def _bound_to_json(bound: np.ndarray) -> Any:
-    """One number if all are the same. JSON has no infinity, so that is text."""
+    """A Box's bound as JSON: one number if all are equal. Infinity is written as text, since JSON has none."""
     values = bound.astype(object)
     values[np.isposinf(bound)], values[np.isneginf(bound)] = "inf", "-inf"
     return values.flat[0] if bound.size and (bound == bound.flat[0]).all() else values.tolist()
 
 
 def space_from_json(data: Any) -> gym.Space[Any]:
-    """Raises ValueError with the reason."""
+    """Build a space from its JSON form. Raises ValueError, with the reason, if the data is not a space."""
     if not isinstance(data, dict) or "type" not in data:
         raise ValueError(f"{data!r} has no type. Write a space like {{type:Box,shape:[4]}} or {{type:Discrete,n:2}}.")
     kind, arguments = str(data["type"]), {key: value for key, value in data.items() if key != "type"}

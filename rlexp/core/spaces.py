@@ -1,4 +1,4 @@
-"""The border between an env's own observations and actions and the arrays that policies work with."""
+"""Converting between an env's own observations and actions and the arrays that policies work with."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ _UNBOUNDED = 1e30
 
 
 class Spaces:
-    """An observation becomes a row, as `layout` says.
+    """An env's spaces. Each observation becomes one row of an array, as `layout` describes.
 
     A policy's discrete action counts from 0, and is a vector if it has several parts. Its continuous action is a
     vector in which -1 and 1 stand for the env's bounds; where the env has no bounds the number is passed as it is.
@@ -57,16 +57,14 @@ class Spaces:
 
     def blank_inputs(self, *shape: int) -> dict[str, np.ndarray]:
         """Zeroed arrays for observations and for each of the env's columns."""
-        return {
-            "observation": self.blank_observations(*shape),
-            **{each.name: each.zeros(*shape) for each in self.columns},
-        }
+        columns = {column.name: column.zeros(*shape) for column in self.columns}
+        return {"observation": self.blank_observations(*shape), **columns}
 
     def blank_actions(self, *shape: int) -> np.ndarray:
         return np.zeros((*shape, *self.action_shape), np.int64 if self.discrete else np.float32)
 
     def decode(self, actions: np.ndarray) -> np.ndarray:
-        """N of a policy's actions -> N actions inside the env's bounds."""
+        """Convert N of a policy's actions into actions that the env takes, within its bounds."""
         if not self.action_shape:
             return actions + self.start
         shape = (len(actions), *(self.action.shape or ()))
@@ -76,17 +74,17 @@ class Spaces:
         return (inside.round() if self.rounds else inside).astype(self.action.dtype).reshape(shape)
 
     def scaling(self) -> tuple[np.ndarray, ...]:
-        """What `decode` adds to a continuous action, multiplies it by, and clips it to from below and above."""
+        """The offset, scale, lower bound and upper bound that `decode` applies to a continuous action."""
         return self._middle, self._reach, self._low, self._high
 
     def encode_action(self, action: np.ndarray) -> np.ndarray:
-        """One action as the env takes it -> as a policy would have given it."""
+        """Convert one of the env's actions into a policy's. This is the reverse of `decode`."""
         if self.discrete:
             return (action - self.start).reshape(self.action_shape)
         return ((action.ravel() - self._middle) / np.where(self._reach, self._reach, 1.0)).astype(np.float32)
 
     def holds_actions(self, actions: np.ndarray, clipped: bool) -> bool:
-        """Whether a policy can have given these. Unless `clipped`, continuous ones may lie beyond the bounds."""
+        """Whether a policy could have given these actions. Continuous ones may exceed the bounds, unless `clipped`."""
         if self.discrete:
             return bool(((actions >= 0) & (actions < self.choices)).all())
         return not (clipped and self.bounded) or bool((abs(actions) <= 1 + 1e-5).all())

@@ -1,4 +1,4 @@
-"""How a job's envs are doing, in a file that outlives a hang or a crash.
+"""The watchdog: it ends a job whose env hangs, and records what happened in a file that outlives the job.
 
 The file gets a line for each milestone, and then the stack of a process that crashed or whose env stood still.
 faulthandler writes that and ends the process, from a thread that needs no GIL. Outside a job all this does nothing,
@@ -34,7 +34,7 @@ _job: _Job | None = None
 
 
 def env_compiles(config: Mapping[str, Any]) -> bool:
-    """Such envs do so at their first reset or step."""
+    """Whether the env compiles code at its first reset or step, which takes much longer than later ones."""
     return config.get("env", {}).get("name") in ("jax", "warp")
 
 
@@ -53,7 +53,7 @@ def recording(path: Path, stall_s: float, compiles: bool) -> Iterator[None]:
 
 @contextmanager
 def stepping() -> Iterator[None]:
-    """In here, the process ends if `stepped` is not called for `stall_s`."""
+    """Inside this block, the process is ended if `stepped` is not called for `stall_s` seconds."""
     if _job:
         _job.arm(MAKING if _job.compiles else 1)
     try:
@@ -85,7 +85,7 @@ class WatchdogReport(NamedTuple):
 
 
 def read_watchdog(path: Path, stall_s: float) -> WatchdogReport:
-    """Of a process that has ended."""
+    """Read the watchdog's file of a process that has ended."""
     text = ""
     with suppress(OSError):
         text = path.read_text(errors="replace")
@@ -95,8 +95,7 @@ def read_watchdog(path: Path, stall_s: float) -> WatchdogReport:
         # Each thread's frames come innermost first, and the main thread comes last.
         frames = re.findall("^  File .*", text.rpartition("(most recent call first):")[2], re.MULTILINE)
         stall = f"no env step for {stall_s:g} s; for a slow simulator, raise topology.stall_s"
-        ours = next(
-            (i for i, frame in enumerate(frames) if re.search("/rlexp/(collect|training)/", frame)), len(frames)
-        )
+        is_ours = re.compile("/rlexp/(collect|training)/").search
+        ours = next((i for i, frame in enumerate(frames) if is_ours(frame)), len(frames))
         error = "\n".join(["Traceback (most recent call last):", *frames[ours::-1], crash[1] if crash else stall])
     return WatchdogReport(STEPPED in text, ENDED_EPISODE in text, hung, error)

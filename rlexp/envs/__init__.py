@@ -60,7 +60,7 @@ def _make_built_in(config: EnvConfig, count: int) -> BatchedEnv:
 
 
 def probe_spaces(config: EnvConfig) -> Spaces:
-    """Make one env, to learn its spaces and that it can be made."""
+    """Make one env, to find out its spaces and to check that it can be made."""
     if isinstance(config, ExternalEnvConfig):
         return describe_external(config)[0]
     with make_envs(config, 1) as envs:

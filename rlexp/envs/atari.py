@@ -26,10 +26,8 @@ def make_game(config: AtariConfig) -> Env:
         {"id": "gymnasium.wrappers.AtariPreprocessing", "kwargs": {"frame_skip": FRAME_SKIP}},
         {"id": "gymnasium.wrappers.FrameStackObservation", "kwargs": {"stack_size": config.frame_stack}},
     ]
-    if config.max_episode_steps:
-        standard.append(
-            {"id": "gymnasium.wrappers.TimeLimit", "kwargs": {"max_episode_steps": config.max_episode_steps}}
-        )
+    if limit := config.max_episode_steps:
+        standard.append({"id": "gymnasium.wrappers.TimeLimit", "kwargs": {"max_episode_steps": limit}})
     kwargs, wrappers = {**config.kwargs, "frameskip": 1}, standard + config.wrappers
     return make_single_env(dataclasses.replace(config, kwargs=kwargs, wrappers=wrappers, max_episode_steps=None))
 

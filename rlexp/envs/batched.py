@@ -26,11 +26,11 @@ class BatchedEnv(ABC):
         self.terminated = np.zeros(count, bool)
         self.truncated = np.zeros(count, bool)
         self.valid: np.ndarray | None = None
-        """For envs that need a step to reset: false where the last step was that one, and so no transition."""
+        """For vector envs that spend a step on a reset: false for the envs whose last step was such a reset."""
         self.score = self.reward
-        """What returns add up, where the reward that is learned from is something else."""
+        """The reward that reported returns add up. It differs from `reward` if that is clipped for learning."""
         self.game_over: np.ndarray | None = None
-        """Where returns end, if that is not at every termination and truncation."""
+        """Where a reported episode ends, if that is not at every termination and truncation (Atari's lives)."""
         self.infos: list[dict[str, float]] = []
         """An entry for each episode that has ended, in order, from envs that have infos. The reader clears it."""
         self._log_info, self._tallies = log_info, [InfoTally(log_info) for _ in range(count)]
@@ -54,7 +54,7 @@ class BatchedEnv(ABC):
             self.infos.append(self._tallies[index].finish(info))
 
     def _note_infos(self, infos: Mapping[Any, Any], ended: np.ndarray) -> None:
-        """From a dict of arrays with a row for each env, and Gymnasium's masks."""
+        """Record a vector env's infos: a dict of arrays with a row for each env, and a mask `_KEY` for each key."""
         for index in range(self.count) if self._log_info else np.flatnonzero(ended).tolist():
             if self.valid is None or self.valid[index]:
                 self._note_info(index, _row(infos, index), bool(ended[index]))
@@ -78,6 +78,13 @@ def _row(infos: Mapping[Any, Any], index: int) -> dict[Any, Any]:
             row[key] = _row(value, index)
         elif np.ndim(value):
             row[key] = value[index]
-    if "final_info" in row:  # the rest is then from the reset
+    if "final_info" in row:  # the other keys then belong to the next episode
         return row["final_info"]
     return row
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    """A JAX or Warp array, by DLPack. On the CPU it shares its memory, and from a GPU it is a copy."""
+    import torch
+
+    return torch.from_dlpack(array).cpu().numpy()

@@ -33,7 +33,8 @@ class Catch(gymnasium.Env[np.ndarray, int]):
         self._row, self._column = self._row + 1, self._column + self._drift
         self._paddle = min(max(self._paddle + action, 0), CELLS - 1)
         landed = self._row == CELLS - 1
-        return self._picture(PIXELS), landed * (1.0 if self._paddle == self._column else -1.0), landed, False, {}
+        score = 1.0 if self._paddle == self._column else -1.0
+        return self._picture(PIXELS), score if landed else 0.0, landed, False, {}
 
     def render(self) -> Any:
         return np.stack([self._picture(24)] * 3, -1)

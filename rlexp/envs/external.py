@@ -1,4 +1,4 @@
-"""An env that rlexp never steps. All that it knows of one is its spaces and its time limit."""
+"""Describing an outside simulator. rlexp never steps it, and knows only its spaces and its time limit."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from rlexp.envs.gym import declared_columns
 
 
 def describe_external(config: ExternalEnvConfig) -> tuple[Spaces, int | None]:
-    """What the config writes out comes first, and the rest is borrowed from `env.id`."""
+    """The spaces and the time limit: as written in the config, or else borrowed from the env `env.id`."""
     spaces: dict[str, gymnasium.Space[Any]] = {}
     limit = config.max_episode_steps
     if config.id != ExternalEnvConfig.id:

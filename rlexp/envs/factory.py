@@ -15,7 +15,7 @@ from rlexp.envs.gym import Env
 
 
 def find_factory(name: str) -> Any:
-    """The class or function at an import path; None for what may be a Gymnasium id."""
+    """Import the class or function that `name` refers to. Returns None if `name` may be a Gymnasium id."""
     if not (match := re.fullmatch(r"([\w.]+)[:.](\w+)", name)) or name in gymnasium.registry:
         return None
     module = resolve(match[1], "env.id")
@@ -50,7 +50,7 @@ def _make(config: EnvConfig, count: int) -> Any:
         if "mujoco" in str(getattr(gymnasium.registry.get(config.id), "entry_point", "")):
             import mujoco
 
-            mujoco.set_mju_user_warning(warnings.warn)  # or it prints them, and leaves a file in the working folder
+            mujoco.set_mju_user_warning(warnings.warn)  # or MuJoCo prints warnings and writes a log file here
         return gymnasium.make(config.id, **{"disable_env_checker": True, **config.kwargs, **limit})
     size = {"num_envs": count} if "num_envs" in inspect.signature(factory).parameters else {}
     env = factory(**{**config.kwargs, **size})

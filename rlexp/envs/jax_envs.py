@@ -15,13 +15,12 @@ from rlexp.config.schema import EnvConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import require
 from rlexp.core.spaces import Spaces
-from rlexp.envs.batched import BatchedEnv
-from rlexp.envs.dlpack import to_numpy
+from rlexp.envs.batched import BatchedEnv, to_numpy
 from rlexp.envs.factory import find_factory, make_single_env
 
 
 class Functions(NamedTuple):
-    """Of one env, with no time limit and no reset of its own."""
+    """The pure functions of one env. They apply no time limit and no automatic reset."""
 
     spaces: Spaces
     limit: int | None
@@ -44,7 +43,7 @@ def _functional(env: Any, limit: int | None) -> Functions:
 
 
 def _gymnax(make: Callable[..., Any], kwargs: dict[str, Any]) -> Functions:
-    """An argument that the env's parameters have goes there, and any other to its constructor."""
+    """Wrap a gymnax env. Arguments go to its parameters if it has such a field, and otherwise to its constructor."""
     from gymnax.environments.spaces import gymnax_space_to_gym_space
 
     known = {field.name for field in dataclasses.fields(make().default_params)}
@@ -103,9 +102,8 @@ class JaxEnvs(BatchedEnv):
         reward, terminated = jnp.reshape(reward, ()), jnp.reshape(terminated, ()).astype(bool)
         truncated = age + 1 >= self._limit
         fresh = *self._functions.reset(for_reset), 0
-        chosen = jax.tree.map(
-            lambda new, old: jnp.where(terminated | truncated, new, old), fresh, (last, state, age + 1)
-        )
+        done = terminated | truncated
+        chosen = jax.tree.map(lambda new, old: jnp.where(done, new, old), fresh, (last, state, age + 1))
         return (key, *chosen[1:]), chosen[0], last, jnp.stack([reward, terminated, truncated]).astype(jnp.float32), info
 
     def step(self, actions: np.ndarray) -> None:

@@ -19,7 +19,7 @@ class VectorEnvs(BatchedEnv):
     def __init__(self, envs: VectorEnv[Any, Any, Any], log_info: Sequence[str] = ()) -> None:
         super().__init__(Spaces(envs.single_observation_space, envs.single_action_space), envs.num_envs, log_info)
         self._envs = envs
-        # The attribute comes first: Gymnasium keeps the mode in metadata that all envs of one class share.
+        # Prefer the attribute, since Gymnasium keeps the mode in metadata that all envs of one class share.
         declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
         self._resetting = np.zeros(self.count, bool)

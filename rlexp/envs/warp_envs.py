@@ -9,8 +9,7 @@ from rlexp.core.errors import ConfigError
 from rlexp.core.importing import resolve
 from rlexp.core.seeds import derive_seed
 from rlexp.core.spaces import Spaces
-from rlexp.envs.batched import BatchedEnv
-from rlexp.envs.dlpack import to_numpy
+from rlexp.envs.batched import BatchedEnv, to_numpy
 
 
 class WarpEnvs(BatchedEnv):

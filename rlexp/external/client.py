@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 @dataclass
 class _Episode:
     training: bool
-    name: str = field(default_factory=lambda: uuid.uuid4().hex)  # at the gateway, where no other client may share it
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)  # its id at the gateway
     steps: int = 0
-    total_reward: float = 0.0  # that has been sent
+    total_reward: float = 0.0  # the part that has been sent
     reward: float = 0.0  # since the last action
     info: dict[str, float] = field(default_factory=dict)
 
@@ -159,7 +159,7 @@ class PolicyClient:
         return [np.array(action, self._action_space.get("dtype")) for action in actions]
 
     def _about(self, episodes: Mapping[Any, _Episode], path: str, body: dict[str, Any]) -> Any:
-        """A request about `episodes`. A gateway that has taken another's place is first told how far they are."""
+        """Send a request about `episodes`. If the gateway has been replaced, reopen them there and try again."""
         for attempts_left in reversed(range(3 * len(episodes) + 1)):
             try:
                 return self._post(path, body)
@@ -173,7 +173,7 @@ class PolicyClient:
                         del self._episodes[named]
                     message = str(refusal).replace(repr(episode.name), repr(named))
                     raise RequestRefused(message, refusal.status, refusal.code, named) from None
-            # Under a new name, since the client may be back at a gateway that knows an earlier part of the episode.
+            # Reopen it under a new id, since this gateway may already know an earlier part of the episode.
             entry = next(each for each in body.get("steps", [body]) if each["episode_id"] == episode.name)
             entry["episode_id"] = episode.name = uuid.uuid4().hex
             self._post("/v1/episodes", episode.opening())

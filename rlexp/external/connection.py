@@ -1,4 +1,4 @@
-"""A client's line to its gateway. Every request is safe to repeat, so it is repeated until it is answered."""
+"""A client's connection to its gateway. Every request is safe to repeat, and is retried until it is answered."""
 
 import http.client
 import json
@@ -9,14 +9,14 @@ from contextlib import suppress
 from typing import Any
 
 from rlexp.core.errors import RequestRefused, RunFinished
-from rlexp.external.discovery import GatewayLocator
+from rlexp.external.discovery import AtUrl, InFolder
 
 log = logging.getLogger(__name__)
 
 WAIT_S = 60.0
 ANSWER_S = 20.0
-NOTE_S = 10.0  # of waiting, after which the user is told why nothing happens
-STARTING_S = 5.0  # for `resume` or `serve` to show in a folder whose run has ended
+NOTE_S = 10.0  # after waiting this long, tell the user why
+STARTING_S = 5.0  # time for `resume` or `serve` to start in the folder of a run that has ended
 
 
 def _plain(value: Any) -> Any:
@@ -29,7 +29,7 @@ _ENCODER = json.JSONEncoder(separators=(",", ":"), default=_plain, check_circula
 
 
 class Connection:
-    def __init__(self, address: str, locator: GatewayLocator, timeout: float | None) -> None:
+    def __init__(self, address: str, locator: AtUrl | InFolder, timeout: float | None) -> None:
         self._address, self._locator, self._timeout = address, locator, timeout
         self._http: http.client.HTTPConnection | None = None
         self._finished: str | None = None
@@ -37,7 +37,7 @@ class Connection:
         self.info = self.post("/v1/info", None)
 
     def post(self, path: str, body: Any) -> Any:
-        """A GET if there is no `body`."""
+        """Send `body` as JSON and return the reply. With no `body`, it is a GET request."""
         try:
             data = None if body is None else _ENCODER.encode(body).encode()
         except (TypeError, ValueError, RecursionError) as error:
@@ -101,7 +101,7 @@ class Connection:
             raise
 
     def _has_heard_the_end(self) -> bool:
-        """A gateway leaves a 410 on each idle connection. Sending first would make the kernel discard it."""
+        """Check for the 410 that a gateway leaves on an idle connection when the run ends. Sending would discard it."""
         if not self._http or not (line := self._http.sock):
             return False
         seconds = line.gettimeout()

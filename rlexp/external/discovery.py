@@ -1,9 +1,8 @@
-"""Where a client's gateway is: at a URL, or wherever a run's folder says that one is now."""
+"""Finding a client's gateway: at a fixed URL, or at the address that a run's folder has for it."""
 
 import os
 import random
 import re
-from abc import ABC, abstractmethod
 
 from rlexp.core.errors import ConfigError
 from rlexp.core.phase import Phase
@@ -11,23 +10,9 @@ from rlexp.run.directory import RunDirectory, find_runs
 from rlexp.run.files import read_json
 
 
-class GatewayLocator(ABC):
-    @abstractmethod
-    def url(self) -> str | None: ...
+class AtUrl:
+    """Nothing is known of such a gateway but whether it answers."""
 
-    @abstractmethod
-    def token(self) -> str: ...
-
-    def ending(self) -> str | None:
-        """How the run has ended, if it is known to have."""
-        return None
-
-    def patience_s(self) -> float:
-        """How long a gateway is worth waiting for, where more is known than that none answers."""
-        return 0.0
-
-
-class AtUrl(GatewayLocator):
     def __init__(self, url: str, token: str | None) -> None:
         self._url, self._token = url, (token or os.environ.get("RLEXP_TOKEN", "")).strip()
         if not self._token:
@@ -39,8 +24,14 @@ class AtUrl(GatewayLocator):
     def token(self) -> str:
         return self._token
 
+    def ending(self) -> str | None:
+        return None
 
-class InFolder(GatewayLocator):
+    def patience_s(self) -> float:
+        return 0.0
+
+
+class InFolder:
     def __init__(self, path: str, token: str | None) -> None:
         self._run, self._token = RunDirectory(path), token
 
@@ -64,6 +55,7 @@ class InFolder(GatewayLocator):
         return self._token or self._run.token()
 
     def ending(self) -> str | None:
+        """How the run has ended, if it is known to have."""
         run, result = self._run, read_json(self._run.result)
         # An interrupted learner that nobody has halted may be one that SLURM starts again.
         if not result or run.is_served() or (result["status"] == "interrupted" and self._is_expected()):
@@ -74,12 +66,13 @@ class InFolder(GatewayLocator):
         return not self._run.halt.exists() and read_json(self._run.jobs).get("launcher") == "slurm"
 
     def patience_s(self) -> float:
+        """How long a gateway is worth waiting for."""
         run = self._run
         waiting = read_json(run.progress).get("phase") == Phase.STARTING or self._is_expected()
         return run.read_config()["topology"]["patience_s"] if waiting or run.is_held() else 0.0
 
 
-def make_locator(address: str, token: str | None) -> GatewayLocator:
+def make_locator(address: str, token: str | None) -> AtUrl | InFolder:
     if not os.path.exists(address) and re.fullmatch(r"[\w.-]+:\d+", address):
         address = f"http://{address}"
     if "://" not in address:

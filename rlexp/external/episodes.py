@@ -1,4 +1,4 @@
-"""Episodes that a simulator drives: from its requests to actions for it, and steps for the learner.
+"""The episodes that simulators drive: their requests become actions for them, and steps for the learner.
 
 A gateway keeps them for its remote clients, and a client with local inference keeps its own. A request is read and
 checked in full before it changes anything.
@@ -22,7 +22,7 @@ from rlexp.core.errors import RequestRefused
 from rlexp.external.parsing import read_info, read_number, read_object, read_value
 from rlexp.external.step_queue import Step, StepQueue
 
-REMEMBERED = 10_000  # closed episodes, so that a late request is told what became of its own
+REMEMBERED = 10_000  # closed episodes are remembered, so that a late request gets a precise error
 
 _START = {"episode_id": str, "training_enabled": bool, "step": int, "total_reward": object}
 _OBSERVED = {"episode_id": str, "observation": object}
@@ -75,7 +75,7 @@ class Episodes:
         self._closed: OrderedDict[str, int | None] = OrderedDict()  # the length, or None for one that expired
 
     def held(self) -> int:
-        """Frames that were accepted, and are still here."""
+        """The number of accepted frames that have not yet been sent to the learner."""
         return len(self.queue.steps) + sum(episode.pending is not None for episode in self.open.values())
 
     def start(self, body: Any) -> str:
@@ -92,9 +92,8 @@ class Episodes:
         if len(self.open) >= self.rules.max_open_episodes:
             message = f"{len(self.open)} episodes are open, which is topology.max_open_episodes. End some, or raise it."
             raise RequestRefused(message, 409, "too_many_episodes")
-        self.open[name] = _Episode(
-            secrets.randbits(48), training, steps, total_reward, time.monotonic(), InfoTally(self.rules.log_info)
-        )
+        tally = InfoTally(self.rules.log_info)
+        self.open[name] = _Episode(secrets.randbits(48), training, steps, total_reward, time.monotonic(), tally)
         return name
 
     def read_turns(self, body: Any) -> list[Turn]:
@@ -112,12 +111,11 @@ class Episodes:
             logged = read_value(spaces.action, fields["action"], "action", True) if "action" in fields else None
         except RequestRefused as error:
             raise RequestRefused(f"In episode {name!r}, {error}", episode_id=name) from None
-        return Turn(
-            name, fields.get("step"), observation, reward, read_info(fields["info"]) if "info" in fields else {}, logged
-        )
+        info = read_info(fields["info"]) if "info" in fields else {}
+        return Turn(name, fields.get("step"), observation, reward, info, logged)
 
     def check(self, turns: Sequence[Turn]) -> bool:
-        """Refuse what `act` cannot do. Returns whether it would add to the queue."""
+        """Refuse any turn that `act` could not take. Returns whether the turns would add steps to the queue."""
         adds = False
         for turn in turns:
             episode = self._find(turn.episode_id)
@@ -146,10 +144,9 @@ class Episodes:
             if turn.logged is None:
                 asking.setdefault(episode.training, []).append((episode, turn))
             else:
-                unknown = {column.name: 0.0 for column in self.recorded}  # its log_prob
-                self._advance(
-                    episode, turn, turn.logged.tolist(), {"action": spaces.encode_action(turn.logged), **unknown}
-                )
+                outputs: dict[str, Any] = {column.name: 0.0 for column in self.recorded}  # its log_prob is unknown
+                outputs["action"] = spaces.encode_action(turn.logged)
+                self._advance(episode, turn, turn.logged.tolist(), outputs)
         for training, pairs in asking.items():
             inputs = {"observation": np.array([turn.observation for _, turn in pairs])}
             names = [turn.episode_id for _, turn in pairs]
@@ -188,7 +185,7 @@ class Episodes:
         self._close(turn.episode_id, episode.steps)
 
     def expire(self) -> None:
-        """An abandoned episode's finished steps are as good as any. Its last one has no outcome, and is dropped."""
+        """Close abandoned episodes. Their finished steps are kept. The last step has no outcome, and is dropped."""
         oldest = time.monotonic() - self.rules.episode_timeout_s
         for name, episode in [pair for pair in self.open.items() if pair[1].seen < oldest]:
             self.queue.counts.update(expired_episodes=1, dropped_abandoned=int(episode.pending is not None))

@@ -1,9 +1,10 @@
-"""A gateway: a collector whose envs are other people's programs."""
+"""The gateway: a collector that gets its steps over HTTP, from simulators outside rlexp."""
 
 import logging
 import socket
 from collections import Counter
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from rlexp.external.handlers import Handlers
 from rlexp.external.server import GatewayServer, listen
 from rlexp.external.step_queue import RunningReturns, as_fragment
 from rlexp.nn.devices import resolve_device
+from rlexp.training.saved_policy import read_policy
 from rlexp.transport.network import choose_interface
 from rlexp.transport.wire import Message
 
@@ -34,7 +36,7 @@ class Gateway(Worker):
     def __init__(
         self, config: Config, index: int, seed: int, token: str, last_port: int, announce: Callable[[str], None]
     ) -> None:
-        """`last_port` is tried first, so that a replacement has its forerunner's URL. `announce` is given the URL."""
+        """`last_port` is tried first, so that a restarted gateway keeps its URL. `announce` is called with the URL."""
         topology = config.topology
         assert isinstance(topology, ExternalConfig) and isinstance(config.env, ExternalEnvConfig)
         spaces, time_limit = describe_external(config.env)
@@ -54,7 +56,7 @@ class Gateway(Worker):
         self._returns, self._has_warned = RunningReturns(config.algorithm.gamma), False
 
     def joined(self, index: int) -> None:
-        """A learner that has started again knows nothing of what this gateway holds."""
+        """Count the frames that are held here as newly accepted, since a restarted learner does not know of them."""
         self.index = index
         with self._handlers.lock:
             self._episodes.queue.counts = Counter(accepted=self._episodes.held())
@@ -105,6 +107,16 @@ class Gateway(Worker):
         if self._server:
             self._server.close(finished or self._handlers.finished)
         self._listener.close()
+
+
+def serve_policy(path: Path, topology: ExternalConfig, token: str, listener: socket.socket) -> GatewayServer:
+    """Serve a trained policy with no learner. Actions are deterministic, and `topology` gives the limits."""
+    file = read_policy(path)
+    algorithm = file.algorithm()
+    limits = None, topology.episode_timeout_s, topology.max_open_episodes
+    rules = Rules(algorithm.name, False, isinstance(algorithm, OnPolicy), *limits, [])
+    episodes = Episodes(file.policy(), Exploration(np.random.default_rng()), rules)
+    return GatewayServer(Handlers(episodes, algorithm, topology), token, listener)
 
 
 def _listen(config: Config, topology: ExternalConfig, index: int, last_port: int) -> socket.socket:

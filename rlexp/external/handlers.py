@@ -83,7 +83,7 @@ class Handlers:
                 await self._wait_for_room()
         loop = asyncio.get_running_loop()
         if not self._asking:
-            loop.call_soon(self._answer_all)  # after every other request that has arrived by now has joined in
+            loop.call_soon(self._answer_all)  # it runs once every request that has already arrived is in the list
         self._asking.append((turns, answer := loop.create_future()))
         return {"actions": await answer}
 
@@ -95,7 +95,7 @@ class Handlers:
             self._offer()
 
     def _answer_together(self, asking: list[Any]) -> list[Any]:
-        """Returns the requests that must come after these, since they are about the same episodes."""
+        """Answer requests with one forward pass. Returns those that must wait, since their episodes are in it."""
         admitted, later, names = [], [], set[str]()
         for turns, answer in asking:
             if not names.isdisjoint(turn.episode_id for turn in turns):

@@ -1,4 +1,4 @@
-"""The policy inside the client. It takes the requests that a gateway would, and sends on the finished steps in bulk."""
+"""Running the policy inside the client. It handles requests as a gateway would, and sends finished steps in bulk."""
 
 import math
 import time
@@ -59,7 +59,7 @@ class LocalInference:
         episodes, queue = self._episodes, self._episodes.queue
         episodes.expire()
         while True:
-            if not self._parcel:  # one that got no answer goes again as it was
+            if not self._parcel:  # a parcel that got no answer is sent again unchanged
                 steps = queue.take(min(self._most_steps, len(queue.steps)))
                 endings = [] if queue.steps else [queue.endings.popleft() for _ in range(len(queue.endings))]
                 self._sequence += 1

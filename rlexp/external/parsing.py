@@ -1,4 +1,4 @@
-"""From a request's bytes to values that are safe to learn from. Whatever is not is refused, with its cause."""
+"""Parsing requests into values that are safe to learn from. Anything else is refused, with the reason."""
 
 import json
 import re
@@ -61,7 +61,7 @@ def read_number(value: Any, what: str) -> float:
 
 
 def read_info(info: dict[str, Any]) -> dict[str, float]:
-    """Its numbers. Anything else in it is no reason to refuse a step."""
+    """The numbers in a request's info. Other values are ignored, and are not an error."""
     found = numbers_in(info)
     if len(found) > MOST_INFO or any(len(key) > LONGEST_ID for key in found):
         raise RequestRefused(f"info may hold {MOST_INFO} numbers, under names of up to {LONGEST_ID} characters.")
@@ -85,7 +85,7 @@ def read_array(value: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
 
 
 def _holds_text(value: Any) -> bool:
-    """Asked before NumPy sees a list, since it would pad every entry to the longest text in it."""
+    """Whether a nested list holds a string. NumPy would pad every entry to the longest one, and use up memory."""
     if type(value) is not list:
         return False
     kinds = set(map(type, value))
@@ -93,7 +93,7 @@ def _holds_text(value: Any) -> bool:
 
 
 def read_value(space: gym.Space[Any], value: Any, what: str, bounded: bool = False) -> Any:
-    """A value of `space`. Only if `bounded` must it lie within a Box of floats, which many simulators overstep."""
+    """Read a value of `space`. Many simulators overstep a Box of floats, so that is refused only if `bounded`."""
     if isinstance(space, gym.Box) and space.dtype is not None and space.dtype.kind == "f":
         array = read_array(value, space.shape, what)
         if bounded and not space.contains(array.astype(space.dtype)):

@@ -30,7 +30,7 @@ ROUTES = {
 }
 BODY_S = 30.0  # for a body to arrive
 IDLE_S = 24 * 3600.0  # a connection is kept for this long, since the end of the run is announced on it
-LINGER_S = 1.0  # for clients that make a connection for each request to hear of the end
+LINGER_S = 1.0  # after the run ends, keep answering for clients that reconnect for each request
 FAREWELL = b"HTTP/1.1 410 Gone\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
 
 
@@ -109,11 +109,11 @@ class GatewayServer:
         raise RequestRefused(f"The body is over {most} bytes, which is topology.max_request_mb.", 413, "too_large")
 
     def wake(self) -> None:
-        """Let requests that wait for room look again."""
+        """Wake the requests that are waiting for room in the queue."""
         self._loop.call_soon_threadsafe(self._handlers.room.set)
 
     def close(self, finished: bool) -> None:
-        """Unless `finished`, clients find the port closed and wait for the next gateway."""
+        """Stop serving. If the run is `finished`, clients are told so. Otherwise they wait for the next gateway."""
         self._wait_for(self._close(finished))
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join(5)

@@ -53,9 +53,7 @@ class SimulatorSource(Dispatcher):
     def health(self) -> Health:
         health, quiet_s, most_s = super().health(), time.monotonic() - self._heard_at, self._topology.patience_s
         if quiet_s > most_s:
-            self._on_fault(
-                f"No simulator has made a step for {most_s:g} s (topology.patience_s). The run can be resumed."
-            )
+            self._on_fault(f"No simulator has made a step for {most_s:g} s (topology.patience_s). The run is saved.")
         if quiet_s > QUIET_S or not self._has_heard:
             health.phase = Phase.WAITING_FOR_SIMULATORS
         return health

@@ -1,4 +1,4 @@
-"""Finished steps that wait for the learner, and the forms in which they travel."""
+"""A gateway's queue of finished steps, and their conversion to fragments and to JSON."""
 
 from collections import Counter, OrderedDict, deque
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ MOST_ENDINGS = 100_000  # they pile up only while there is no learner
 
 class Step(NamedTuple):
     episode: int
-    place: int  # in the episode
+    place: int  # its index in the episode
     observation: np.ndarray
     outputs: dict[str, Any]  # the action as the policy gave it, its log_prob, and any other recorded column
     version: int
@@ -38,10 +38,10 @@ class StepQueue:
         self.steps: deque[Step] = deque()
         self.endings: deque[Episode] = deque(maxlen=MOST_ENDINGS)
         self.counts: Counter[str] = Counter()
-        """What has happened since the last report, by the names of the metrics."""
+        """Counts since the last report to the learner, under the names of their metrics."""
 
     def drop_stale(self, version: int, max_lag: int) -> None:
-        """A version from the future is one that a learner's crash has undone."""
+        """Drop steps from weights that are over `max_lag` versions old, or as much newer after a learner's crash."""
         fresh = deque(step for step in self.steps if abs(version - step.version) <= max_lag)
         self.counts["dropped_stale"] += len(self.steps) - len(fresh)
         self.steps = fresh
@@ -51,8 +51,8 @@ class StepQueue:
 
 
 class RunningReturns:
-    """Each episode's discounted return so far, by whose spread rewards are scaled. The learner cannot follow it from
-    one piece of an episode to the next, and with short pieces would find no spread at all."""
+    """Tracks each episode's discounted return so far, for reward normalisation. The learner cannot do that, since
+    it does not know which pieces belong to one episode."""
 
     def __init__(self, gamma: float) -> None:
         self._gamma = gamma
@@ -64,13 +64,13 @@ class RunningReturns:
             returns.append(self._gamma * self._running.pop(step.episode, 0.0) + step.reward)
             if not (step.terminated or step.truncated):
                 self._running[step.episode] = returns[-1]
-        while len(self._running) > MOST_FOLLOWED:  # abandoned ones
+        while len(self._running) > MOST_FOLLOWED:  # forget abandoned episodes
             self._running.popitem(last=False)
         return np.array(returns)
 
 
 def as_fragment(steps: Sequence[Step], spaces: Spaces, recorded: Sequence[Column], stream: int) -> Fragment:
-    """Steps that are sorted into pieces of episodes, end to end in one column.
+    """Join steps, sorted by episode and place, into a fragment of one stream. Each run of steps is a piece.
 
     A piece whose episode goes on is marked as truncated, so it bootstraps from its own next observation and no return
     runs on into the piece after it. The episodes' returns travel in reports, since they must not wait for a fragment.
@@ -93,7 +93,7 @@ def _by_field(steps: Sequence[Step]) -> dict[str, list[Any]]:
 
 
 def steps_to_json(steps: Sequence[Step]) -> dict[str, list[Any]]:
-    """How a client that runs the policy itself sends its steps."""
+    """The steps as JSON lists by field, as a client with local inference sends them."""
     return {name: np.array(values).tolist() for name, values in _by_field(steps).items()}
 
 
@@ -104,7 +104,7 @@ def read_steps(value: Any, spaces: Spaces, recorded: Sequence[Column], on_policy
     names = [*outputs, *(name for name in Step._fields if name != "outputs")]
     lists = read_object(value, "steps", dict.fromkeys(names, list), {})
     count = len(lists["episode"])
-    read_array(lists["observation"], (count, spaces.layout.size), "steps.observation")  # before allocating by it
+    read_array(lists["observation"], (count, spaces.layout.size), "steps.observation")  # check before allocating
     blank = {key: array[0] for key, array in allocate_columns(spaces, recorded, 1, count).items()}
     blank |= {"next_observation": blank["observation"], **dict.fromkeys(("episode", "place"), np.zeros(count, int))}
     columns = {}
@@ -118,7 +118,7 @@ def read_steps(value: Any, spaces: Spaces, recorded: Sequence[Column], on_policy
         read_array(floats := spaces.layout.floats_of(columns[key]), floats.shape, f"steps.{key}")
     if not spaces.holds_actions(columns["action"], clipped=not on_policy):
         raise RequestRefused(f"steps.action holds an action that no policy for {spaces.action} gives.")
-    # Far beyond what a sample has, and where a probability ratio would overflow.
+    # No real sample is this unlikely, and the probability ratio would overflow.
     if "log_prob" in columns and columns["log_prob"].min() < -50 - 25 * columns["action"][0].size:
         raise RequestRefused("steps.log_prob holds a value that no sampled action has.")
     fields: dict[str, Any] = {key: array if array.ndim > 1 else array.tolist() for key, array in columns.items()}

@@ -38,7 +38,7 @@ def run_learner(
     ranks: Ranks,
     on_progress: Callable[[dict[str, Any]], object] = bool,
 ) -> Result:
-    """Train, or resume, the run in `run`. A failure is a result too; only losing another rank raises."""
+    """Train the run, or resume it. A failure is returned as a result. Only the loss of another rank raises."""
     is_rank_zero = ranks.rank == 0
 
     def watch(progress: dict[str, Any]) -> None:
@@ -54,9 +54,8 @@ def run_learner(
         start = ranks.gather(run.count_start() if is_rank_zero else 0)[0]
         run.register("learner", ranks.rank)
         runtime._seed(derive_seed(config.seed, "learner", ranks.rank))
-        mirror = WandbMirror(
-            run, config.logger if is_rank_zero else NoLoggerConfig(), _label(run), config_values(config)
-        )
+        logger = config.logger if is_rank_zero else NoLoggerConfig()
+        mirror = WandbMirror(run, logger, _label(run), config_values(config))
         stack.callback(mirror.close)
         source: Source | None = None
         try:

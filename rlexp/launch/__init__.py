@@ -1,1 +1,1 @@
-"""Checks before a run starts, then its jobs: submitted, watched and replaced."""
+"""Launching runs: checking them, and then submitting, watching and restarting their jobs."""

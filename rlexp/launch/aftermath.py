@@ -18,7 +18,7 @@ from rlexp.run.result import read_result, unfinished_result, write_result
 
 
 def end_batch_script(run: RunDirectory) -> int:
-    """The job's exit status."""
+    """Requeue the job or clean up after it, and return its exit status."""
     if should_restart(run):
         try:
             commands.requeue(os.environ["SLURM_JOB_ID"])
@@ -33,7 +33,7 @@ def end_batch_script(run: RunDirectory) -> int:
     if (place := read_json(run.provenance).get("place")) and run.path.match(place) and not _is_awaited(run):
         try:
             write_summary_if_last(run, run.path.parents[place.count("/")])
-        except Exception:  # the job's status is the run's
+        except Exception:  # a failed report must not change the job's exit status
             traceback.print_exc()
     return int(result.status != "finished")
 

@@ -1,4 +1,4 @@
-"""What the launcher needs from whatever runs its jobs."""
+"""The interface between the launcher and what runs its jobs: this machine, or SLURM."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -22,7 +22,7 @@ class Jobs:
 
 class Backend(ABC):
     poll_s: float
-    """How long the launcher sleeps between looks."""
+    """Seconds between the launcher's polls."""
     restarts_learners = False
     """Whether a learner that dies is started again with no help from the launcher."""
 

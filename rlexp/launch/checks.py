@@ -31,7 +31,7 @@ def check_points(points: list[Point]) -> None:
         try:
             import_user_code(config.imports, code_folders(point.run))
             check_config(config)
-            if (env := repr(config.env)) not in spaces and config.env.id != ENV_FN_ID:  # only members call env_fn
+            if (env := repr(config.env)) not in spaces and config.env.id != ENV_FN_ID:  # only members may call env_fn
                 with warnings.catch_warnings(action="ignore"):  # the jobs will log them
                     spaces[env] = probe_spaces(config.env)
             _check(point, spaces.get(env))

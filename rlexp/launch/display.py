@@ -28,7 +28,7 @@ FIRST_LINE_S, LAST_LINE_S = 2.0, 60.0
 
 
 class Terminal(Console):
-    """A reader that has gone away, as with `| head` or a dropped connection, does not end a run."""
+    """Prints to the terminal. If the reader goes away, as with `| head`, the run goes on."""
 
     def __init__(self, stderr: bool = False) -> None:
         super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False)
@@ -37,10 +37,9 @@ class Terminal(Console):
         self.quiet = True
 
     def say(self, text: str, style: str | None = None) -> None:
+        printable = text.encode(self.encoding, "backslashreplace").decode(self.encoding)
         with suppress(OSError):
-            self.print(
-                text.encode(self.encoding, "backslashreplace").decode(self.encoding), style=style, soft_wrap=True
-            )
+            self.print(printable, style=style, soft_wrap=True)
 
 
 @dataclass
@@ -67,7 +66,7 @@ class Display:
         self._results: dict[Path, Result] = {}
 
     def plan(self, points: list[Point], finished: Mapping[Path, Result]) -> None:
-        """The table of a sweep or an ensemble also shows the runs that wait, and those that have ended."""
+        """Set the runs that a sweep's or an ensemble's table shows, including those that wait or have ended."""
         self._planned, self._results = [point for point in points if point.within], dict(finished)
 
     def say(self, text: str) -> None:
@@ -80,14 +79,15 @@ class Display:
 
     def submitted(self, point: Point, jobs: Jobs) -> None:
         array = next(iter(jobs.collectors.values()), "").partition("_")[0]
-        self.say(f"{point.label}: learner job {jobs.learners[0]}" + f", collector job {array}" * bool(array))
+        self.say(f"{point.label}: learner job {jobs.learners[0]}" + (f", collector job {array}" if array else ""))
 
     @contextmanager
     def following(self, point: Point) -> Iterator[None]:
         config, now = point.config, time.monotonic()
         if not point.within:
             shape = f"{config.topology.name}, {count(config.topology.collectors, config.topology.worker_name)}"
-            shape += f", {config.topology.learners} learners" * (config.topology.learners > 1)
+            if config.topology.learners > 1:
+                shape += f", {config.topology.learners} learners"
             what = "your loop" if point.entries else f"{config.algorithm.name} on {config.env.id}"
             self.say(f"{config.name}: {what} ({shape}) in {point.run.path}")
         row = self._rows[id(point)] = _Row(point, EventReader(point.run), now, now)
@@ -108,12 +108,8 @@ class Display:
         row, progress, now = self._rows[id(point)], read_json(point.run.progress), time.monotonic()
         self._pass_on_events(row)
         row.fraction, row.facts = _summarize(progress, point.config)
-        if (
-            jobs
-            and states
-            and point.config.launcher.name == "slurm"
-            and (text := _job_states(jobs, states)) != row.jobs
-        ):
+        on_slurm = point.config.launcher.name == "slurm"
+        if on_slurm and jobs and states and (text := _job_states(jobs, states)) != row.jobs:
             row.jobs = text
             if text and not self._live:
                 self.say(f"{point.label}: {text}")
@@ -136,7 +132,7 @@ class Display:
             if not row.point.within:
                 self.say(line)
             elif line.startswith("wandb is offline"):
-                every = row.point.within.joinpath(*"*" * len(Path(row.point.place).parts))
+                every = row.point.within.joinpath(*("*" for _ in Path(row.point.place).parts))
                 self.say_once(line.replace(str(row.point.run.path), str(every)))
             else:
                 self.say(f"{row.point.label}: {line}")
@@ -150,9 +146,7 @@ class Display:
             line = Table.grid(padding=(0, 1), expand=True)
             line.add_column(no_wrap=True)
             line.add_column(ratio=1)
-            line.add_row(
-                Text(row.point.label, "bold"), ProgressBar(1.0, row.fraction or 0.0, pulse=row.fraction is None)
-            )
+            line.add_row(Text(row.point.label, "bold"), _bar(row.fraction))
             parts += [line, Text(f"  {row.facts}"), *([Text(f"  {row.jobs}", "dim")] if row.jobs else [])]
         with suppress(OSError):
             self._live.update(Group(*parts), refresh=True)
@@ -175,16 +169,19 @@ class Display:
                 text = Text(_outcome(result), "green" if fraction else "red")
             else:
                 fraction, text = 0.0, Text("waiting", "dim")
-            table.add_row(Text(point.label, "bold"), ProgressBar(1.0, fraction or 0.0, pulse=fraction is None), text)
+            table.add_row(Text(point.label, "bold"), _bar(fraction), text)
         if hidden := len(self._planned) - len(shown):
-            table.add_row(
-                Text(f"and {hidden} more"), "", Text(f"{len(self._results)} of {len(self._planned)} have ended")
-            )
+            ended = f"{len(self._results)} of {len(self._planned)} have ended"
+            table.add_row(Text(f"and {hidden} more"), "", Text(ended))
         return table
 
 
+def _bar(fraction: float | None) -> ProgressBar:
+    return ProgressBar(1.0, fraction or 0.0, pulse=fraction is None)
+
+
 def _outcome(result: Result) -> str:
-    return result.status + f", return {score(result)}" * (result.status == "finished")
+    return f"finished, return {score(result)}" if result.status == "finished" else result.status
 
 
 def _summarize(progress: Mapping[str, Any], config: Config) -> tuple[float | None, str]:
@@ -217,4 +214,4 @@ def _job_states(jobs: Jobs, states: Mapping[str, JobState]) -> str:
 
 
 def score(result: Result) -> str:
-    return number(result.objective) + " (training)" * (result.objective_source == "recent_training")
+    return number(result.objective) + (" (training)" if result.objective_source == "recent_training" else "")

@@ -25,7 +25,7 @@ from rlexp.run.result import Result, unfinished_result, write_result
 
 
 def launch(points: list[Point], interrupt: Interrupt, display: Display, resuming: bool = False) -> list[Result]:
-    """Raises ConfigError, with nothing started and no new folder left, if any point is refused."""
+    """Run the points. If any is refused, raise ConfigError before a job starts or a folder is made."""
     if is_torchrun():
         return [run_as_rank(points[0], interrupt, display, resuming)]
     results = {point.run.path: result for point in points if (result := prepare_resume(point, resuming))}
@@ -52,13 +52,9 @@ def _on_this_machine(points: list[Point], interrupt: Interrupt, display: Display
         point.prepare()
         record_jobs(point.run, "local", Jobs())
     record_ensembles(points)
-    topology = points[0].config.topology
-    if (
-        not points[0].within
-        and not points[0].config.ensemble.members
-        and not topology.remote
-        and topology.learners == 1
-    ):
+    config = points[0].config
+    is_one_run = not points[0].within and not config.ensemble.members
+    if is_one_run and not config.topology.remote and config.topology.learners == 1:
         return [run_in_process(points[0], interrupt, display)]
     backend = LocalBackend()
     window = points[0].config.launcher.max_parallel or runs_that_fit(points)
@@ -95,7 +91,7 @@ def _on_slurm(points: list[Point], interrupt: Interrupt, display: Display) -> li
 
 
 class _Watch:
-    """Polls supervisors, at most a window of them at a time, until each has a result."""
+    """Polls the runs' supervisors until each has a result. At most `window` runs are active at a time."""
 
     def __init__(self, backend: Backend, interrupt: Interrupt, display: Display) -> None:
         self._backend, self._interrupt, self._display = backend, interrupt, display
@@ -107,7 +103,7 @@ class _Watch:
         try:
             while waiting or self._active:
                 if self._backend.restarts_learners and self._interrupt.received == [signal.SIGHUP]:
-                    # A dropped connection to the login node is no wish to stop, and SLURM's jobs need no launcher.
+                    # SIGHUP only means that the connection dropped. SLURM's jobs go on without the launcher.
                     return self._results + [Result(each.point.run.path, "submitted") for each in self._active]
                 for supervisor in [each for each in waiting if self._is_called_off(each)]:
                     waiting.remove(supervisor)

@@ -1,4 +1,4 @@
-"""A run whose learner is this very process, so that a debugger can reach all of it."""
+"""Running the learner in the launcher's own process, where a debugger can reach all of it."""
 
 import contextlib
 import signal
@@ -24,7 +24,7 @@ def run_in_process(
     ranks: "Ranks | None" = None,
     tend: Callable[[dict[str, Any]], object] = bool,
 ) -> Result:
-    """`tend` is called with the run's progress, a few times a second."""
+    """Run the learner here. `tend` is called with the run's progress, a few times a second."""
     import_quickly("rlexp.jobs.learner", "tensordict")
     from rlexp.core.ranks import Ranks
     from rlexp.jobs.learner import run_learner

@@ -1,4 +1,4 @@
-"""What runs inside a job. Signals are caught before the slow imports, so this module imports no torch."""
+"""The entry points of jobs. Stored jobs name this module. It imports no torch, so that signals are caught early."""
 
 import logging
 import os
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-TIME_LIMIT = signal.SIGUSR2  # what submitit has SLURM send
+TIME_LIMIT = signal.SIGUSR2  # the signal that submitit asks SLURM to send before a time limit
 
 
 def load_config(run: RunDirectory) -> Config:
@@ -46,13 +46,11 @@ def in_job(run: RunDirectory, role: str, index: int) -> Iterator[Interrupt]:
     """Catch signals, log to the run's folder, and leave any error where the launcher looks for it."""
     claim_process()
     os.environ["RLEXP_JOB_ID"] = submitit.JobEnvironment().job_id
-    signal.signal(TIME_LIMIT, signal.SIG_IGN)  # for afterwards, when submitit's handler would requeue a finished job
+    signal.signal(TIME_LIMIT, signal.SIG_IGN)  # or submitit's handler would requeue a job that has finished
     with catch_signals(TIME_LIMIT) as interrupt, logging_to(run, role, index):
         try:
-            config = run.read_config()
-            with watchdog.recording(
-                run.watchdog_file(role, index), config["topology"]["stall_s"], watchdog.env_compiles(config)
-            ):
+            config, file = run.read_config(), run.watchdog_file(role, index)
+            with watchdog.recording(file, config["topology"]["stall_s"], watchdog.env_compiles(config)):
                 yield interrupt
         except Exception as error:
             log.info("The %s failed", role, exc_info=True)
@@ -84,7 +82,7 @@ def _join_ranks(run: RunDirectory, config: Config) -> "Ranks":
 
     if config.topology.learners == 1:
         return Ranks()
-    # A file for each attempt, since an earlier one's holds addresses that are gone.
+    # Each attempt has its own file, since an earlier file holds addresses that no longer exist.
     on_slurm = config.launcher.name == "slurm"
     attempt = os.environ["RLEXP_JOB_ID"] + "-" + os.environ.get("SLURM_RESTART_COUNT", "0")
     store = dist.FileStore(str(run.processes / f".ranks-{attempt if on_slurm else os.environ['RLEXP_ATTEMPT']}"), -1)

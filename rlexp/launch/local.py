@@ -36,11 +36,8 @@ class _Executor(submitit.LocalExecutor):
         self._run, self._job_id, self._log, self._variables = run, job_id, log, variables
 
     def _submit_command(self, command: str) -> Any:
-        inherited = {
-            key: value
-            for key, value in os.environ.items()
-            if key not in RANK_VARIABLES and not key.startswith(("TORCHELASTIC_", "SUBMITIT_", "WANDB_SERVICE"))
-        }
+        dropped = ("TORCHELASTIC_", "SUBMITIT_", "WANDB_SERVICE")
+        inherited = {key: x for key, x in os.environ.items() if not (key in RANK_VARIABLES or key.startswith(dropped))}
         ours = {"SUBMITIT_EXECUTOR": "local", "SUBMITIT_LOCAL_JOB_ID": self._job_id, **self._variables}
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
@@ -89,11 +86,13 @@ class LocalBackend(Backend):
         self.kill(list(self._processes))
 
     def states(self) -> dict[str, JobState]:
-        self.kill([job_id for job_id in self._processes if self._is_over(job_id)])  # and whatever its envs have started
+        self.kill(
+            [job_id for job_id in self._processes if self._is_over(job_id)]
+        )  # this also ends the processes that their envs started
         return dict.fromkeys(self._processes, JobState("RUNNING"))
 
     def _is_over(self, job_id: str) -> bool:
-        """It has ended, or a signal has kept it stopped for as long as an env may stand still."""
+        """Whether the job has ended, or has been suspended by a signal for longer than `stall_s`."""
         if self._processes[job_id].poll() is not None:
             return True
         with suppress(psutil.Error):
@@ -117,11 +116,11 @@ class LocalBackend(Backend):
 
 
 def runs_that_fit(points: list[Point]) -> int:
-    """How many of the largest run this machine's CPUs hold."""
+    """How many runs fit on this machine's CPUs at a time, judged by the largest one."""
 
     def cpus(point: Point) -> int:
         topology, launcher = point.config.topology, point.config.launcher
-        collecting = topology.remote * topology.collectors * launcher.collector.cpus_per_task
+        collecting = topology.collectors * launcher.collector.cpus_per_task if topology.remote else 0
         return topology.learners * launcher.learner.cpus_per_task + collecting
 
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -25,9 +25,9 @@ class Point:
     within: Path | None = None
     """The folder of the sweep or the ensemble that it is part of."""
     command: list[str] = field(default_factory=list)
-    """The arguments that asked for it."""
+    """The command-line arguments that started it."""
     entries: tuple[Callable[[str], None], Callable[[str, int], None]] | None = None
-    """What the learner job and each collector job call with the run's folder, if not rlexp's own."""
+    """The functions that the learner job and the collector jobs run. None means rlexp's own."""
 
     @property
     def place(self) -> str:
@@ -39,11 +39,11 @@ class Point:
         return label(self.place, self.swept) if self.within else str(self.config.name)
 
     def prepare(self) -> None:
-        """Write what its jobs will read, and clear what earlier jobs left that would mislead them."""
+        """Write the files that the jobs will read, and remove those that earlier jobs left behind."""
         run = self.run
         run.create()
         values = config_values(self.config)
-        if self.entries:  # the rest describes a loop that is not ours
+        if self.entries:  # the user's own loop ignores the other keys
             values = {key: values[key] for key in ("name", "run_dir", "algorithm", "topology", "transport", "launcher")}
         run.write_config(values)
         record_provenance(run, self.command, self.swept, self.place)
@@ -55,7 +55,7 @@ class Point:
 
 
 def label(place: str, swept: list[str]) -> str:
-    return " ".join(["#" * place[0].isdecimal() + place, *swept])
+    return " ".join([f"#{place}" if place[0].isdecimal() else place, *swept])
 
 
 def slug(name: str) -> str:
@@ -69,7 +69,7 @@ def new_folder(name: str, when: float | None = None, suffix: str | None = None) 
 
 
 class NewFolders:
-    """Remembers which parts of a path do not exist yet, so that a refusal can leave none of them behind."""
+    """Remembers which folders of a path are new, so that they can be removed again if the launch is refused."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -79,5 +79,5 @@ class NewFolders:
         for folder in self._missing:
             if folder == self._path:
                 shutil.rmtree(folder, ignore_errors=True)
-            elif folder.is_dir() and not any(folder.iterdir()):  # another launch may have come to share a parent
+            elif folder.is_dir() and not any(folder.iterdir()):  # another launch may be using the same parent
                 folder.rmdir()

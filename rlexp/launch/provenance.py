@@ -19,7 +19,7 @@ PACKAGES = ("rlexp", "torch", "tensordict", "gymnasium", "numpy", "hydra-core", 
 
 
 def record_provenance(run: RunDirectory, command: list[str], swept: list[str], place: str) -> None:
-    """The first launch is the file's top level. Each later one is added under `resumed`."""
+    """Record this launch. The first is at the file's top level, and later ones are added under `resumed`."""
     launch = {
         "command": command,
         "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
@@ -29,17 +29,14 @@ def record_provenance(run: RunDirectory, command: list[str], swept: list[str], p
         "versions": _versions(),
         "git": _git(os.getcwd()),
     }
-    first = read_json(run.provenance)
-    record = (
-        {**first, "resumed": [*first.get("resumed", []), launch]}
-        if first
-        else {**launch, "swept": swept, "place": place}
-    )
-    write_json(run.provenance, record)
+    if first := read_json(run.provenance):
+        write_json(run.provenance, {**first, "resumed": [*first.get("resumed", []), launch]})
+    else:
+        write_json(run.provenance, {**launch, "swept": swept, "place": place})
 
 
 def code_folders(run: RunDirectory) -> list[str]:
-    """Where the user's modules may be. The first is where the run's command was typed, and where its jobs work."""
+    """The folders that may hold the user's modules. The first is where the command was typed, and where jobs run."""
     first = read_json(run.provenance)
     launches = [first, *first.get("resumed", [])] if first else []
     folders = [folder for launch in launches for folder in (launch["cwd"], *launch["python_path"])]
@@ -47,7 +44,7 @@ def code_folders(run: RunDirectory) -> list[str]:
 
 
 def _own_python_path() -> list[str]:
-    """What a script or PYTHONPATH has added to the interpreter's own."""
+    """The folders that a script or PYTHONPATH has added to the import path."""
     folders = [Path(entry).absolute() for entry in sys.path if "site-packages" not in entry]
     return [str(folder) for folder in folders if not any(map(folder.is_relative_to, (sys.prefix, sys.base_prefix)))]
 

@@ -36,7 +36,7 @@ def check_replay_fits(config: Config, spaces: Spaces) -> None:
 
 
 def transition_bytes(spaces: Spaces) -> int:
-    """With images it is a lower bound: each is taken to be a stack, to which a step adds one plane."""
+    """The memory for one transition. With images it is a lower bound, which assumes one new plane for each step."""
     layout, rest = spaces.layout, spaces.blank_actions(1).nbytes + 8
     if not layout.images:
         return 2 * 4 * layout.floats + rest
@@ -45,7 +45,7 @@ def transition_bytes(spaces: Spaces) -> int:
 
 
 def memory_here() -> int:
-    """The machine's, or less inside a container or a job."""
+    """The memory that this process may use: the machine's, or the limit of its container or job."""
     limits = [psutil.virtual_memory().total]
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():

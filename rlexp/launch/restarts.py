@@ -52,7 +52,7 @@ def _reason_to_give_up(run: RunDirectory, config: dict[str, Any], timed_out: Any
     saved, earlier = next((folder.name for folder in list_checkpoints(run.checkpoints)), None), read_json(run.deaths)
     deaths = FailureStreak(config["launcher"]["max_restarts"], earlier.get("count", 0))
     made_progress = saved != earlier.get("checkpoint")
-    if timed_out and made_progress:  # that is no failure
+    if timed_out and made_progress:  # reaching a time limit is not a failure
         may_restart, deaths.count = True, 0
     else:
         may_restart = deaths.allows_restart(made_progress)
@@ -64,16 +64,15 @@ def _reason_to_give_up(run: RunDirectory, config: dict[str, Any], timed_out: Any
     what = "reached its time limit" if timed_out else "died"
     if not may_restart:
         cause = "Raise launcher.learner.timeout_min." if timed_out else f"Out of memory? {log_tail(run, 'learner', 0)}"
-        return (
-            f"The learner {what} {deaths.count} times with no new checkpoint (launcher.max_restarts). {trace or cause}"
-        )
+        how_often = f"{deaths.count} times with no new checkpoint (launcher.max_restarts)"
+        return f"The learner {what} {how_often}. {trace or cause}"
     what += f" ({trace.splitlines()[-1]})" if trace else ""
     tell(run, f"The learner {what}, and starts again from {'its checkpoint' if saved else 'the beginning'}.")
     return None
 
 
 def _hung_at_first_step(reports: Sequence[WatchdogReport], frames: Any) -> bool:
-    """An env that hangs before any env of the run has made a step will do so again."""
+    """Whether an env hung before any env of the run had made a step. A restart would only hang again."""
     return any(report.hung for report in reports) and not (frames or any(report.stepped for report in reports))
 
 
@@ -119,14 +118,12 @@ class CollectorJobs:
         files = [self._run.watchdog_file("collector", each) for each in (index, *self._jobs.collectors)]
         report, *others = (read_watchdog(file, config.topology.stall_s) for file in files)
         files[0].unlink(missing_ok=True)
-        error, (began, frames_then) = error or report.error, self._began[index]
+        error, (began, before) = error or report.error, self._began[index]
         if report.hung and _hung_at_first_step([report, *others], frames):
             return self._run.ask_to_halt(f"The env of collector {index} never made a step. {error}")
         # An error that comes back before any episode has ended is a bug, however much is collected in between.
-        progressed = (
-            report.ended_episode or time.monotonic() - began > SETTLED_S or (not error and frames > frames_then)
-        )
-        if self._deaths[index].allows_restart(progressed):
+        has_settled = time.monotonic() - began > SETTLED_S
+        if self._deaths[index].allows_restart(report.ended_episode or has_settled or (not error and frames > before)):
             how = f"failed ({error.splitlines()[-1]})" if error else "died"
             tell(self._run, f"Collector {index} {how}, and is being replaced.")
             try:

@@ -1,4 +1,4 @@
-"""What a launch makes of a folder that already holds a run."""
+"""Decide whether to resume, extend or refuse when the run directory already exists."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +17,7 @@ from rlexp.run.result import Result, read_result
 
 
 def prepare_resume(point: Point, deliberate: bool) -> Result | None:
-    """Fill in what the config leaves to the first start. Returns the run's result if nothing is left to do.
+    """Complete the config, and check it against the stored run. Returns the result if the run is already finished.
 
     A command that reuses a run_dir may be another experiment by mistake, so it must repeat the algorithm, env and
     seed. `resume` is `deliberate`, and may change whatever the checkpoint does not depend on.
@@ -33,8 +33,8 @@ def prepare_resume(point: Point, deliberate: bool) -> Result | None:
     elif is_alive(run):
         raise ConfigError(run.busy_message())
     elif (values := run.read_config()) and (checkpoints := list_checkpoints(run.checkpoints)):
-        with suppress(DamagedError):  # the learner passes over that one
-            read_manifest(checkpoints[0])  # which refuses a later format
+        with suppress(DamagedError):  # the learner will fall back from it
+            read_manifest(checkpoints[0])  # this refuses a newer format
         stored = build_config(values)
         _refuse_changes(stored, point, deliberate)
         config.schedule_frames = config.schedule_frames or stored.schedule_frames
@@ -64,7 +64,7 @@ def _refuse_changes(stored: Config, point: Point, deliberate: bool) -> None:
 
 
 def notes(config: Config) -> list[str]:
-    """What is allowed, but may not be what the user expects."""
+    """Notes on settings that are allowed, but may not do what the user expects."""
     found = []
     if config.algorithm.lr_schedule != "constant" and (config.schedule_frames or 0) < (config.stop.frames or 0):
         found.append(

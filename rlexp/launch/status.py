@@ -55,7 +55,7 @@ def _awaits_local_turn(run: RunDirectory) -> bool:
 
 
 def learner_is_expected(run: RunDirectory) -> bool:
-    """For a collector that gets no answer. In doubt it is, since the collector's patience is bounded."""
+    """Whether a collector that gets no answer should keep waiting. In doubt it should, since it has a deadline."""
     if run.halt.exists() or ((result := read_result(run)) and result.status != "interrupted"):
         return False
     if read_json(run.jobs).get("launcher") != "slurm":
@@ -68,7 +68,7 @@ def learner_is_expected(run: RunDirectory) -> bool:
 
 
 def run_status(run: RunDirectory) -> dict[str, Any]:
-    """The result's fields so far, with `status` also `running` or `pending`, and each job that SLURM holds."""
+    """The run's result so far, with its SLURM jobs. Here `status` can also be `running` or `pending`."""
     config, progress, queued, jobs = run.read_config(), read_json(run.progress), queued_jobs(run), slurm_jobs(run)
     alive, result = is_alive(run), read_result(run)
     if alive and (not result or result.status == "interrupted"):

@@ -1,4 +1,4 @@
-"""Watching over one run's jobs: replace those that die, and leave none behind."""
+"""Supervising one run's jobs: replacing those that die, and making sure that none outlives the run."""
 
 import time
 from collections.abc import Mapping
@@ -29,11 +29,11 @@ class Supervisor:
         self._collectors.start(range(topology.collectors if topology.remote else 0))
 
     def stop(self) -> None:
-        """Have the run checkpoint and end. `poll` sees it through."""
+        """Ask the run to checkpoint and end. Later calls of `poll` carry that out."""
         self._stopping_since = self._stopping_since or time.monotonic()
 
     def poll(self, states: Mapping[str, JobState]) -> Result | None:
-        """The run's result, once its last job has ended."""
+        """Check on the jobs once. Returns the run's result when its last job has ended, and None until then."""
         learners = [job for job in self.jobs.learners if job in states]
         if self._run.halt.exists():
             self._see_halt_through(learners)
@@ -58,7 +58,7 @@ class Supervisor:
             self._backend.stop(learners)
 
     def _has_lost_a_rank(self, learners: list[str]) -> bool:
-        """Ranks also end one by one at the end of a run, and rank 0 then has the result to write."""
+        """Whether a rank has died. One that ended normally is marked as done, and does not count."""
         gone = [rank for rank, job in enumerate(self.jobs.learners) if job not in learners]
         return not all(self._run.process("learner", rank).get("done") for rank in gone)
 

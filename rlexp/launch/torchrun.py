@@ -80,7 +80,7 @@ def _join(point: Point) -> "Ranks":
 
 
 def _agree_on_the_run(point: Point, ranks: "Ranks", display: Display, resuming: bool) -> Result | None:
-    """Every rank takes rank 0's config, and any rank's refusal is everyone's. Returns a result that already stands."""
+    """Give every rank the config of rank 0, and raise any rank's refusal on all. Returns the result if finished."""
     if not point.config.run_dir:
         # Named after torchrun's own process, so that its restarts find the run again.
         agent = psutil.Process(os.getppid())
@@ -117,7 +117,7 @@ def _refusing_together(ranks: "Ranks") -> Iterator[None]:
 
 
 def _make_folder(point: Point, ranks: "Ranks") -> bool:
-    """Returns whether this rank is the one that keeps it."""
+    """Make the run's folder once on each file system. Returns whether this rank made it."""
     run, keeps = point.run, False
     keepers: list[Any] = []
     for rank in range(ranks.size):  # in turn, so that each sees whether an earlier rank shares its folder

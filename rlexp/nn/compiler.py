@@ -1,4 +1,4 @@
-"""Ways to run a half of the optimiser step, which is a function of tensors alone."""
+"""Compiling the two halves of the optimiser step. Each is a function of tensors alone."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ from rlexp.nn import cuda_graph, inductor
 Function = Callable[..., Any]
 Compiler = Callable[[Function], Function]
 Lowering = Callable[[Any, list[Tensor]], Function]
-"""Takes a traced graph and example inputs, which it may write to."""
+"""Turns a traced graph into a faster function. It may write to the example inputs."""
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def traced(
     def build(tensors: tuple[Tensor, ...]) -> Function:
         from torch.fx.experimental.proxy_tensor import make_fx
 
-        # On copies, since tracing runs the function and the apply half writes to its arguments.
+        # Use copies, since tracing runs the function, which may write to its arguments.
         graph = make_fx(lambda *inputs: function(*inputs), rewrites)(*(x.clone() for x in tensors))
         graph.graph.eliminate_dead_code()
         graph.recompile()
@@ -54,7 +54,7 @@ def traced(
 
     def run(*tensors: Tensor) -> Any:
         nonlocal fast, shapes
-        tensors = tuple(x.contiguous() for x in tensors)  # generated code knows one layout
+        tensors = tuple(x.contiguous() for x in tensors)  # generated code expects contiguous memory
         if fast is None:
             fast, shapes = build_or_give_up(tensors), [x.shape for x in tensors]
         return (fast if [x.shape for x in tensors] == shapes else function)(*tensors)
@@ -63,7 +63,7 @@ def traced(
 
 
 def _effects(function: Function, tensors: tuple[Tensor, ...]) -> list[Tensor]:
-    """What a function returns, and by how much it changes each argument. A change is tiny beside the weights."""
+    """A function's outputs, and the change in each argument. Weights that did not move would look almost right."""
     copies = [x.clone() for x in tensors]
     outputs = function(*copies)
     changes = [after.double() - before.double() for after, before in zip(copies, tensors, strict=True)]
@@ -71,7 +71,7 @@ def _effects(function: Function, tensors: tuple[Tensor, ...]) -> list[Tensor]:
 
 
 def _agrees(ours: Tensor, plain: Tensor) -> bool:
-    """Single numbers may differ a lot, since rounding can tip a row over the edge of a ReLU or a clip."""
+    """Whether two results are equal up to rounding, which can tip a few rows over the edge of a ReLU or a clip."""
     error = (ours - plain).abs()
     # The norm alone would miss a wrong gradient, whose numbers are small beside the sums that follow it.
     far_off = (error > 0.5 * plain.abs() + 1e-5).sum()
@@ -79,10 +79,10 @@ def _agrees(ours: Tensor, plain: Tensor) -> bool:
 
 
 def compiled(function: Function) -> Function:
-    """Native code for the CPU. Compiling the loss alone gains nothing: the cost is in autograd's calls."""
+    """Compile to native code for the CPU. Autograd is included, since its calls are most of the cost."""
     return traced(function, inductor.lower, inductor.rewrites())
 
 
 def captured(function: Function) -> Function:
-    """A CUDA graph."""
+    """Capture as a CUDA graph."""
     return traced(function, cuda_graph.lower)

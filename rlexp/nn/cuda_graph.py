@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def lower(graph: Any, inputs: list[Tensor]) -> Callable[..., Any]:
-    """A capture works on fixed addresses, so each call copies its arguments in, and those that it changed back."""
+    """Capture the graph. It uses fixed addresses, so each call copies its arguments in and the changed ones back."""
     device = inputs[0].device
     versions = [x._version for x in inputs]
     with torch.cuda.device(device):

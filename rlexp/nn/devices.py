@@ -1,4 +1,4 @@
-"""The device and the compiler that a config asks for. What is named outright never falls back."""
+"""Choosing the device and the compiler. A device that the config names is never replaced by another."""
 
 import logging
 import os
@@ -35,7 +35,7 @@ def resolve_device(key: str, name: str) -> torch.device:
 
 
 def choose_compiler(config: Config, device: torch.device, speaks: bool) -> Compiler:
-    """Decided from the config alone, never from timing, so that a seed gives one result."""
+    """Choose from the config alone and never from timing, so that a seed always gives the same result."""
     steps = config.algorithm.planned_steps(config.schedule_frames or 0)
     if config.compile is False or (config.compile == "auto" and (steps < STEPS_THAT_PAY or device.type != "cpu")):
         return eager

@@ -34,7 +34,7 @@ def categorical(logits: Tensor, action: Tensor, choices: list[int]) -> tuple[Ten
 
 
 def sample_categorical(logits: np.ndarray, rng: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray]:
-    """Actions [N] and their log-probabilities [N]; the likeliest with no `rng`."""
+    """Sample actions [N], with their log-probabilities [N]. With no `rng`, take the most likely ones."""
     action = (logits + rng.gumbel(size=logits.shape) if rng else logits).argmax(-1)
     return action, logits[np.arange(len(action)), action] - np.logaddexp.reduce(logits, -1)
 
@@ -42,10 +42,9 @@ def sample_categorical(logits: np.ndarray, rng: np.random.Generator | None) -> t
 def sample_parts(
     logits: np.ndarray, choices: list[int], rng: np.random.Generator | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The same for actions [N, K] of independent parts."""
-    actions, log_probs = zip(
-        *(sample_categorical(x, rng) for x in np.split(logits, np.cumsum(choices)[:-1], 1)), strict=True
-    )
+    """Like `sample_categorical`, for actions [N, K] that have K independent parts."""
+    parts = np.split(logits, np.cumsum(choices)[:-1], 1)
+    actions, log_probs = zip(*(sample_categorical(part, rng) for part in parts), strict=True)
     return np.stack(actions, 1), np.sum(log_probs, 0)
 
 

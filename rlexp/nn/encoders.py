@@ -1,4 +1,4 @@
-"""What stands between normalised observations and a network's hidden layers."""
+"""Encoders: they turn normalised observations into the features that a network's hidden layers take."""
 
 import math
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ SMALLEST_LARGE = 48
 
 
 class Encoder:
-    """[B, D] -> [B, size], with parameters whose names start with `name`. This one changes nothing."""
+    """[B, D] -> [B, size], with parameters whose names start with `name`. This base class is the identity."""
 
     def __init__(self, name: str, spaces: Spaces) -> None:
         self.name, self.size, self._spaces = name, spaces.layout.floats, spaces
@@ -34,7 +34,7 @@ class Encoder:
         return observation
 
     def _split(self, observation: Tensor) -> list[Tensor]:
-        """Each part in its own shape, as floats; an image from 0 to 1."""
+        """Split rows into the observation's parts, each in its own shape. Images are scaled to run from 0 to 1."""
         parts = self._spaces.layout.parts
         pieces = observation.split([part.size for part in parts], 1)
         shaped = [piece.reshape(-1, *part.shape) for part, piece in zip(parts, pieces, strict=True)]
@@ -79,7 +79,7 @@ class ConvEncoder(Encoder):
 
 
 class ModuleEncoder(Encoder):
-    """The user's `nn.Module`. Its trainable parameters are lent to it for each call, and all else is constant."""
+    """Wraps the user's `nn.Module`. Its trainable parameters are passed in at each call, and the rest is constant."""
 
     def __init__(self, name: str, spaces: Spaces, path: str, kwargs: Mapping[str, Any]) -> None:
         super().__init__(name, spaces)
@@ -87,7 +87,7 @@ class ModuleEncoder(Encoder):
         if not (isinstance(self._cls, type) and issubclass(self._cls, torch.nn.Module)):
             raise ConfigError(f"algorithm.encoder={path} must be a subclass of torch.nn.Module.")
         try:
-            self._module = self._make(0)  # the same seed in every process, for whatever is random and not trained
+            self._module = self._make(0)  # a fixed seed, so that untrained random parts are equal in every process
             self._trained = [key for key, value in self._module.named_parameters() if value.requires_grad]
             output = self._module(self._nest(torch.zeros(2, spaces.layout.pixels + spaces.layout.floats)))
         except Exception as error:

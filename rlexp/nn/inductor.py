@@ -23,12 +23,12 @@ torch.library.impl(
 
 
 def rewrites() -> dict[Any, Callable[..., Any]]:
-    """Faster ways to say some operations, each equal to rounding."""
+    """Faster replacements for some operations. Each gives the same result up to rounding."""
     return {aten.tanh.default: _tanh, aten.mm.default: _product, aten.addmm.default: _product_and_bias}
 
 
 def _tanh(x: Tensor) -> Tensor:
-    """torch's own takes four times as long as a sigmoid."""
+    """tanh from a sigmoid, which is four times as fast as torch's own tanh."""
     return 2 * torch.sigmoid(2 * x) - 1
 
 
@@ -41,7 +41,7 @@ def _blas_is_slow() -> bool:
 
 
 def _product(left: Tensor, right: Tensor) -> Any:
-    """A thin product is a few sums, which fuse with the activation beside them and so spare passes over memory."""
+    """A matrix product. A thin one is written as a few sums, which Inductor fuses with the next activation."""
     (rows, inner), columns = left.shape, right.shape[1]
     if 0 < inner <= THIN:
         return sum(left[:, k, None] * right[k] for k in range(inner))
@@ -61,10 +61,10 @@ def _product_and_bias(bias: Tensor, left: Tensor, right: Tensor, **scales: float
 
 
 def lower(graph: Any, inputs: list[Tensor]) -> Callable[..., Any]:
-    """Past `torch.compile`, whose guards would check at each call what the caller already has."""
+    """Call Inductor directly. `torch.compile` would add checks of shapes to every call, which `traced` has made."""
     from torch import _inductor
 
     for node in graph.graph.nodes:
-        node.meta.clear()  # tracing on real tensors leaves stand-ins that Inductor takes for its own
+        node.meta.clear()  # Inductor would mistake the tracer's fake tensors for its own
     options = {"config_patches": {"cpp_wrapper": True}}
     return _inductor.standalone_compile(graph, [*inputs], dynamic_shapes="from_example_inputs", options=options)

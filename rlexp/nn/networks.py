@@ -34,7 +34,7 @@ class MLP:
         self._layers = [(f"{name}.{i}.weight", f"{name}.{i}.bias") for i in range(len(self._shapes))]
         self._activation, self._numpy_activation = ACTIVATIONS[activation], _IN_NUMPY[activation]
         self.small_batch = SMALL // max(map(math.prod, self._shapes))
-        """Up to this many rows, `in_numpy` is faster than a call."""
+        """Up to this many rows, `in_numpy` is faster than running the network in torch."""
 
     def __call__(self, params: Params, x: Tensor) -> Tensor:
         for weight, bias in self._layers[:-1]:

@@ -24,7 +24,7 @@ class Moments:
         self.variance = torch.ones(shape, dtype=torch.float64)
 
     def update(self, rows: Tensor, ranks: Ranks) -> None:
-        shifted = rows.double() - self.mean  # sums about the old mean lose no digits to a large offset
+        shifted = rows.double() - self.mean  # subtracting the old mean keeps the sums precise
         sums = torch.stack([shifted.sum(0), shifted.square().sum(0), torch.full_like(self.mean, len(rows))])
         first, second, counts = ranks.sum(sums)
         if not (total := self.count + float(counts.flatten()[0])):
@@ -40,7 +40,7 @@ class Moments:
         self.count, self.mean, self.variance = float(state["count"]), state["mean"], state["variance"]
 
     def tensors(self, prefix: str) -> dict[str, Tensor]:
-        """The state as a message or a file carries it."""
+        """The statistics as named tensors, for a message or a file."""
         return {prefix + key: torch.as_tensor(value, dtype=torch.float64) for key, value in self.state_dict().items()}
 
     def load_tensors(self, tensors: Mapping[str, Tensor], prefix: str) -> None:
@@ -78,7 +78,7 @@ class ObservationNormalizer(Moments):
         return (floats - self._shift).mul_(self._scale).clamp_(-CLIP, CLIP)
 
     def in_numpy(self, observation: np.ndarray) -> np.ndarray:
-        """For observations with no image."""
+        """The same as calling it, but in NumPy. It is only for observations with no image."""
         if not self.enabled:
             return observation
         return np.minimum(np.maximum((observation - self._arrays[0]) * self._arrays[1], -CLIP), CLIP)

@@ -9,7 +9,7 @@ Params = Mapping[str, Tensor]
 
 
 class FlatParameters:
-    """Copying, averaging, clipping and optimising all parameters is then one operation on `flat`."""
+    """Keeps all parameters in one vector, `flat`, so that copying, clipping or optimising them is one operation."""
 
     def __init__(self, initial: Params, device: torch.device) -> None:
         self._shapes = {name: value.shape for name, value in initial.items()}
@@ -18,7 +18,7 @@ class FlatParameters:
         self.named = self.views(self.flat)
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
-        """Name the parts of any vector that is laid out like `flat`."""
+        """Split a vector that is laid out like `flat` into named views."""
         pieces = flat.split(self._sizes)
         return {name: piece.view(shape) for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)}
 
@@ -49,5 +49,5 @@ class TargetParameters(FlatParameters):
 
 
 def detached(params: Params) -> dict[str, Tensor]:
-    """The same parameters, as constants of a loss."""
+    """The same parameters with no gradient, so that a loss treats them as constants."""
     return {name: value.detach() for name, value in params.items()}

@@ -48,8 +48,8 @@ class Step:
         self._adam = {"mean": torch.zeros_like(flat), "square": torch.zeros_like(flat), "count": flat.new_zeros(())}
         self._lr = flat.new_zeros(())
         self._keys: list[str] = []
-        self.names: list[str] = []  # of the diagnostics, known once a gradient has been computed here
-        self.fault = ""  # the diagnostics that were first to be NaN or infinite, as of the last report
+        self.names: list[str] = []  # the diagnostics' names, known after the first gradient
+        self.fault = ""  # names the first diagnostics that were NaN or infinite
         self._reports: list[Tensor] = []
         self._leaves = _leaves(parameters.named)
         self._gradient_half, self._apply_half = compiler(self._gradient), compiler(self._apply)
@@ -91,7 +91,7 @@ class Step:
     def _gradient(self, flat: Tensor, *tensors: Tensor) -> tuple[Tensor, Tensor]:
         fixed_flats, values = tensors[: len(self._fixed)], tensors[len(self._fixed) :]
         batch = dict(zip(self._keys, values, strict=True))
-        if flat is self._parameters.flat:  # eager, where making the views anew would cost a tenth of the step
+        if flat is self._parameters.flat:  # the eager path reuses its views, which saves a tenth of the step
             leaves, fixed = self._leaves, [parameters.named for parameters in self._fixed]
         else:
             leaves = _leaves(self._parameters.views(flat))

@@ -21,18 +21,11 @@ from rlexp.core.fragment import Fragment, side_by_side
 from rlexp.core.phase import Phase
 from rlexp.core.ranks import Ranks
 from rlexp.core.signals import Interrupt
-from rlexp.own_loop.jobs import RUN_VARIABLE
+from rlexp.own_loop.jobs import OPEN_COLLECTORS, RUN_VARIABLE
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json, write_atomic, write_json
 from rlexp.transport.link import Server
 from rlexp.transport.network import listening_interface
-
-_open: list["DistributedCollector"] = []
-
-
-def shut_down_any() -> None:
-    for collector in list(_open):
-        collector.shutdown()
 
 
 class DistributedCollector:
@@ -57,7 +50,7 @@ class DistributedCollector:
             raise ConfigError(
                 "DistributedCollector needs jobs. Make it inside a function under @rlexp.delayed_launcher."
             )
-        if _open:
+        if OPEN_COLLECTORS:
             raise ConfigError("The jobs serve one DistributedCollector at a time. Call shutdown() on the first.")
         self._run = run = RunDirectory(os.environ[RUN_VARIABLE])
         values = run.read_config()
@@ -72,23 +65,19 @@ class DistributedCollector:
         self._reported_at = 0.0
 
         recipe = f"recipe-{uuid.uuid4().hex}.pkl"
-        write_atomic(
-            run.submitit / recipe, cloudpickle.dumps((env_fns, None if policy is None else copy.deepcopy(policy).cpu()))
-        )
+        on_cpu = None if policy is None else copy.deepcopy(policy).cpu()
+        write_atomic(run.submitit / recipe, cloudpickle.dumps((env_fns, on_cpu)))
         welcome = {"recipe": recipe, "jobs": jobs, "patience_s": self._topology.patience_s}
-        self._dispatcher = Dispatcher(
-            self._topology,
-            Ranks(),
-            welcome,
-            lambda index, replacements: collector_seed(seed, index, 0, replacements),
-            self._interrupt.halt,
-            one_at_a_time=not sync,
-        )
+
+        def seed_for(index: int, replacements: int) -> int:
+            return collector_seed(seed, index, 0, replacements)
+
+        self._dispatcher = Dispatcher(self._topology, Ranks(), welcome, seed_for, self._interrupt.halt, not sync)
         transport = build_option("transport", values["transport"])
         interface = listening_interface(transport, values["launcher"]["name"])
         self._server = Server(transport, interface, run.token(), self._dispatcher.handle, jobs)
         run.amend("learner", 0, address=self._server.address)
-        _open.append(self)
+        OPEN_COLLECTORS.append(self)
 
     def update_policy_weights_(self) -> None:
         """Have the jobs act with the policy as it is now, from their next rollout on."""
@@ -99,7 +88,7 @@ class DistributedCollector:
         return as_arrays({name: x.float() if x.dtype == torch.bfloat16 else x.clone() for name, x in state.items()})
 
     def __iter__(self) -> Iterator[TensorDict]:
-        while self in _open and not 0 <= self._total_frames <= self._frames:
+        while self in OPEN_COLLECTORS and not 0 <= self._total_frames <= self._frames:
             self._dispatcher.publish(self._weights, CollectRequest(self._version, self._length))
             self._version += 1
             batch = _as_batch(self._collect())
@@ -127,19 +116,14 @@ class DistributedCollector:
         if halt := read_json(self._run.halt):
             self._interrupt.halt(halt["error"])
         health = self._dispatcher.health()
-        progress = {
-            "phase": Phase.TRAINING,
-            "frames": self._frames,
-            "collectors": health.alive,
-            "frozen": health.frozen,
-        }
-        write_json(self._run.progress, progress, durable=False)
+        progress = {"frames": self._frames, "collectors": health.alive, "frozen": health.frozen}
+        write_json(self._run.progress, {"phase": Phase.TRAINING, **progress}, durable=False)
         self._reported_at = time.monotonic()
 
     def shutdown(self) -> None:
         """Close the jobs' envs. It is safe to repeat, and happens by itself when the launched function ends."""
-        if self in _open:
-            _open.remove(self)
+        if self in OPEN_COLLECTORS:
+            OPEN_COLLECTORS.remove(self)
             self._report()
             self._run.amend("learner", 0, address=None)
             self._dispatcher.close(final=True)
@@ -162,7 +146,7 @@ def _rollout_length(env_fns: list[Any], jobs: int, frames_per_batch: int, sync: 
 
 
 def _as_batch(fragments: list[Fragment]) -> TensorDict:
-    """[envs, steps], with what follows each action under `next`."""
+    """Join fragments into the user's batch [envs, steps]. What follows each action is under `next`."""
     steps, shapes = side_by_side(fragments).permute(1, 0).contiguous(), fragments[0].attachments
 
     def shaped(key: str, kind: str) -> torch.Tensor:
@@ -170,11 +154,8 @@ def _as_batch(fragments: list[Fragment]) -> TensorDict:
 
     following = {key: steps[key][..., None] for key in ("reward", "terminated", "truncated", "done")}
     following["observation"] = shaped("next_observation", "observation")
-    batch = {
-        "observation": shaped("observation", "observation"),
-        "action": shaped("action", "action"),
-        "next": following,
-    }
+    batch: dict[str, Any] = {key: shaped(key, key) for key in ("observation", "action")}
+    batch["next"] = following
     if not steps["log_prob"].isnan().all():
         batch["action_log_prob"] = steps["log_prob"]
     return TensorDict(batch, steps.batch_size)

@@ -22,12 +22,13 @@ from rlexp.run.result import unfinished_result, write_result
 
 RETURNED = "returned.pkl"
 RUN_VARIABLE = "RLEXP_OWN_LOOP"
+OPEN_COLLECTORS: list[Any] = []  # each DistributedCollector that has not been shut down
 
 
 def main_job(folder: str, call: bytes) -> None:
     run = RunDirectory(folder)
     with in_job(run, "learner", 0) as interrupt, run.lock("learner"):
-        # The user's loop knows nothing of our flag, so signals end it as they would any script.
+        # The user's loop does not check our interrupt flag, so let signals end it as they would any script.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(TIME_LIMIT, signal.SIG_IGN)
         if interrupt:
@@ -43,10 +44,9 @@ def main_job(folder: str, call: bytes) -> None:
             except (Exception, SystemExit) as error:
                 result = unfinished_result(run, "failed", describe(error))
             finally:
-                from rlexp.own_loop.collector import shut_down_any
-
                 run.set_phase(Phase.FINISHING)
-                shut_down_any()
+                for collector in list(OPEN_COLLECTORS):
+                    collector.shutdown()
         result.seconds = round(time.monotonic() - began, 3)
         write_result(result)
     if result.error:

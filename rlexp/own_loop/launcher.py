@@ -9,19 +9,8 @@ from typing import Any, ParamSpec, TypeVar
 import cloudpickle
 
 from rlexp.algorithms.config import OwnLoop
+from rlexp.config import schema
 from rlexp.config.fields import build
-from rlexp.config.schema import (
-    Config,
-    GlooConfig,
-    LauncherConfig,
-    LearnerResources,
-    NoLoggerConfig,
-    Resources,
-    SlurmConfig,
-    StopConfig,
-    TopologyConfig,
-    TransportConfig,
-)
 from rlexp.core.errors import ConfigError, RunError, suggest
 from rlexp.core.signals import catch_signals
 from rlexp.launch.checks import check_launcher
@@ -36,7 +25,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Conf = Mapping[str, Any] | None
 
-TRANSPORTS = {"rpc": TransportConfig, "distributed": GlooConfig}
+TRANSPORTS = {"rpc": schema.TransportConfig, "distributed": schema.GlooConfig}
 ALIASES = {"time": "timeout_min", "name": "job_name", "ntasks_per_node": "tasks_per_node"}
 SBATCH_OPTIONS = ["job_name", "comment", "exclude", "nodelist", "gres", "exclusive", "dependency", "wckey"]
 SBATCH_OPTIONS += ["mem", "mem_per_cpu", "mem_per_gpu", "gpus_per_task", "mail_type", "mail_user"]
@@ -50,7 +39,7 @@ def delayed_launcher(
     submitit_main_conf: Conf = None,
     submitit_collection_conf: Conf = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Make a call of the decorated function run it as a job, beside `num_jobs` collector jobs, and return its result.
+    """Decorate a function, so that a call runs it as a job beside `num_jobs` collector jobs and returns its result.
 
     The jobs are SLURM's where there is a cluster, and local otherwise. Inside, `DistributedCollector` puts the
     collector jobs to work. If the function raises, the call raises RuntimeError with its traceback.
@@ -65,18 +54,16 @@ def delayed_launcher(
         raise ConfigError(f'Experience travels through the CPU, so backend cannot be {backend}. Say backend="gloo".')
     port = int(tcpport) if isinstance(tcpport, str) and tcpport.isdecimal() else tcpport
     transport = build(TRANSPORTS[framework], {"port": port}, "transport.")
-    learner = _resources(LearnerResources, submitit_main_conf, "submitit_main_conf")
-    collector = _resources(Resources, submitit_collection_conf, "submitit_collection_conf")
+    learner = _resources(schema.LearnerResources, submitit_main_conf, "submitit_main_conf")
+    collector = _resources(schema.Resources, submitit_collection_conf, "submitit_collection_conf")
 
     def decorate(main: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(main)
         def submit(*args: P.args, **kwargs: P.kwargs) -> R:
-            launcher = (SlurmConfig if commands.is_available() else LauncherConfig)(
-                learner=learner, collector=collector
-            )
-            name = getattr(main, "__name__", "main")
-            config = Config(OwnLoop(), topology=TopologyConfig(collectors=num_jobs), transport=transport, name=name)
-            config.launcher, config.logger, config.stop = launcher, NoLoggerConfig(), StopConfig(frames=None)
+            kind = schema.SlurmConfig if commands.is_available() else schema.LauncherConfig
+            config = schema.Config(OwnLoop(), transport=transport, name=getattr(main, "__name__", "main"))
+            config.launcher, config.logger = kind(learner=learner, collector=collector), schema.NoLoggerConfig()
+            config.topology.collectors, config.stop.frames = num_jobs, None
             return _launch(config, cloudpickle.dumps(functools.partial(main, *args, **kwargs)))
 
         return submit
@@ -85,7 +72,7 @@ def delayed_launcher(
 
 
 def _resources(cls: Any, conf: Conf, name: str) -> Any:
-    fields = {field.name for field in dataclasses.fields(Resources)}
+    fields = {field.name for field in dataclasses.fields(schema.Resources)}
     values: dict[str, Any] = {}
     extra = {}
     for given, value in (conf or {}).items():
@@ -102,7 +89,7 @@ def _resources(cls: Any, conf: Conf, name: str) -> Any:
     return build(cls, values, f"{name}.")
 
 
-def _launch(config: Config, call: bytes) -> Any:
+def _launch(config: schema.Config, call: bytes) -> Any:
     run = RunDirectory(new_folder(str(config.name)))
     config.run_dir = str(run.path)
     point = Point(config, run, entries=(functools.partial(jobs.main_job, call=call), jobs.collector_job))

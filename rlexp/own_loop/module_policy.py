@@ -1,4 +1,4 @@
-"""The user's envs and `nn.Module`, in the shape that a collector takes."""
+"""Adapting the user's envs and `nn.Module` to rlexp's collector."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,14 +33,14 @@ class OwnSpaces(Spaces):
         return actions.astype(self.action.dtype)
 
     def shaped(self, observation: Tensor) -> Tensor:
-        """[..., D] in the env's own shape, where it has one."""
+        """Reshape rows [..., D] to the shape of the env's observations, if those are a Box."""
         if not isinstance(self.observation, Box):
             return observation
         return observation.view(*observation.shape[:-1], *self.observation.shape)
 
 
 class ModulePolicy(Policy):
-    """The module holds its own parameters, so this leaves out the base class's."""
+    """Acts with the user's module. That holds its own parameters, so the base class's are never made."""
 
     spaces: OwnSpaces
 
@@ -79,7 +79,7 @@ class ModulePolicy(Policy):
             self._module.load_state_dict(weights)
 
     def prepare(self, fragment: Fragment) -> None:
-        """The learner never makes an env, so the fragment brings the shapes with it."""
+        """Attach the shapes of observations and actions, since the user's loop never makes an env to ask."""
         spaces = self.spaces
         fragment.extras["observation_shape"] = torch.tensor(spaces.shaped(fragment.last_observation).shape[1:])
         fragment.extras["action_shape"] = torch.tensor(spaces.action.shape or (), dtype=torch.int64)

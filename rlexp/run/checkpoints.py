@@ -1,4 +1,4 @@
-"""Checkpoints: folders named by their frame count, which appear whole through one rename.
+"""Checkpoints: folders named by their frame count. Each is written as a draft and renamed, so it is never partial.
 
 manifest.json              format version, number of ranks, and the SHA-256 of every other file
 state.json                 counters, random state and whatever else is not a tensor
@@ -56,7 +56,7 @@ def save_checkpoint(
         mine = {file.name: _seal(file) for file in files}
         checksums = {name: digest for part in ranks.gather(mine) for name, digest in part.items()}
         manifest = {"format": FORMAT, "frames": frames, "ranks": ranks.size, "sha256": checksums}
-        # In turn: on a shared folder rank 0 does it for all, and without one each rank keeps its own share.
+        # The ranks publish in turn. On a shared folder rank 0 does it for all. Otherwise each publishes its own.
         for rank in range(ranks.size):
             if rank == ranks.rank and (rank == 0 or not _is_complete(final, manifest)):
                 _publish(draft, final, manifest)
@@ -83,7 +83,7 @@ def _is_complete(folder: Path, manifest: dict[str, Any]) -> bool:
 def _publish(draft: Path, final: Path, manifest: dict[str, Any]) -> None:
     (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     flush(draft / MANIFEST)
-    shutil.rmtree(final, ignore_errors=True)  # only ever one that a resume passed over
+    shutil.rmtree(final, ignore_errors=True)  # it exists only if a resume has skipped it as damaged
     draft.rename(final)
     flush(final.parent)
 
@@ -142,7 +142,7 @@ class Checkpoint:
 
 
 def load_newest(root: Path, ranks: Ranks) -> Checkpoint | None:
-    """The newest sound checkpoint. Rank 0 reads it, and sends it to the other ranks."""
+    """Load the newest undamaged checkpoint. Rank 0 reads it, and sends it to the other ranks."""
     folders = list_checkpoints(root) if ranks.rank == 0 else []
     if (folder := newest_sound(folders)) is None and folders:
         raise RunError(f"Every checkpoint in {root} is damaged. To start this run again from nothing, remove them.")

@@ -1,4 +1,4 @@
-"""Where each thing lies in a run's folder."""
+"""The run directory: the paths of its files, and the records of its processes."""
 
 import os
 import re
@@ -42,7 +42,7 @@ class RunDirectory:
 
     @property
     def member(self) -> int | None:
-        """Its number, if it is named like an ensemble's member."""
+        """The run's number in its ensemble, or None if its folder is not named like a member's."""
         return int(match[1]) if (match := re.fullmatch(r"member_([0-9]+)", self.path.name)) else None
 
     def create(self) -> None:
@@ -80,10 +80,10 @@ class RunDirectory:
         return read_json(self.processes / f"{role}-{index}.json")
 
     def watchdog_file(self, role: str, index: int) -> Path:
-        return self.processes / f".{role}-{index}.vitals"
+        return self.processes / f".{role}-{index}.watchdog"
 
     def register(self, role: str, index: int, **details: Any) -> None:
-        """Record this process as the one that now plays `role`."""
+        """Record that this process is now the run's `role` number `index`."""
         job_id = os.environ.get("RLEXP_JOB_ID")
         record = {"pid": os.getpid(), "host": socket.gethostname(), "job_id": job_id, "time": time.time(), **details}
         write_json(self.processes / f"{role}-{index}.json", record, durable=False)
@@ -96,22 +96,22 @@ class RunDirectory:
 
     def forget(self, role: str) -> None:
         """Remove the records of processes that have ended."""
-        for record in [*self.processes.glob(f"{role}-*.json"), *self.processes.glob(f".{role}-*.vitals")]:
+        for record in [*self.processes.glob(f"{role}-*.json"), *self.processes.glob(f".{role}-*.watchdog")]:
             record.unlink(missing_ok=True)
 
     def amend(self, role: str, index: int, **details: Any) -> None:
         write_json(self.processes / f"{role}-{index}.json", self.process(role, index) | details, durable=False)
 
     def set_phase(self, phase: Phase) -> None:
-        """For the times when there is no learner to report progress."""
+        """Set the phase in `progress.json`, at times when there is no learner to do it."""
         write_json(self.progress, read_json(self.progress) | {"phase": phase, "frozen": []}, durable=False)
 
     def ask_to_halt(self, error: str | None = None) -> None:
-        """Have the learner checkpoint and end, from any machine: as interrupted or, with an `error`, as failed."""
+        """Ask the learner, from any machine, to checkpoint and end: as interrupted, or as failed with `error`."""
         write_json(self.halt, {"error": error}, durable=False)
 
     def lock(self, holder: str) -> AbstractContextManager[None]:
-        """Be the run's only `learner` or `launcher`."""
+        """Take the lock that makes this process the run's only `learner` or `launcher`."""
         return hold_lock(self.processes / f".{holder}.lock", self.busy_message())
 
     def serving(self) -> AbstractContextManager[None]:
@@ -125,7 +125,7 @@ class RunDirectory:
         return self.processes / f".port-{gateway}"
 
     def is_held(self) -> bool:
-        """Whether a learner or a launcher is at work here."""
+        """Whether a learner or a launcher holds its lock on this run."""
         return any(is_locked(self.processes / f".{holder}.lock") for holder in ("learner", "launcher"))
 
     def busy_message(self) -> str:

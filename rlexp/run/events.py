@@ -48,7 +48,7 @@ def logging_to(run: RunDirectory, role: str, index: int) -> Iterator[None]:
 
 
 class EventReader:
-    """The lines that were added since the reader was made."""
+    """Reads the lines that are added to `events.log` after the reader is made."""
 
     def __init__(self, run: RunDirectory) -> None:
         self._path = run.events

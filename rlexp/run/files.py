@@ -1,4 +1,4 @@
-"""Files that a reader sees whole or not at all, and locks that die with their holder."""
+"""Atomic writes, which a reader sees whole or not at all, and locks that are released when their holder dies."""
 
 import errno
 import fcntl
@@ -15,7 +15,7 @@ from rlexp.core.errors import ConfigError
 
 
 def write_atomic(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """`durable` also survives a power cut, and costs a flush to disk."""
+    """Replace a file in one step. With `durable` it is flushed to disk first, and so survives a power cut."""
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
     try:
         temporary.write_bytes(data)

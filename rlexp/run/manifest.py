@@ -28,7 +28,7 @@ def check_format(found: int, path: Path | str) -> None:
 
 
 def list_checkpoints(root: Path) -> list[Path]:
-    """Newest first."""
+    """The checkpoint folders under `root`, newest first."""
     folders = [folder for folder in root.glob("*") if folder.name.isdecimal()]
     return sorted(folders, key=lambda folder: int(folder.name), reverse=True)
 
@@ -72,7 +72,7 @@ def newest_sound(folders: Iterable[Path], names: Sequence[str] = ()) -> Path | N
 
 
 def find_policy(path: str | Path) -> Path:
-    """The policy file that `path` means: itself, a checkpoint's, or a run's final or else newest sound one."""
+    """Find the policy file for `path`: a file itself, a checkpoint's, or a run's final or else newest undamaged one."""
     path = Path(path).expanduser()
     for candidate in (path, path / POLICY):
         if candidate.is_file():

@@ -15,7 +15,7 @@ def read_metrics(path: Path) -> list[Row]:
 
 
 def append_row(path: Path, row: Mapping[str, float]) -> None:
-    """Numbers that are not finite are left out, since JSON has none."""
+    """Append one row. NaN and infinity are left out, since JSON cannot hold them."""
     with path.open("a") as file:
         file.write(json.dumps({key: value for key, value in row.items() if math.isfinite(value)}) + "\n")
 

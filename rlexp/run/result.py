@@ -57,7 +57,7 @@ def read_result(run: RunDirectory) -> Result | None:
 
 
 def unfinished_result(run: RunDirectory, status: str, error: str | None = None) -> Result:
-    """The result of a run whose learner could not give its own: it is as far as it last reported."""
+    """Build a result from the run's last progress report, for a learner that could not write its own."""
     progress = read_json(run.progress)
     counts = {key: progress[key] for key in ("frames", "episodes", "updates", "seconds", "restarts") if key in progress}
     return Result(run.path, status, error=error, **counts)

@@ -25,7 +25,7 @@ BACKLOG = 10_000
 
 
 def choose_mode(config: LoggerConfig) -> str:
-    """Decided here, since wandb itself would prompt for a key, or raise where it has no terminal."""
+    """Choose online or offline here, since wandb itself would prompt for a key, or raise without a terminal."""
     if config.mode != "auto":
         return config.mode
     if (asked := os.environ.get("WANDB_MODE")) in ("offline", "disabled"):
@@ -52,7 +52,7 @@ class WandbMirror:
         values: Mapping[str, Any],
         level: int = logging.WARNING,
     ) -> None:
-        """At `level` it logs where the run can be seen."""
+        """`level` is the log level of the line that says where the run can be seen."""
         self._level = level
         self._run, self._config, self._name, self._values = run, config, name, values
         self._exit_code = 1
@@ -144,7 +144,7 @@ class WandbMirror:
             reinit="create_new",
             settings=wandb.Settings(silent=True, console="off", x_disable_machine_info=mode != "online"),
         )
-        # wandb's own step cannot go back after a crash, nor continue offline; a metric can.
+        # Plot against `frames`, since wandb's own step cannot go back after a crash, or continue offline.
         session.define_metric("frames")
         session.define_metric("*", step_metric="frames")
         if mode == "offline":

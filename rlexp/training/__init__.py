@@ -1,1 +1,1 @@
-"""The training loop, its sources of experience, and the collector."""
+"""The training loop, and what it is handed: evaluation, metrics, checkpoints and callbacks."""

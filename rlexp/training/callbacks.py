@@ -17,7 +17,7 @@ EPISODES_TO_SEE_A_KEY = 20
 
 
 def find_callback(path: str) -> Any:
-    """A class, a module or an object that has some of the hooks, and nothing that only looks like one."""
+    """Import a callback, and check that it has at least one hook and no misspelt ones."""
     found = resolve(path, "callbacks")
     hooks = [name for name in dir(found) if name.startswith("on_")]
     for name in hooks:
@@ -69,12 +69,12 @@ class Callbacks:
         for key, value in (metrics or {}).items():
             if (number := as_number(value)) is not None:
                 self._values[f"custom/{key}"].append(number)
-            elif not isinstance(
-                value.item() if getattr(value, "shape", None) == () else value, float
-            ):  # NaN is left out, as in any metric
+                continue
+            plain = value.item() if getattr(value, "shape", None) == () else value
+            if not isinstance(plain, float):  # NaN is no error, and is left out as in any other metric
                 raise ConfigError(f"It returned {key}={value!r}, which is not a number.")
 
     def take_metrics(self) -> dict[str, float]:
-        """Means since the last row."""
+        """The mean of each metric since the last call."""
         values, self._values = self._values, defaultdict(list)
         return {key: sum(each) / len(each) for key, each in values.items()}

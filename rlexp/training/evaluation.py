@@ -51,7 +51,7 @@ class Evaluator(ABC):
 
     @abstractmethod
     def evaluate(self, final: bool) -> Score | None:
-        """None if a signal has cut it short."""
+        """Score the current policy. Returns None if a signal has cut the evaluation short."""
 
     def observe(self, episodes: Sequence[Episode]) -> None:  # noqa: B027
         """Take note of the episodes that the source has reported."""

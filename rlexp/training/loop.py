@@ -33,7 +33,7 @@ ROWS_A_RUN, FEWEST_FRAMES_A_ROW = 1000, 500
 
 
 def limit_is_reached(stop: StopConfig, evaluator: Evaluator) -> bool:
-    """The usual rule for stopping."""
+    """The usual stop rule: whether any of the limits under `stop` has been reached."""
     reached = {**vars(evaluator.counters), "eval_return": evaluator.latest_return()}
     return any(None not in (limit, reached[key]) and reached[key] >= limit for key, limit in vars(stop).items())
 
@@ -87,7 +87,7 @@ class Loop:
         return True
 
     def _sum_over_ranks(self, batch: list[Fragment]) -> Counter[str]:
-        """Sum what each rank has and knows, in one collective call. Time is rank 0's."""
+        """Add up each rank's batch and health in one collective call. All ranks use rank 0's clock."""
         health, episodes = self.source.health(), [episode for fragment in batch for episode in fragment.episodes]
         mine = {
             "frames": sum(fragment.frames for fragment in batch),

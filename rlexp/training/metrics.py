@@ -58,7 +58,7 @@ class Tracker:
         return time.monotonic() - self._zero
 
     def skip_to(self, seconds: float) -> None:
-        """For time that the last start recorded after its last checkpoint."""
+        """Move the clock on to `seconds`, if the last start logged rows that are later than its checkpoint."""
         self._zero = min(self._zero, time.monotonic() - seconds)
         self._row_seconds = max(self._row_seconds, seconds)
 
@@ -94,7 +94,7 @@ class Tracker:
         return self.counters.frames - self._row_frames, self.now() - self._row_seconds
 
     def take_row(self) -> dict[str, float]:
-        """The metrics of the stretch since the last row."""
+        """The metrics since the last row. The next row starts now."""
         counters, window = self.counters, self._window
         frames, now = counters.frames - self._row_frames, self.now()
         row = {"frames": counters.frames, "seconds": round(now, 3), "episodes": counters.episodes}

@@ -1,4 +1,4 @@
-"""A learner at its starting point: fresh, from another run's weights, or from its own checkpoint."""
+"""Making a run's learner: fresh, from another run's weights, or from its own checkpoint."""
 
 import json
 import logging
@@ -29,7 +29,7 @@ def start_learner(run: RunDirectory, config: Config, ranks: Ranks) -> tuple[Lear
     ranks.use_device(device)
     compiler = choose_compiler(config, device, ranks.rank == 0)
     context = Context(probe_spaces(config.env), config.seed, device, ranks, compiler)
-    config.algorithm.check(context.spaces, config.batch_frames)  # the launcher cannot for an env that it may not make
+    config.algorithm.check(context.spaces, config.batch_frames)  # the launcher cannot check an `env_fn`
     learner: Learner = config.algorithm.make_learner(context)
     if checkpoint := load_newest(run.checkpoints, ranks):
         learner.load_state_dict(checkpoint.state["learner"])

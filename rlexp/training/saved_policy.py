@@ -61,7 +61,7 @@ def read_policy(path: Path) -> PolicyFile:
 def unpack_policy(data: bytes, path: Path | str) -> PolicyFile:
     try:
         tensors = safetensors.torch.load(data)
-        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])  # the library gives it only for a file
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])  # safetensors reads this only from a file
         about = json.loads(header["__metadata__"]["rlexp"])
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} is damaged, or is not a policy that rlexp saved.") from error

@@ -1,4 +1,4 @@
-"""Request and reply over torch.distributed: a private group of two for each collector, so that its death is its own."""
+"""Request and reply over torch.distributed. Each collector has a private group of two, so its death harms no other."""
 
 import logging
 import threading
@@ -29,7 +29,7 @@ def make_group(store: dist.Store, rank: int, size: int, ip: str, timeout_s: floa
 
 
 class _HandshakeStore(dist.Store):
-    """The two ends swap gloo's addresses through the door, signed. That needs no shared folder and no other port."""
+    """Exchanges gloo's addresses over the signed handshake connection, so no shared folder or other port is needed."""
 
     def __init__(self, handshake: Handshake) -> None:
         super().__init__()
@@ -54,7 +54,7 @@ class _HandshakeStore(dist.Store):
 class _Pair:
     def __init__(self, handshake: Handshake, rank: int, timeout_s: float) -> None:
         self._store = _HandshakeStore(handshake)
-        # The address that reached the door is one that the other side can reach.
+        # Listen on the address that the handshake used, since the other side is known to reach it.
         self._group, self._other = make_group(self._store, rank, 2, handshake.local_ip, timeout_s), 1 - rank
 
     def send(self, data: bytes) -> None:
@@ -91,7 +91,7 @@ class Service:
             self._threads.discard(threading.current_thread())
 
     def close(self) -> None:
-        """Waits for the threads, since one that comes back from gloo while Python exits aborts the process."""
+        """Wait for the threads, since one that returns from gloo while Python exits aborts the process."""
         self._closed = True
         deadline = time.monotonic() + self._timeout_s + 1
         for thread in list(self._threads):

@@ -66,7 +66,7 @@ class Group(Ranks):
             return work.wait()
         except RuntimeError as error:
             failure = str(error).split("] ", 1)[-1].split(". ")[0]
-        # Out here, so that no traceback keeps the group's sockets open.
+        # Raise outside the except block, so that no traceback keeps the group's sockets open.
         raise RankLostError(f"Learner {self.rank} has lost another learner ({failure}).")
 
     def close(self) -> None:

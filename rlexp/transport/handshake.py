@@ -1,4 +1,4 @@
-"""The door: a plain TCP port at which a collector proves its token and learns how to reach the transport.
+"""The handshake: over a plain TCP port, a collector proves its token and learns how to reach the transport.
 
 It gives a run one address that survives port scans, and tells a caller at once what is wrong with it. Each side sends
 frames of `RLXP`, the protocol version (2 bytes), a length (4) and a signed message. A refusal is plain text under
@@ -21,7 +21,7 @@ class VersionError(LinkError):
 
 
 class Handshake:
-    """One connection through the door, from either side."""
+    """One handshake connection, as either side uses it."""
 
     def __init__(self, connection: socket.socket, token: str, timeout_s: float) -> None:
         self._socket, self._token = connection, token

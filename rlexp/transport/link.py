@@ -41,13 +41,13 @@ class Server:
         try:
             self._listener = socket.create_server((interface.ip, config.port or 0), backlog=512)
         except OSError as error:
-            fix = " Choose another transport.port, or null for a free one." * (error.errno == errno.EADDRINUSE)
+            fix = " Choose another transport.port, or null for a free one." if error.errno == errno.EADDRINUSE else ""
             raise RunError(f"Cannot listen on {interface.ip}:{config.port or 0}: {error.strerror}.{fix}") from error
         self.address = "{}:{}".format(*self._listener.getsockname())
         self._service = _implementation(self._name).Service(self._answer, interface, callers, config.timeout_s)
         self._closed = False
         self._listener.settimeout(1.0)
-        threading.Thread(target=self._accept, name="door", daemon=True).start()
+        threading.Thread(target=self._accept, name="handshake", daemon=True).start()
 
     def _answer(self, request: bytes) -> bytes:
         return wire.encode(self._handler(wire.decode(request, self._token)), self._token)
@@ -57,7 +57,7 @@ class Server:
             try:
                 connection, _ = self._listener.accept()
             except OSError:
-                threading.Event().wait(0.01)  # out of descriptors, say, which must not make this spin
+                threading.Event().wait(0.01)  # do not spin on an error such as too many open files
                 continue
             threading.Thread(target=self._greet, args=(connection,), name="caller", daemon=True).start()
 
@@ -91,7 +91,7 @@ class Server:
 
 
 class Link:
-    """One connection to a learner. After a LinkError it is spent: close it, and dial again."""
+    """One connection to a learner. After a LinkError it cannot be used again: close it, and make a new one."""
 
     def __init__(self, address: str, token: str, transport: str | None = None) -> None:
         """With no `transport`, the link uses the learner's."""
@@ -118,7 +118,7 @@ class Link:
             failure = str(error)
         else:
             return wire.decode(reply, self._token)
-        raise LinkError(failure)  # out here, so that no traceback keeps the channel's sockets open
+        raise LinkError(failure)  # outside the except block, so that no traceback keeps the sockets open
 
     def close(self) -> None:
         self._channel.close()

@@ -17,7 +17,7 @@ class Interface(NamedTuple):
 
 
 def interfaces() -> list[Interface]:
-    """Those that are up and have an IPv4 address."""
+    """The network interfaces that are up and have an IPv4 address."""
     up = {name for name, stats in psutil.net_if_stats().items() if stats.isup}
     found = {
         name: address.address
@@ -33,7 +33,7 @@ def loopback() -> Interface:
 
 
 def choose_interface(name: str | None, public: bool) -> Interface:
-    """The interface called `name`; else loopback, or if `public` the one by which other machines reach this one."""
+    """The interface called `name`. With no name: loopback, or if `public` the one that other machines can reach."""
     if name is not None:
         by_name = {interface.name: interface for interface in interfaces()}
         if name not in by_name:

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class _Carrier:
-    """Takes the place of RPC's pickler, so that a call can name no Python function and carries one tensor of bytes."""
+    """Replaces RPC's pickler. A call then carries one tensor of bytes, and cannot name any Python function."""
 
     def __init__(self, answer: Callable[[bytes], bytes] | None) -> None:
         self._answer = answer
@@ -43,10 +43,10 @@ class _Carrier:
         return tensors[0] if tensors else None
 
     def _register_reducer(self, kind: type, reducer: object) -> None:
-        """Parts of torch call this when they are imported, as they may be at any time by an env or a policy."""
+        """Does nothing. Parts of torch call it when they are imported, which an env or a policy may do at any time."""
 
     def call(self, request: Tensor | None = None) -> Tensor | None:
-        """There is no `request` in the call that a starting agent makes to itself, or in the one that opens a pipe."""
+        """Answer one call. It has no `request` if an agent is starting, or if a collector is opening its pipe."""
         return as_tensor(self._answer(as_bytes(request))) if self._answer and request is not None else None
 
 
@@ -76,7 +76,7 @@ class _Agent:
         set_port_blocked(self.port, True)
 
     def close(self) -> None:
-        """Without this the process aborts at exit."""
+        """Shut the agent down. Without this, the process aborts at exit."""
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             rpc.shutdown(graceful=False)
         self.native = None
@@ -92,12 +92,12 @@ class Service:
         self._joining = 0
 
     def admit(self, handshake: Handshake) -> None:
-        """TensorPipe's listener is open only while a caller that has passed the door makes its pipe."""
+        """Open TensorPipe's port while a collector that has passed the handshake connects, and then block it again."""
         with self._lock:
             if self._agent is None:
                 return
             # A connection that closes before TensorPipe's hello closes its listener for good, as when a collector is
-            # killed at the wrong moment. Open pipes work on, so it matters only now.
+            # killed at the wrong moment. Open pipes keep working, so it is enough to check when somebody joins.
             if find_listener(self._agent.port) is None:
                 log.info("The RPC listener has closed; starting another")
                 self._agent.close()
@@ -122,7 +122,7 @@ class Service:
 
 
 class Channel:
-    """An agent for each connection: an agent never repairs a pipe, and leaks the descriptors of one it abandons."""
+    """A collector's connection. Each has its own agent, since an agent never repairs a pipe and leaks broken ones."""
 
     _ids = itertools.cycle(range(1, 32768))
 

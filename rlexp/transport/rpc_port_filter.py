@@ -1,4 +1,4 @@
-"""Keeping strangers from a listener that is not ours to change.
+"""Blocking TensorPipe's port while no collector is joining.
 
 TensorPipe reads a stranger's first bytes as a length, and aborts the whole process when it cannot allocate that much. A
 socket filter has the kernel drop their connections instead. Connections made earlier do not have the filter.
@@ -29,5 +29,5 @@ def set_port_blocked(port: int, shut: bool) -> None:
     with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as listener:
         if not shut:
             listener.setsockopt(socket.SOL_SOCKET, _DETACH_FILTER, 0)
-        elif listener.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):  # the number may have been used again
+        elif listener.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):  # the descriptor may have been reused
             listener.setsockopt(socket.SOL_SOCKET, _ATTACH_FILTER, struct.pack("HP", 1, ctypes.addressof(_DROP_ALL)))

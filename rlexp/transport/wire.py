@@ -27,11 +27,11 @@ Handler = Callable[[Message], Message]
 
 
 class LinkError(ConnectionError):
-    """The other side is not there, or not now. Dialling again may help."""
+    """The other side cannot be reached at the moment. Dialling again may help."""
 
 
 class RefusedError(RunError):
-    """The other side is there, and will never take this caller."""
+    """The other side has refused this caller, and dialling again will not help."""
 
 
 class BadSignatureError(LinkError):
@@ -58,7 +58,7 @@ def _sign(body: bytes | memoryview, token: str) -> bytes:
 
 
 def as_tensor(data: bytes) -> Tensor:
-    """Bytes in the form that torch's transports carry."""
+    """Wrap bytes in a tensor, which is what torch's transports carry."""
     return torch.from_numpy(np.frombuffer(data, np.uint8).copy())
 
 

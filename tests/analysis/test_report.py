@@ -42,6 +42,14 @@ def test_seeds_are_pooled_across_folders_and_settings_ranked(capsys):
     assert "Too few seeds to tell which setting is best: 3" in report(capsys, "a")[0]
 
 
+def test_a_setting_whose_seeds_mostly_fail_does_not_rank_first(capsys):
+    for seed in range(5):
+        make_run(f"all/sound{seed}", 10, seed=seed, lr=0.1)
+        make_run(f"all/wild{seed}", *((99, "finished") if seed == 0 else (None, "failed")), seed=seed, lr=9)
+    _, rows = report(capsys, "all")
+    assert [(row["setting"], row["failed"]) for row in rows] == [("algorithm.lr=0.1", "0"), ("algorithm.lr=9", "4")]
+
+
 def test_close_settings_are_not_told_apart(capsys):
     for seed in range(12):
         make_run(f"sweep/{seed}", seed, seed=seed, lr=1 + seed % 2)

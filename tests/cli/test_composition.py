@@ -5,9 +5,9 @@ import yaml
 
 from rlexp.cli.composer import CONF
 from rlexp.cli.main import main
-from rlexp.cli.reference import reference
 from rlexp.config.building import OPTIONS
 from tests.support import ROOT
+from tools.config_reference import reference
 
 MINE = """\
 # @package _global_

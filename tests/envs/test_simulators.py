@@ -5,6 +5,7 @@ import sys
 import gymnasium as gym
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import rlexp
 from rlexp.config.schema import AtariConfig, JaxConfig, WarpConfig
@@ -65,9 +66,7 @@ def test_atari_learns_from_lives_and_signs_and_logs_whole_games():
 @pytest.mark.parametrize(
     ("experiment", "frames", "least"),
     [
-        ("halfcheetah", 40_000, 0),
-        ("lunarlander", 4096, -np.inf),
-        ("pong", 1024, -21),
+        ("halfcheetah", 40_000, 50),
         ("cartpole_jax", 60_000, 300),
         ("pendulum_warp", 160_000, -400),
         ("catch", 60_000, 0),
@@ -77,6 +76,24 @@ def test_an_experiment_trains_with_collector_jobs(train, experiment, frames, lea
     small = [f"stop.frames={frames}", "eval.episodes=5", "eval.max_steps=1000", "compile=false", "topology=sync"]
     result = train(f"+experiment={experiment}", *small).result
     assert result["updates"] and result["eval_return"] >= least
+
+
+@pytest.mark.slow
+def test_lunarlander_learns_not_to_crash(train):
+    """Random actions score about -180, of which the crash is -100."""
+    run = train("+experiment=lunarlander", "stop.frames=150000", "eval.episodes=1", "compile=false", "topology=sync")
+    returns = [row["train/return"] for row in run.metrics if "train/return" in row]
+    assert np.mean(returns[:2]) < -140 and np.mean(returns[-8:]) > -80
+
+
+@pytest.mark.slow
+def test_pong_trains_its_convolutions_on_pixels_from_collector_jobs(train):
+    """It is far too short to play better: an untrained paddle loses nearly every point."""
+    small = ["stop.frames=2048", "checkpoint.every_frames=1024", "eval.episodes=1", "compile=false", "topology=sync"]
+    run = train("+experiment=pong", *small)
+    first, second = (load_file(run.path / f"checkpoints/{frames}/policy.safetensors") for frames in (1024, 2048))
+    assert (first["parameters/encoder.0.0.weight"] != second["parameters/encoder.0.0.weight"]).mean() > 0.5
+    assert run.result["eval_return"] <= -15
 
 
 @pytest.mark.parametrize(

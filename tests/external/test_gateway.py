@@ -337,6 +337,23 @@ def test_a_client_carries_its_episode_over_to_the_next_gateway_and_hears_the_end
         rlexp.PolicyClient(first.url, token=TOKEN, timeout=0.2)
 
 
+def test_a_client_goes_by_a_refusals_fields_and_not_by_its_words(monkeypatch):
+    init = rlexp.RequestRefused.__init__
+    monkeypatch.setattr(
+        rlexp.RequestRefused, "__init__", lambda self, _, *rest, **more: init(self, "No.", *rest, **more)
+    )
+    with gateway() as first:
+        client = first.client()
+        episodes = [client.start_episode(name) for name in "ab"]
+    with gateway("topology.episode_timeout_s=0.5", port=first.port) as second:
+        assert client.get_action(episodes, {each: [0, 0] for each in episodes}).keys() == {"a", "b"}
+        wait_until(lambda: second.exchange() or second.counts.get("expired_episodes") == 2, "both to expire")
+        with pytest.raises(rlexp.RequestRefused) as refusal:
+            client.get_action("b", [0, 0])
+        assert (refusal.value.code, refusal.value.episode_id) == ("episode_expired", "b")
+        assert client.start_episode("b") == "b"
+
+
 def test_the_openapi_file_has_every_route_and_its_examples_work():
     paths = yaml.safe_load((ROOT / "docs/openapi.yaml").read_text())["paths"]
     assert {path: [*methods] for path, methods in paths.items()} == {

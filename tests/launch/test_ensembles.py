@@ -1,6 +1,7 @@
 """Ensembles and searches, with real jobs."""
 
 import csv
+import math
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import yaml
 
 import rlexp
 from rlexp.analysis.statistics import iqm
+from rlexp.launch.ensemble.members import objective
 from tests.support import ROOT, SMALL, Run, tiny, wait_until
 
 QUICK = ["topology=inline", "logger=none", "stop.frames=1024"]
@@ -105,6 +107,34 @@ def test_ensembles_in_a_sweep_with_collector_jobs(shell, run):
     ]
     assert Run(run.path / "1").json("ensemble")["summary"]["finished"] == 2
     assert "4 of 4" in shell.run("resume", run.path)
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [([9, 1, 2, 3, 4], 3), ([None, 1, 2, 3, 4], 2), ([None, None, 7, 8, 9], -math.inf), ([None], -math.inf), ([5], 5)],
+)
+def test_a_failed_member_counts_as_the_worst_in_the_objective(scores, expected):
+    assert objective(scores) == expected
+
+
+@pytest.mark.slow
+def test_a_setting_does_not_win_a_search_on_its_one_surviving_member(shell, run):
+    """With `doomed`, one member fails and the other earns 100 times what the sound setting can."""
+    Path("doomed.py").write_text(DOOMED)
+    search = ["hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "hydra.sweeper.n_jobs=1", "ensemble.members=2"]
+    env = ["env=gym", "env.id=doomed.make", "env.kwargs.factor=choice(1,100)"]
+    shell.run("-m", *SMALL, *QUICK, *search, *env, run.arg, status=1)
+    best = yaml.safe_load((run.path / "optimization_results.yaml").read_text())
+    assert best["best_params"] == {"env.kwargs.factor": 1}
+
+
+DOOMED = """
+import os, gymnasium
+def make(factor):
+    lost = factor > 1 and os.getcwd().endswith("member_1")
+    env = gymnasium.make("CartPole-v1")
+    return gymnasium.wrappers.TransformReward(env, lambda reward: float("nan") if lost else factor * reward)
+"""
 
 
 def test_a_search_gets_the_objective_and_outlives_a_diverged_trial(shell, run):

@@ -54,7 +54,7 @@ def test_an_env_that_raises_inside_the_learner_is_restarted(train):
 def test_an_env_that_raises_in_an_evaluation_is_restarted(train):
     """Training takes 64 steps of each env, and the evaluation's 100 rounds take one each."""
     run = train(*GYM, *ALONE, *tiny("Faulty", fault="raise", at=70), "stop.frames=256", "eval.episodes=400")
-    assert run.result["restarts"] == 1 and "failed in an evaluation" in run.events
+    assert run.result["restarts"] == 1 and "An env of the evaluation failed" in run.events
 
 
 @pytest.mark.parametrize("fault", ["hang", "crash"])
@@ -71,8 +71,8 @@ def test_only_an_env_that_compiles_may_be_slow_at_its_first_step(shell, compiles
     script = f"""if True:
         import pathlib, time
         from rlexp.core import watchdog
-        with watchdog.recording(pathlib.Path("vitals"), 0.3, {compiles}), watchdog.stepping():
+        with watchdog.recording(pathlib.Path("watchdog"), 0.3, {compiles}), watchdog.stepping():
             time.sleep(2)
     """
     shell.command(sys.executable, "-c", script).wait(status)
-    assert read_watchdog(shell.cwd / "vitals", 0.3).hung != compiles
+    assert read_watchdog(shell.cwd / "watchdog", 0.3).hung != compiles

@@ -40,6 +40,38 @@ def test_code_that_computes_something_else_is_not_used(caplog):
     assert double(torch.ones(1)) == 2 and "differs from the eager one" in caplog.text
 
 
+def never_writes(graph, inputs):
+    return lambda *tensors: graph(*(x.clone() for x in tensors))
+
+
+def leaves_the_weights(graph, inputs):
+    return lambda weights, *rest: graph(weights.clone(), *rest)
+
+
+def loses_the_gradient(graph, inputs):
+    def run(weights, *rest):
+        outputs = graph(weights, *rest)
+        if not isinstance(outputs, torch.Tensor):
+            outputs[0][: len(weights)] = 0
+        return outputs
+
+    return run
+
+
+@pytest.mark.parametrize("lower", [never_writes, leaves_the_weights, loses_the_gradient])
+@pytest.mark.parametrize("name", ["ppo", "sac"])
+def test_a_back_end_under_which_the_weights_never_move_is_not_used(caplog, name, lower):
+    """The schedule is at its end for the first batch, so that no real step shows the fault."""
+    config = small_config(name, lr_schedule="linear")
+    plain, broken = make_learner(config), make_learner(config, compiler=lambda function: traced(function, lower))
+    fragments = [collect(config, plain)]
+    for progress in (1.0, 0.0):
+        for learner in (plain, broken):
+            update(learner, fragments, progress)
+    assert "differs from the eager one" in caplog.text
+    torch.testing.assert_close(flat(broken), flat(plain))
+
+
 @pytest.mark.slow
 def test_wide_networks_compile_to_the_same_step(monkeypatch, caplog):
     """At these sizes some CPUs multiply with another library."""

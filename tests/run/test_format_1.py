@@ -63,6 +63,7 @@ def test_a_stored_run(run, name):
             np.testing.assert_array_equal(new[key][:256], old[key])
 
 
+@pytest.mark.slow
 def test_a_stored_ensemble_whose_env_was_a_function(run):
     shutil.copytree(STORED / "ensemble", run.path)
     members = [Run(run.path / f"member_{i}") for i in range(2)]

@@ -5,9 +5,11 @@ import subprocess
 from contextlib import suppress
 
 import pytest
+import torch
 
 import rlexp
 from rlexp.cli.main import main
+from rlexp.run.checkpoints import read_state
 from tests.support import SMALL, Run, wait_until
 
 
@@ -33,6 +35,39 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(train, name, damage):
     discarded = [json.loads(line)["frames"] for line in (run.path / "metrics.discarded.jsonl").read_text().splitlines()]
     assert set(discarded) == {1024}
     run.assert_one_curve()
+
+
+@pytest.mark.parametrize(("every", "kept"), [(1536, [512, 1536]), (768, [768, 1536])])
+def test_pruning_keeps_a_sound_checkpoint_and_not_a_damaged_one(train, every, kept):
+    run = train(*SMALL, "stop.frames=1024", "checkpoint.every_frames=512")
+    (run.path / "checkpoints/1024/state.safetensors").write_bytes(b"cut")
+    train(*SMALL, "stop.frames=1536", f"checkpoint.every_frames={every}")
+    assert run.checkpoints == kept
+
+
+class Vandal:
+    def on_checkpoint(self, folder):
+        if folder.name == "768":
+            (folder / "policy.safetensors").write_bytes(b"")
+
+
+def test_a_checkpoint_that_is_damaged_while_the_run_goes_on_displaces_no_sound_one(train):
+    often = ["checkpoint.every_frames=256", "checkpoint.keep=3", f"callbacks=[{__name__}:Vandal]"]
+    assert train(*SMALL, "stop.frames=1024", *often).checkpoints == [256, 512, 1024]
+
+
+@pytest.mark.parametrize("damaged", ["state.safetensors", "manifest.json", "policy.safetensors"])
+def test_init_from_falls_back_from_a_damaged_checkpoint(train, damaged):
+    first = train(*SMALL, "stop.frames=1024", "checkpoint.every_frames=512", into="first")
+    for file in (first.path / "checkpoints/1024" / damaged, first.path / "policy.safetensors"):
+        file.write_bytes(file.read_bytes()[:50])
+    frozen = [*SMALL, "stop.frames=256", "seed=1", "algorithm.lr=1e-30"]
+    second = train(*frozen, f"init_from={first.path}")
+    old, new = read_state(first.path / "checkpoints/512"), read_state(second.path / "checkpoints/256")
+    torch.testing.assert_close(new["learner"]["networks"], old["learner"]["networks"])
+    assert "Falling back" in second.events
+    with pytest.raises(rlexp.ConfigError, match="damaged"):  # there is none before a checkpoint that is named
+        train(*frozen, f"init_from={first.path}/checkpoints/1024", into="third")
 
 
 def test_half_a_line_of_metrics_is_harmless(train):

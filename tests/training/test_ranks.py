@@ -5,7 +5,6 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -37,46 +36,47 @@ def on_ranks(size, work):
         return list(pool.map(main, range(size)))
 
 
-@pytest.mark.parametrize("shards", [[[0, 1], [2, 3]], [[0], [], [1, 2, 3]]], ids=["even", "uneven"])
-@pytest.mark.parametrize("name", ["ppo", "appo", "impala", "sac", "td3", "dqn", "apex"])
-def test_ranks_on_shards_equal_one_rank_on_all(name, shards):
-    """Each step takes all the data, so that the ranks' own random draws play no part."""
-    config = small_config(name, lr=0.01, **({"minibatch_size": 256} if "ppo" in name else {}))
-    fragments = [collect(config, make_learner(config), index) for index in range(4)]
-    fragments[1] = collect(small_config(name, rollout_length=5), make_learner(config), 1)
+SHARDS = pytest.mark.parametrize("shards", [[[0, 1], [2, 3]], [[0], [], [1, 2, 3]]], ids=["even", "uneven"])
+
+
+def learn_alone_and_on_shards(config, shards, batches):
+    """Four fragments that differ in length and reward. Returns the learner that had all, and then each rank's."""
+    short = small_config(config.algorithm.name, rollout_length=5)
+    fragments = [collect(short if i == 1 else config, make_learner(config), i) for i in range(4)]
+    fragments[0].columns["reward"] *= -3
+    for name in fragments[0].columns.keys() & {"error"}:
+        fragments[0].columns[name] *= 10
 
     def learn(indices, **context):
         learner = make_learner(config, **context)
-        if hasattr(learner, "replay"):
-            take_all_of_replay(learner)
-        for _ in range(1 if hasattr(learner, "replay") else 3):
-            update(
-                learner, [fragments[i] for i in indices] or [Fragment.blank(learner.spaces, learner.declared_columns)]
-            )
-        return flat(learner), learner.updates, learner.normalizer.mean
+        blank = Fragment.blank(learner.spaces, learner.declared_columns)
+        for _ in range(batches):
+            update(learner, [fragments[i] for i in indices] or [blank])
+        return learner
 
-    alone, *ranks = learn(range(4)), *on_ranks(len(shards), lambda group: learn(shards[group.rank], ranks=group))
-    assert alone[1] >= 3
-    torch.testing.assert_close(ranks[0], alone, atol=2e-4, rtol=1e-4)
-    assert all(torch.equal(each[0], ranks[0][0]) for each in ranks)
+    alone, ranks = learn(range(4)), on_ranks(len(shards), lambda group: learn(shards[group.rank], ranks=group))
+    assert all(torch.equal(flat(each), flat(ranks[0])) and each.updates == alone.updates == batches for each in ranks)
+    return alone, ranks[0]
 
 
-def take_all_of_replay(learner):
-    def draw(count, rng):
-        return np.arange(learner.batch_size)
+@SHARDS
+@pytest.mark.parametrize("name", ["ppo", "appo", "impala"])
+def test_on_policy_ranks_learn_what_one_learner_would(name, shards):
+    """Each step takes all the data, so that the ranks' own shuffling plays no part."""
+    config = small_config(name, lr=0.01, **({"minibatch_size": 256, "epochs": 1} if "ppo" in name else {}))
+    alone, rank = learn_alone_and_on_shards(config, shards, batches=3)
+    torch.testing.assert_close(flat(rank), flat(alone), atol=2e-4, rtol=1e-4)
+    torch.testing.assert_close(rank.normalizer.mean, alone.normalizer.mean)
 
-    def store(fragment, store=learner.store):
-        rows = store(fragment)
-        learner.batch_size = max(1, learner.replay.size)
-        return rows
 
-    learner.replay.draw, learner.store = draw, store
-    learner.noise = lambda *shape: torch.full(shape, 0.3)
-    if hasattr(learner.replay, "importance"):  # with no draw by priority, each row counts by its chance of one
-        weigh, replay = learner.replay.importance, learner.replay
-        replay.importance = lambda index, beta: (
-            weigh(index, beta) * len(index) * replay._tree.leaves[index] / (replay._tree.total or 1)
-        )
+@SHARDS
+@pytest.mark.parametrize("name", ["sac", "td3", "dqn", "apex"])
+def test_off_policy_ranks_estimate_the_gradient_that_one_learner_would(name, shards):
+    """The ranks draw their own samples, so the batch is large enough to leave about 1% of noise."""
+    config = small_config(name, batch_size=300_000, updates_per_frame=1 / 212, replay_capacity=10**6)
+    alone, rank = learn_alone_and_on_shards(config, shards, batches=1)
+    expected, found = (next(iter(each.steps.values())).state_dict()["mean"] for each in (alone, rank))
+    assert (found - expected).norm() < 0.03 * expected.norm()
 
 
 def test_a_rank_that_leaves_is_noticed():

@@ -56,7 +56,7 @@ class A3CLearner(Learner):
         model = ActorCritic(config, self.spaces)
         parameters = self.add_network("online", model.initial(self.generator), published=True)
         self.step = self.add_step("online", model.policy_gradient_loss, parameters)
-        self.step.names = list(model.DIAGNOSTICS)  # it never computes a gradient, and so cannot find them out
+        self.step.names = list(model.DIAGNOSTICS)  # this step computes no gradient, so it cannot learn the names itself
         self.rewards = self.normalizers["reward"] = RewardNormalizer(config.gamma, config.normalize_rewards)
 
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:

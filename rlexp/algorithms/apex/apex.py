@@ -48,9 +48,8 @@ class ApeXLearner(DQNLearner):
 
     def __init__(self, config: ApeX, context: Context) -> None:
         super().__init__(config, context)
-        self.replay = PrioritizedReplay(
-            self.replay.capacity, self.spaces, self.declared_columns, config.priority_exponent
-        )
+        capacity = self.replay.capacity
+        self.replay = PrioritizedReplay(capacity, self.spaces, self.declared_columns, config.priority_exponent)
 
     def step_on_a_sample(self, lr: float) -> None:
         index = self.replay.draw(self.batch_size, self.rng)

@@ -1,4 +1,5 @@
-"""APPO: PPO (Schulman et al., 2017) with V-trace (Espeholt et al., 2018) in the place of GAE, for batches that lag.
+"""APPO: PPO for batches that lag. It has the loss of Schulman et al. (2017), "Proximal policy optimization algorithms",
+with V-trace in the place of GAE, from Espeholt et al. (2018), "IMPALA".
 
 Everything but the advantages and the critic's targets is PPO's. There is no target network and no KL penalty.
 """

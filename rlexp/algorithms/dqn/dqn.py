@@ -18,11 +18,11 @@ from rlexp.extend import MLP, Batch, Context, Exploration, OffPolicyLearner, Par
 
 
 class QNetwork:
-    """An action of several parts has an output for each combination of them."""
+    """The Q-values of all actions. If an action has several parts, each combination of them is one output."""
 
     def __init__(self, config: QLearning, spaces: Spaces) -> None:
         self._double, self.encoder = config.double, config.make_encoder("encoder", spaces)
-        self.actions = np.array(list(np.ndindex(*spaces.choices))).reshape(-1, *spaces.action_shape)  # by output
+        self.actions = np.array(list(np.ndindex(*spaces.choices))).reshape(-1, *spaces.action_shape)  # one an output
         self._strides = [math.prod(spaces.choices[k + 1 :]) for k in range(len(spaces.choices))]
         self.advantage = MLP("advantage", self.encoder.size, config.hidden, len(self.actions), config.activation)
         self._value = MLP("value", self.encoder.size, config.hidden, 1, config.activation) if config.dueling else None
@@ -32,7 +32,7 @@ class QNetwork:
         return params | (self._value.uniform(generator) if self._value else {})
 
     def __call__(self, params: Params, observation: Tensor) -> Tensor:
-        """[B, D] -> [B, A]. The best action is also the best of `advantage`, which is cheaper."""
+        """Q-values: [B, D] -> [B, A]. To find the best action, it is enough to run `advantage`."""
         q = self.advantage(params, features := self.encoder(params, observation))
         return q - q.mean(1, keepdim=True) + self._value(params, features) if self._value else q
 

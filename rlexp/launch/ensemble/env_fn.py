@@ -1,4 +1,4 @@
-"""An env whose factory is a Python object rather than a name, as `train_ensemble` takes one."""
+"""Sending the `env_fn` of `train_ensemble`, which is a Python object and has no import path, to the members."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +13,7 @@ ENV_FN_ID = "rlexp.launch.shipped:env_fn"  # the `env.id` of such runs, which ca
 
 
 def store_env_fn(factory: Callable[[], Any], folder: Path) -> Path:
-    """It travels as a job's call does: as a pickle in a private folder."""
+    """Pickle the function into a private folder, and return the file's path."""
     try:
         data = cloudpickle.dumps(factory)
     except Exception as error:

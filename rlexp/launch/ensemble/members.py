@@ -1,4 +1,4 @@
-"""An ensemble: one point as several members, which differ in their seeds and folders, and `ensemble.json`."""
+"""Expanding a point into an ensemble's members, which differ in seed and folder, and writing `ensemble.json`."""
 
 import copy
 import dataclasses
@@ -21,7 +21,7 @@ from rlexp.run.result import reward_history
 
 
 def expand(point: Point) -> list[Point]:
-    """The point's members; the point itself if it is no ensemble."""
+    """The point's members. If it is not an ensemble, that is just the point itself."""
     config, folder, size = point.config, point.run.path, point.config.ensemble.members
     earlier = find_members(Path(config.init_from).expanduser()) if config.init_from else []
     if size is None:
@@ -84,7 +84,7 @@ def record_ensemble(folder: Path) -> None:
 
 
 def _statistics(scores: list[float]) -> dict[str, Any]:
-    from rlexp.analysis.statistics import estimate, iqm  # scipy is slow to import, so not before jobs have started
+    from rlexp.analysis.statistics import estimate, iqm  # scipy is slow to import, so do it only when needed
 
     found: dict[str, Any] = {}
     for name, statistic in (("mean", np.mean), ("iqm", iqm)):

@@ -1,4 +1,4 @@
-"""What a sweep or an ensemble leaves in its folder when it ends: a report, and its summary in wandb."""
+"""Writing the report of a sweep or an ensemble when it ends, and its summary in wandb."""
 
 import logging
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ def write_summary(folder: Path) -> list["Task"]:
 
 
 def write_summary_if_last(run: RunDirectory, within: Path) -> None:
-    """For a job that has no launcher waiting for it."""
+    """Write the report if every other run has ended. This is for jobs that no launcher waits for."""
     if all(each.result.exists() for each in find_runs(within)):
         write_summary(within)
     elif run.member is not None:

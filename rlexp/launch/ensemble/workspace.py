@@ -1,4 +1,4 @@
-"""A member works in its own folder, so what it writes is its own. What it reads must still be found."""
+"""Each member works in its own folder, so that their output files do not clash. Input files are copied or linked in."""
 
 import json
 import os
@@ -19,7 +19,7 @@ LARGEST_COPY = 16 << 20
 
 
 def anchor_paths(value: Any) -> Any:
-    """Make absolute each text that has a slash and names something here."""
+    """Make absolute every string in `value` that has a slash and names an existing path."""
     if isinstance(value, dict):
         return {key: anchor_paths(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -30,13 +30,13 @@ def anchor_paths(value: Any) -> Any:
 
 
 def shared_paths(config: Config) -> list[str]:
-    """What the env's arguments name, and the members get no copy of."""
+    """The existing paths in the env's arguments that all members share, because they are not copied."""
     names = _texts([config.env.kwargs, config.env.wrappers])
     return [name for name in names if os.path.exists(name) and (os.sep in name or not _is_copied(Path(name)))]
 
 
 def forget_copies(run: RunDirectory) -> None:
-    """So that a new launch reads the user's files as they are now. A copy that the member has written to is its own."""
+    """Delete copied input files, so that a new launch copies them again. Keep those that the member has changed."""
     for line in run.copies.read_text().splitlines() if run.copies.exists() else ():
         with suppress(OSError, ValueError):
             name, stamp = json.loads(line)
@@ -56,14 +56,14 @@ class Workspace:
         os.chdir(self._folder)
         for name in self._config.ensemble.links:
             self._bring(Path(name), link=True)
-        # A bare name may be an input, an output or no path at all. A copy does no harm to any of them.
+        # A name with no slash may be an input, an output or not a path at all. Copying is safe in each case.
         for name in _texts([self._config.env.kwargs, self._config.env.wrappers]):
             if name and os.sep not in name:
                 self._bring(Path(name))
         sys.addaudithook(self._before_opening)
 
     def _before_opening(self, event: str, arguments: tuple[Any, ...]) -> None:
-        # With no mode it is os.open, whose path may be relative to a descriptor and not to the working folder.
+        # Skip os.open, which has no mode: its path may be relative to a descriptor, not the working folder.
         if event != "open" or not isinstance(arguments[0], str | os.PathLike) or not arguments[1]:
             return
         path = Path(os.fsdecode(arguments[0]))
@@ -89,7 +89,7 @@ class Workspace:
         if os.path.lexists(target):
             return
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{uuid.uuid4().hex}")  # the member's other jobs are doing the same
+        draft = target.with_name(f".{uuid.uuid4().hex}")  # the member's other jobs may be copying it too
         if link or not _is_copied(source):
             draft.symlink_to(source)
         else:

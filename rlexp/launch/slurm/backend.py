@@ -1,4 +1,4 @@
-"""Jobs as SLURM's. submitit writes the batch scripts and ships each job's call."""
+"""The SLURM backend. submitit writes the batch scripts, and pickles the function that each job calls."""
 
 import os
 import shlex
@@ -39,7 +39,7 @@ def sbatch_parameters(run: RunDirectory, name: str, role: str, resources: Resour
         "time": limit,
         "wckey": None,
         "ntasks_per_node": 1,  # or an exclusive job gets a task for each CPU
-        # The warning of a time limit must leave time to checkpoint, and time to train before it.
+        # The warning before a time limit must leave time both to train before it and to checkpoint after it.
         "signal_delay_s": min(120, limit * 15) if limit else 120,
         "stderr_to_stdout": True,
         "setup": [
@@ -87,7 +87,7 @@ def submit(run: RunDirectory, parameters: dict[str, Any], calls: Sequence[tuple[
 
 
 class SlurmBackend(Backend):
-    """Every run is submitted at once, and dependencies keep learners from taking the room of their own collectors.
+    """Submits every run at once. Dependencies stop waiting learners from taking the nodes that collectors need.
 
     With `max_parallel`, a learner waits for the end of the one that many before it. Without, it waits until all the
     collectors of the run before it have started, which fills as much of the cluster as there is.
@@ -151,7 +151,7 @@ class SlurmBackend(Backend):
         return dict(zip(indices, ids, strict=True))
 
     def states(self) -> dict[str, JobState]:
-        """Asks each second while things change, and ever less often, down to twice a minute, while nothing does."""
+        """Poll squeue: every second while jobs change state, slowing to twice a minute while they do not."""
         now = time.monotonic()
         try:
             jobs = QUEUE.jobs(max_age_s=min(30.0, max(1.0, (now - self._changed) / 10)))
@@ -161,7 +161,7 @@ class SlurmBackend(Backend):
                     f"squeue has failed for {SILENCE_S:g} s: {error}. The jobs are left as they are."
                 ) from error
             time.sleep(2)
-            return {**dict.fromkeys(self._learners * (not self._known), JobState("UNKNOWN")), **self._known}
+            return dict(self._known) or dict.fromkeys(self._learners, JobState("UNKNOWN"))
         if jobs != self._known:
             self._changed = now
         self._known, self._answered = dict(jobs), now
@@ -182,7 +182,7 @@ class SlurmBackend(Backend):
             self._changed = time.monotonic()
 
     def withdraw(self, ids: Collection[str]) -> None:
-        """Cancel jobs, the last first so that none is released by another's end, and wait until they are gone."""
+        """Cancel jobs and wait until they are gone. The last goes first, so that no dependent job is released."""
         self.stop(list(ids)[::-1])
         deadline = time.monotonic() + 120
         while ids and self.states().keys() & ids and time.monotonic() < deadline:

@@ -30,7 +30,7 @@ class JobState(NamedTuple):
 
 
 def call(*command: str, script: str | None = None) -> str:
-    """Runs without the variables of any job that we are inside, and the user's options for squeue and scancel."""
+    """Run a command, without the variables of an enclosing job or the user's defaults for squeue and scancel."""
     dropped = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "SQUEUE_", "SCANCEL_", "RLEXP_JOB_ID")
     kept = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
     env = {key: value for key, value in os.environ.items() if key in kept or not key.startswith(dropped)}
@@ -62,7 +62,7 @@ def is_available() -> bool:
 
 
 class Queue:
-    """This user's jobs that have not ended, asked for no more often than the caller needs."""
+    """A cache of this user's jobs in the queue, so that squeue is called no more often than needed."""
 
     def __init__(self) -> None:
         self._jobs: dict[str, JobState] = {}
@@ -72,10 +72,8 @@ class Queue:
         if self._asked is None or time.monotonic() - self._asked >= max_age_s:
             text = call("squeue", f"--user={os.getuid()}", "--all", "--array", "--noheader", "--format=%i|%T|%R")
             rows = [line.split("|", 2) for line in text.splitlines() if line.count("|") >= 2]
-            self._jobs, self._asked = (
-                {row[0]: JobState(row[1], row[2].replace("(None)", "")) for row in rows},
-                time.monotonic(),
-            )
+            self._jobs = {job: JobState(state, where.replace("(None)", "")) for job, state, where in rows}
+            self._asked = time.monotonic()
         return self._jobs
 
     def forget(self) -> None:

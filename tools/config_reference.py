@@ -21,10 +21,10 @@ def _rows(node: Any, prefix: str) -> list[str]:
     for key, field, value in walk(node, prefix):
         if rules := field.metadata:
             notes = [f"{words} {rules[rule]}" for rule, (_, words) in LIMITS.items() if rule in rules]
-            notes += (
-                [", ".join(f"`{str(choice).lower()}`" for choice in rules["choices"])] if "choices" in rules else []
-            )
-            notes += ["*fixed*"] * bool(rules.get("fixed"))
+            if "choices" in rules:
+                notes.append(", ".join(f"`{str(choice).lower()}`" for choice in rules["choices"]))
+            if rules.get("fixed"):
+                notes.append("*fixed*")
             default = json.dumps(value).replace('"', "")
             rows.append(f"| `{key}` | `{default}` | {rules['doc']} | {'; '.join(notes)} |")
     return rows
