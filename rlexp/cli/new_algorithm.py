@@ -77,4 +77,5 @@ def _imports(text: str, original: str) -> str:
         elif match[1] != f"rlexp.algorithms.{original}.config":
             public.update(re.findall(r"\w+", match[2]))
     names = "".join(f"    {each},\n" for each in sorted(public))
-    return f"{''.join(sorted(others, key=lambda line: (line.startswith('from'), line)))}\nimport rlexp\nfrom rlexp.extend import (\n{names})"
+    lines = sorted(others, key=lambda line: (line.startswith("from"), line))
+    return f"{''.join(lines)}\nimport rlexp\nfrom rlexp.extend import (\n{names})"
