@@ -29,6 +29,10 @@ def tiny(name, **kwargs):
     return [f"env.id=tests.tiny_envs:{name}-v0", *(f"env.kwargs.{key}={value}" for key, value in kwargs.items())]
 
 
+def rough(name, **kwargs):
+    return ["env=gym", f"env.id=tests.rough_envs.{name}", *(f"env.kwargs.{key}={x}" for key, x in kwargs.items())]
+
+
 def wrapped(name, **kwargs):
     arguments = ",".join(f"{key}:{json.dumps(str(x) if isinstance(x, Path) else x)}" for key, x in kwargs.items())
     return f"env.wrappers=[{{id:tests.tiny_envs.{name},kwargs:{{{arguments}}}}}]"

@@ -34,7 +34,7 @@ class Algorithm:
     max_grad_norm: float | None = setting(0.5, "Longer gradients are scaled down to this; null never clips.", above=0)
     normalize_observations: bool = setting(True, "Standardise observations by running statistics.", fixed=True)
     encoder: str | None = setting(
-        None, "Import path of your `nn.Module`, before the hidden layers; null convolves images.", fixed=True
+        None, "Import path of your `nn.Module`; `cnn` convolves any grid; null convolves uint8 images.", fixed=True
     )
     encoder_kwargs: dict[str, Any] = setting({}, "Its arguments, after the observation space.", fixed=True)
 
@@ -128,5 +128,5 @@ def require_bounded_box(algorithm: Algorithm, spaces: Spaces) -> None:
     if not spaces.bounded:
         raise ConfigError(
             f"algorithm={algorithm.name} squashes actions into bounds, but {spaces.action} is unbounded. "
-            "Give the env's actions bounds, or use algorithm=ppo."
+            "Say how far actions may reach, as in env.action_scale=5, or use algorithm=ppo."
         )

@@ -96,7 +96,10 @@ class Learner(ABC):
     def weights(self) -> Weights:
         """What the policy loads. It is a copy, since the optimiser goes on writing while collectors read."""
         flat = torch.cat([x.reshape(-1) for x in self._published_parameters])
-        return {"parameters": flat.cpu(), **self.normalizer.tensors("normalizer.")}
+        weights = {"parameters": flat.cpu(), **self.normalizer.tensors("normalizer.")}
+        if not self.spaces.discrete:  # a resumed run keeps the scaling that it was trained with
+            weights["action_scaling"] = torch.from_numpy(np.stack(self.spaces.scaling()[:2]))
+        return weights
 
     @functools.cached_property
     def _published_parameters(self) -> list[Tensor]:

@@ -17,6 +17,7 @@ from rlexp.core.arrays import as_tensors
 from rlexp.core.fragment import Fragment
 from rlexp.core.spaces import Spaces
 from rlexp.nn.networks import MLP
+from rlexp.nn.outliers import RewardGuard
 from rlexp.nn.parameters import Params
 
 
@@ -30,6 +31,7 @@ class OffPolicyLearner(Learner):
         self._frames = 0  # over all ranks
         self._owed = 0.0  # the fraction of an update that is carried over
         self._pretrained = False
+        self._reward_guard = RewardGuard()
         self._row_weight = self.tensor(0.0)
 
     @abstractmethod
@@ -61,6 +63,7 @@ class OffPolicyLearner(Learner):
 
     def store(self, fragment: Fragment) -> dict[str, Tensor]:
         """Add a fragment's transitions to replay, and return them."""
+        self._reward_guard.tame(fragment.columns["reward"].reshape(-1, 1))  # only to warn: replay keeps true rewards
         transitions = n_step_transitions(fragment.transition_arrays(), self.config.gamma, self.config.n_step)
         self.replay.add(rows := as_tensors(transitions | fragment.attachments))
         return rows
@@ -90,6 +93,8 @@ class OffPolicyLearner(Learner):
     def restore_replay(self, rows: Mapping[str, Tensor]) -> None:
         # Release 0.1 kept no log-probabilities in replay, and a policy declares them unless it says otherwise.
         self.replay.add({"log_prob": torch.zeros_like(rows["reward"]), **rows})
+        if not self.spaces.layout.images:
+            self.normalizer.watch(rows["observation"])
 
 
 class TwinCritics:

@@ -20,7 +20,7 @@ from rlexp.nn.normalizers import ObservationNormalizer
 from rlexp.nn.parameters import FlatParameters, Params
 
 Weights = Mapping[str, Tensor]
-"""What a learner publishes: the policy's flat `parameters`, and `normalizer.*`."""
+"""What a learner publishes: the policy's flat `parameters`, `normalizer.*`, and any `action_scaling`."""
 
 
 @dataclass
@@ -79,6 +79,8 @@ class Policy:
     def load(self, weights: Weights) -> None:
         self.parameters.flat.copy_(weights["parameters"])
         self.normalizer.load_tensors(weights, "normalizer.")
+        if "action_scaling" in weights:
+            self.spaces.set_scaling(*weights["action_scaling"].numpy())
 
     def forward(self, network: MLP, observation: np.ndarray) -> np.ndarray:
         """Run the normaliser, the encoder and then `network` on raw observations [N, D]."""

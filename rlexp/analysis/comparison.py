@@ -8,6 +8,7 @@ import numpy as np
 
 from rlexp.analysis.records import Record, group_by_setting
 from rlexp.analysis.statistics import FEWEST_TO_TELL, Estimate, chance_to_beat, differ, estimate, iqm, iqm_with_failures
+from rlexp.run.time_shares import advice, time_shares
 
 ACTIVITIES = ("collecting", "learning", "waiting", "evaluating", "checkpointing")
 
@@ -49,20 +50,12 @@ class Setting:
 
     @property
     def advice(self) -> str:
-        shares, topology = self.shares, self.records[0].config["topology.name"]
-        if not any(shares.values()):
-            return "Nothing has been timed yet."
-        if shares["waiting"] > 0.25:
-            return "Learners wait for each other, so more would not help. Even out their collectors."
-        if shares["evaluating"] > 0.4:
-            return "Evaluation takes the time, so neither would help much. Raise eval.every_frames."
-        if shares["learning"] > 1.5 * shares["collecting"]:
-            return "The learner is the limit: more learners or a GPU would help, and more collectors would not."
-        if shares["collecting"] > 1.5 * shares["learning"]:
-            more = {"external": "simulators or gateways", "inline": "collectors under topology=sync"}
-            return f"The learner waits for data: more {more.get(topology, 'collectors')} would help, given free CPUs."
-        overlap = " topology=async overlaps them." if topology in ("sync", "inline") else ""
-        return f"Collecting and learning take about as long, so more of either alone gains little.{overlap}"
+        config, spent = self.records[0].config, Counter[str]()
+        for record in self.records:
+            spent.update(record.spent)
+        in_background = config["eval.background"] or config["env.only_on_collectors"]
+        lines = advice(time_shares(spent), config["topology.name"], config["topology.collectors"], in_background)
+        return " ".join(lines) or "Nothing has been timed yet."
 
 
 @dataclass

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from rlexp.config.schema import EnvConfig, EvalConfig
 from rlexp.run.directory import RunDirectory
-from rlexp.run.metrics import read_metrics
+from rlexp.run.metrics import frames_of, read_metrics
 
 # These cannot change what is learned, so they split a setting only when they were swept.
 _INCIDENTAL = re.compile(
-    r"name|(logger|launcher|checkpoint|ensemble)\..*|transport\.(port|interface)|topology\.(port|host)"
+    r"name|(logger|launcher|checkpoint|ensemble)\..*|transport\.(port|interface)|topology\.(port|host|stall_s)"
 )
 _NEVER = ("seed", "run_dir")
 _SERIES = {"evaluation": ("eval/return", "eval/final_return"), "training": ("train/return",), "speed": ("perf/fps",)}
@@ -48,8 +49,10 @@ class Record:
 
 def read_record(run: RunDirectory, status: dict[str, Any]) -> Record:
     rows, config = read_metrics(run.metrics), _flatten(run.read_config())
+    for key, default in _flatten({"env": vars(EnvConfig()), "eval": vars(EvalConfig())}).items():
+        config.setdefault(key, default)  # a run of an earlier release lacks the newer keys
     series = {
-        kind: np.array([(row["frames"], row["seconds"], row[key]) for row in rows for key in keys if key in row])
+        kind: np.array([(frames_of(row, key), row["seconds"], row[key]) for row in rows for key in keys if key in row])
         for kind, keys in _SERIES.items()
     }
     last = rows[-1] if rows else {}

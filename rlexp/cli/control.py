@@ -15,6 +15,7 @@ from rlexp.launch.display import Terminal
 from rlexp.launch.point import label
 from rlexp.launch.status import is_alive, queued_jobs, run_status
 from rlexp.run.directory import RunDirectory, require_runs
+from rlexp.run.time_shares import describe_shares
 
 
 def status(arguments: list[str]) -> int:
@@ -38,6 +39,8 @@ def status(arguments: list[str]) -> int:
         rows.append([name, each["status"] + phase, f"{each['frames']:,}", score, jobs[0] if jobs else ""])
         rows += [["", "", "", "", job] for job in jobs[1:]]
     show_table(terminal, ["run", "status", "frames", "return", "jobs"], rows)
+    if not is_sweep and statuses[0]["time_shares"]:
+        terminal.say(f"Time: {describe_shares(statuses[0]['time_shares'])}")
     for run, each in zip(runs, statuses, strict=True):
         if each["error"]:
             terminal.say(f"\n{run.path}: {each['error']}")

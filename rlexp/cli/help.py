@@ -28,7 +28,8 @@ Act on a run, a sweep or an ensemble (each has its own --help)
   rlexp export DIR                write it as ONNX and for torch.export
   rlexp serve DIR                 answer outside simulators with the trained policy
 
-Change an algorithm
+Bring your own
+  rlexp check-env ID [overrides]         try an env for a few seconds, and say how to train on it
   rlexp new-algorithm NAME --from ppo    write a copy of it, and an experiment, into this folder
 
 Groups, as group=option (the first is the default)

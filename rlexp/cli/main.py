@@ -7,6 +7,7 @@ from importlib import metadata
 
 from rlexp.cli import control, results
 from rlexp.cli.arguments import parse_request
+from rlexp.cli.check_env import check_env
 from rlexp.cli.composer import Composer
 from rlexp.cli.help import help_text
 from rlexp.cli.new_algorithm import new_algorithm
@@ -20,7 +21,7 @@ from rlexp.launch.display import Display, Terminal
 
 CONTROLS = {"status": control.status, "cancel": control.cancel, "join": control.join, "serve": serve}
 CONTROLS |= {"report": results.report, "eval": results.evaluate, "export": results.export}
-CONTROLS |= {"new-algorithm": new_algorithm}
+CONTROLS |= {"new-algorithm": new_algorithm, "check-env": check_env}
 
 
 def main(arguments: list[str] | None = None) -> int:

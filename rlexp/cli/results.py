@@ -14,18 +14,21 @@ from rlexp.cli.arguments import Parser
 from rlexp.cli.overrides import normalize
 from rlexp.cli.resume import changed_config
 from rlexp.cli.summary import show_ranking, show_table
-from rlexp.config.building import build_option, switch_option
+from rlexp.config.building import build_option, config_values, switch_option
 from rlexp.config.schema import Config, ExternalEnvConfig
+from rlexp.core import watchdog
 from rlexp.core.errors import ConfigError
 from rlexp.core.formatting import count, number
 from rlexp.core.process import tuned_torch
 from rlexp.core.seeds import derive_seed
 from rlexp.envs import probe_spaces
+from rlexp.envs.factory import with_index
 from rlexp.launch.display import Terminal
 from rlexp.launch.ensemble.reporting import compare_runs
 from rlexp.launch.jobs import load_config
 from rlexp.launch.provenance import code_folders
 from rlexp.run.directory import RunDirectory, find_runs, require_runs
+from rlexp.run.files import read_json
 from rlexp.run.manifest import POLICY, find_policy, list_checkpoints
 
 CHECKPOINT_HELP = "`final` (the default; the newest, if the run is unfinished), `best`, or a checkpoint's frames"
@@ -124,22 +127,25 @@ def _play(run: RunDirectory, config: Config, file: Path, seed: int, video: str |
             raise ConfigError("Only your simulator can play this policy. Use `rlexp serve`, or add env.id=ID.")
         config.env = build_option("env", switch_option("env", vars(config.env), "gym"))
     from rlexp.analysis.video import choose_file, film
-    from rlexp.training.evaluation import EvaluationEnvs
+    from rlexp.training.evaluation_envs import EvaluationEnvs
     from rlexp.training.saved_policy import SavedPolicy, read_policy
 
     target, policy = None if video is None else choose_file(video, run.path), read_policy(file).policy()
-    filmed = {}
-    with tuned_torch(1), contextlib.chdir(code_folders(run)[0]), warnings.catch_warnings(action="ignore"):
-        if not (spaces := probe_spaces(config.env)).fits(policy.spaces):
+    filmed, index = {}, config.first_env_index(None)
+    watching = watchdog.watching(config_values(config), "rlexp eval")
+    has_ended_episode = read_json(run.result).get("episodes") != 0
+    with watching, tuned_torch(1), contextlib.chdir(code_folders(run)[0]), warnings.catch_warnings(action="ignore"):
+        if not (spaces := probe_spaces(config.env, index)).fits(policy.spaces):
             raise ConfigError(f"The policy is for {policy.spaces}, and the env has {spaces}.")
         if target:
-            shown = film(SavedPolicy(policy), config.env, derive_seed(seed, "video"), target)
+            shown = film(SavedPolicy(policy), with_index(config.env, index), derive_seed(seed, "video"), target)
             filmed = {"video": str(target), "video_return": shown}
         with contextlib.closing(EvaluationEnvs(config)) as envs:
-            returns = envs.returns(policy, derive_seed(seed, "command"))
-    assert returns is not None
+            played = envs.play(policy, derive_seed(seed, "command"), has_ended_episode)
+    assert played
+    returns, horizon = played
     summary = {name: float(getattr(np, name)(returns)) for name in ("mean", "std", "min", "max")}
-    return {**summary, "returns": returns, **filmed}
+    return {**summary, "returns": returns, "horizon": horizon, **filmed}
 
 
 def export(arguments: list[str]) -> int:

@@ -1,6 +1,7 @@
 """How a command's runs ended: the closing lines, and the exit status."""
 
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ from rlexp.launch.ensemble.reporting import write_summary
 from rlexp.launch.point import Point
 from rlexp.run.directory import RunDirectory
 from rlexp.run.result import Result
+from rlexp.run.time_shares import advice, describe_shares
 
 if TYPE_CHECKING:
     from rlexp.analysis.comparison import Task
@@ -57,6 +59,10 @@ class Outcome:
             rows.append([point.place, " ".join(point.swept), result.status, f"{result.frames:,}", score(result)])
         terminal.say("")
         show_table(terminal, ["#", "overrides", "status", "frames", "return"], rows)
+        if reasons := Counter(result.stop_reason for _, result in self.runs if result.stop_reason):
+            terminal.say("Ended by " + ", ".join(f"{key} ({count(runs, 'run')})" for key, runs in reasons.items()))
+        for line in _advice(*max(self.runs, key=lambda run: run[1].seconds)):
+            terminal.say(f"In the longest run: {line}")
         errors = Terminal(stderr=True)
         for point, result in self.runs:
             if result.error:
@@ -90,6 +96,12 @@ def _show_run(terminal: Terminal, point: Point, result: Result) -> None:
         terminal.say(f"Finished: {_verdict(result, point.config.eval.episodes)}, after {work}.", "bold green")
     else:
         terminal.say(f"{result.status.capitalize()} after {work}.", "bold")
+    if result.stop_reason:
+        terminal.say(f"Ended: by {result.stop_reason}")
+    if result.time_shares and result.frames:
+        terminal.say(f"Time:  {describe_shares(result.time_shares)}")
+        for line in _advice(point, result):
+            terminal.say(f"       {line}")
     terminal.say(f"Run:   {run.path}")
     if run.curve.exists() and result.frames:
         terminal.say(f"Curve: {run.curve}")
@@ -97,10 +109,16 @@ def _show_run(terminal: Terminal, point: Point, result: Result) -> None:
         Terminal(stderr=True).say(result.error, "red")
 
 
+def _advice(point: Point, result: Result) -> list[str]:
+    topology = point.config.topology
+    return advice(result.time_shares, topology.name, topology.collectors, point.config.has_evaluator_job)
+
+
 def _verdict(result: Result, episodes: int) -> str:
     value = number(result.objective)
+    cut = f" of up to {result.eval_horizon:,} steps" if result.eval_horizon else ""
     return {
-        "final_evaluation": f"return {value} over {count(episodes, 'episode')}",
+        "final_evaluation": f"return {value} over {count(episodes, 'episode')}{cut}",
         "recent_evaluation": f"return {value} over the latest evaluation episodes",
         "recent_training": f"training return {value} over the latest episodes (no simulator ran an evaluation episode)",
         None: "no episode ended",

@@ -12,7 +12,8 @@ from typing import Any
 
 from rlexp.collect.collector import CollectRequest, Worker
 from rlexp.collect.dispatcher import RUN_ENDED
-from rlexp.core.errors import BadDataError, RunError
+from rlexp.core import watchdog
+from rlexp.core.errors import BadDataError, EnvInterruptedError, RunError
 from rlexp.core.signals import Interrupt
 from rlexp.transport.link import Link
 from rlexp.transport.wire import LinkError, Message, RefusedError
@@ -65,12 +66,15 @@ class CollectorClient:
         done = threading.Event()
         heart = threading.Thread(target=self._beat, args=(done,), name="heartbeat", daemon=True)
         heart.start()
+        watchdog.hurry(bool(self._interrupt))
         fault = None
         try:
             while True:
                 self._work(self._join())
         except _DismissedError as reason:
             return str(reason)
+        except EnvInterruptedError:
+            return self._dismissal or f"it received {self._interrupt.received[0].name}"
         except BadDataError as error:
             fault = str(error)
             raise
@@ -96,12 +100,15 @@ class CollectorClient:
             stale, self._collector = self._collector, None
             stale.close()
         self._collector, self._terms = self._collector or self._make_collector(welcome), terms
+        watchdog.after_slow_call(self._beat_if_due)
         self._collector.joined(welcome["index"])
         return self._collector
 
     def _work(self, collector: Worker) -> None:
         """Send fragments and fetch requests, until the learner asks us to join again because it has restarted."""
         version, sequence, made = None, 0, Message({})
+        if self._terms.get("wants_spaces"):
+            made = Message({"spaces": collector.spaces.to_json()})
         while True:
             header = {"kind": "exchange", "sequence": sequence, "version": version, **made.header}
             reply = self._call(header, made.arrays)
@@ -137,8 +144,8 @@ class CollectorClient:
                 if (address := self._learner.address()) is None:
                     return None
                 self._link = Link(address, self._learner.token, self._learner.transport)
-            steps = self._collector.steps if self._collector else 0
-            reply = self._link.call(Message({**header, "session": self._session, "steps": steps}, arrays or {}))
+            header = {**header, "session": self._session, "pace": watchdog.pace()}
+            reply = self._link.call(Message(header, arrays or {}))
         except LinkError as error:
             if self._link:
                 log.info("Lost the learner: %s", error)
@@ -149,6 +156,8 @@ class CollectorClient:
         if reply.header["kind"] in ("stop", "away"):
             self._dismissal = reply.header["reason"] if reply.header["kind"] == "stop" else None
             self._hang_up()
+        if self._dismissal:
+            watchdog.hurry()
         return reply
 
     def _hang_up(self) -> None:
@@ -157,14 +166,16 @@ class CollectorClient:
         self._link = None
 
     def _beat(self, done: threading.Event) -> None:
-        """Tell the learner that we are alive, whenever no other call has done so for a while."""
         while not done.wait(BEAT_S / 2):
-            if time.monotonic() - self._last_answer < BEAT_S / 2 or not self._link_lock.acquire(blocking=False):
-                continue
+            self._beat_if_due()
+
+    def _beat_if_due(self) -> None:
+        """Tell the learner that we are alive, unless another call has just done so."""
+        with self._link_lock:
+            if not self._joined or self._dismissal or time.monotonic() - self._last_answer < BEAT_S / 2:
+                return
             try:
-                if self._joined and not self._dismissal and (reply := self._try_call({"kind": "beat"})):
+                if reply := self._try_call({"kind": "beat"}):
                     self._recalled = reply.header["kind"] != "ok"
             except RefusedError:
-                self._recalled = True  # the main thread will hear the same, and report it
-            finally:
-                self._link_lock.release()
+                self._recalled = True  # the next exchange will hear the same, and report it

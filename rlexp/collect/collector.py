@@ -1,7 +1,9 @@
 """The collector: it steps envs with a policy and makes fragments. It runs in its own job, or in the learner."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +19,7 @@ from rlexp.core.episode import Episode
 from rlexp.core.errors import BadDataError
 from rlexp.core.fragment import Fragment, allocate_columns
 from rlexp.core.seeds import derive_seed
+from rlexp.core.spaces import Spaces
 from rlexp.envs import make_envs
 from rlexp.envs.batched import BatchedEnv
 from rlexp.nn.devices import resolve_device
@@ -37,7 +40,7 @@ class Worker(ABC):
     """What a collector job runs: a Collector, or a gateway."""
 
     index: int
-    steps = 0  # env steps so far, by which the learner tells a slow collector from a frozen one
+    spaces: Spaces
 
     def joined(self, index: int) -> None:
         """Called when a learner has welcomed this job, which happens again after each restart of the learner."""
@@ -55,21 +58,25 @@ class Worker(ABC):
 class Collector(Worker):
     def __init__(self, envs: BatchedEnv, policy: Policy, name: str, index: int, collectors: int, seed: int) -> None:
         """`name` is the env's name, for error messages."""
-        self.envs, self.policy, self.index = envs, policy, index
+        self.envs, self.spaces, self.policy, self.index = envs, envs.spaces, policy, index
         self._name, self._collectors, self._runner = name, collectors, PolicyRunner(policy)
         self._rng = np.random.default_rng(derive_seed(seed, "actions"))
         self._returns, self._began = np.zeros(envs.count), np.zeros(envs.count, np.int64)
-        self._sequence = 0
+        self._steps = self._sequence = 0
         self.has_ended_episode = False
-        with watchdog.stepping():
+        with envs.watched(watchdog.FIRST_RESET):
             envs.reset(derive_seed(seed, "envs"))
 
     @classmethod
     def from_config(cls, config: Config, index: int, seed: int) -> "Collector":
         runtime._seed(seed)  # also under `inline`, so that envs get the same keys as under `sync`
-        envs = make_envs(config.env, config.env.num_envs)
-        policy = config.algorithm.make_policy(envs.spaces, resolve_device("collector_device", config.collector_device))
-        return cls(envs, policy, config.env.id, index, config.topology.collectors, seed)
+        device = resolve_device("collector_device", config.collector_device)
+        with ExitStack() as on_failure:
+            envs = on_failure.enter_context(make_envs(config.env, config.env.num_envs, config.first_env_index(index)))
+            policy = config.algorithm.make_policy(envs.spaces, device)
+            collector = cls(envs, policy, config.env.id, index, config.topology.collectors, seed)
+            on_failure.pop_all()
+        return collector
 
     def work(self, request: CollectRequest, weights: Arrays, recalled: Callable[[], bool]) -> Message:
         if weights:
@@ -79,7 +86,7 @@ class Collector(Worker):
 
     def collect(self, request: CollectRequest, enough: Callable[[int], bool]) -> Fragment:
         """Collect `request.length` steps, or fewer if `enough(steps so far)` becomes true."""
-        with watchdog.stepping():
+        with self.envs.watched(watchdog.STEP):
             fragment = self._play(request, enough)
         observations = fragment.columns["observation"], fragment.final["observation"], fragment.last["observation"]
         self._require_finite("an observation", *map(self.envs.spaces.layout.floats_of, observations))
@@ -93,6 +100,7 @@ class Collector(Worker):
         columns = allocate_columns(envs.spaces, [LOG_PROB, *declared], request.length, envs.count)
         columns["version"][:], columns["valid"][:] = request.version, True
         finals, episodes = [envs.spaces.blank_inputs(0)], []
+        began, env_s = time.perf_counter(), 0.0
         for t in range(request.length):
             inputs = {}
             for name, values in envs.inputs.items():  # the policy gets these copies, since the envs overwrite theirs
@@ -101,15 +109,17 @@ class Collector(Worker):
             outputs = self._runner.act(inputs, exploration, streams)
             for name, values in outputs.items():
                 columns[name][t] = values
-            envs.step(envs.spaces.decode(columns["action"][t]))
+            actions, before = self.policy.spaces.decode(columns["action"][t]), time.perf_counter()
+            envs.step(actions)
+            env_s += time.perf_counter() - before
             columns["reward"][t] = envs.reward
             columns["terminated"][t], columns["truncated"][t] = envs.terminated, envs.truncated
             self._returns += envs.score
             if envs.valid is not None:
                 columns["valid"][t] = envs.valid
                 self._began += ~envs.valid
-            self.steps += 1
-            watchdog.stepped()
+            self._steps += 1
+            envs.stepped()
             if self._runner.initial_state:
                 self._runner.reset(envs.at_episode_start())
             if np.count_nonzero(done := envs.terminated | envs.truncated):
@@ -117,22 +127,26 @@ class Collector(Worker):
                 episodes += self._end_episodes(done if envs.game_over is None else envs.game_over)
             if enough(t + 1):
                 break
-        columns = {name: values[: t + 1] for name, values in columns.items()}
-        for column in declared:
-            if column.name not in outputs:
+        fragment = self._as_fragment({name: values[: t + 1] for name, values in columns.items()}, outputs, finals)
+        fragment.episodes, fragment.seconds = episodes, np.array([env_s, time.perf_counter() - began - env_s])
+        return fragment
+
+    def _as_fragment(self, columns: Arrays, recorded: Container[str], finals: list[Arrays]) -> Fragment:
+        for column in self.policy.declared_columns:
+            if column.name not in recorded:
                 del columns[column.name]  # it is for `prepare` to fill
             elif not column.per_step:
                 columns[column.name] = columns[column.name][0]
-        last = {name: values.copy() for name, values in envs.inputs.items()}
+        last = {name: values.copy() for name, values in self.envs.inputs.items()}
         final = {name: np.concatenate([each[name] for each in finals]) for name in last}
         self._sequence += 1
-        numbers = np.arange(envs.count) + self.index * envs.count
-        return Fragment(columns, last, final, numbers, episodes, collector=self.index, sequence=self._sequence)
+        streams = np.arange(self.envs.count) + self.index * self.envs.count
+        return Fragment(columns, last, final, streams, collector=self.index, sequence=self._sequence)
 
     def _end_episodes(self, which: np.ndarray) -> list[Episode]:
-        returns, lengths = self._returns[which].tolist(), (self.steps - self._began[which]).tolist()
+        returns, lengths = self._returns[which].tolist(), (self._steps - self._began[which]).tolist()
         infos, self.envs.infos = self.envs.infos or [{} for _ in returns], []
-        self._returns[which], self._began[which] = 0, self.steps
+        self._returns[which], self._began[which] = 0, self._steps
         self.has_ended_episode = True
         watchdog.reached(watchdog.ENDED_EPISODE)
         return list(map(Episode, returns, lengths, infos))

@@ -5,7 +5,7 @@ A collector makes four kinds of call, each with its process's random `session`:
     hello     -> welcome, with its index, its seed and the config
     exchange  -> collect, with the weights if they changed; or wait, which means "ask again".
                  It carries the collector's last fragment, and `sequence`, the number of fragments that it has made.
-    beat      -> ok. Sent each second while collecting, with the count of env steps.
+    beat      -> ok. Sent each second while collecting, with the `pace` of its envs, as every call is.
     leave     -> ok. With a `fault`, it fails the run.
 
 Any of them may get `stop`, or `rejoin` from a learner that does not know the session. A call that timed out can still
@@ -26,7 +26,7 @@ from rlexp.config.schema import TopologyConfig
 from rlexp.core.arrays import Arrays
 from rlexp.core.fragment import Fragment
 from rlexp.core.ranks import Ranks
-from rlexp.core.watchdog import MAKING, env_compiles
+from rlexp.core.watchdog_process import MAKE, Limits
 from rlexp.transport.wire import Message
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 HOLD_S = 1.0  # a call waits this long for work; any longer, and the transport would run out of threads
 TICK_S = 0.25
 GRACE_S = 20.0  # `sync` waits this long after each arrival for the collectors that have not joined yet
-WATCHDOG_S = 2.0
+WATCHDOG_S = 15.0  # for a collector's own watchdog to end it
 RUN_ENDED = "the run has ended"
 
 
@@ -45,7 +45,8 @@ class Peer:
     seed: int
     seen: float
     advanced: float  # when it last showed progress
-    steps: int = 0
+    pace: dict[str, float]  # as `watchdog.pace` gives it
+    version: int = 0  # of the weights that it works with
     sequence: int = 0
     working: bool = False
     lost: bool = False
@@ -54,6 +55,11 @@ class Peer:
 
 
 class Dispatcher(Source):
+    drop_advice = (
+        "They came from collectors that had been silent for longer than topology.lease_s, and were too old by then. "
+        "Raise topology.lease_s, so that the learner waits for them."
+    )
+
     def __init__(
         self,
         topology: TopologyConfig,
@@ -62,11 +68,16 @@ class Dispatcher(Source):
         seed_for: Callable[[int, int], int],
         on_fault: Callable[[str], None],
         one_at_a_time: bool = False,
+        off_policy: bool = False,
     ) -> None:
-        """`seed_for(index, replacements)` seeds a collector. `one_at_a_time` makes each fragment a batch of its own."""
+        """`seed_for(index, replacements)` seeds a collector. `one_at_a_time` makes each fragment a batch of its own.
+
+        With `off_policy`, a fragment is of use however old it is.
+        """
         self._topology, self._ranks, self._welcome, self._seed_for = topology, ranks, welcome, seed_for
         self._sync, self._one_at_a_time = topology.name == "sync", one_at_a_time
-        self._on_fault = on_fault
+        self._on_fault, self._off_policy = on_fault, off_policy
+        self.spaces: dict[str, Any] | None = None  # as JSON, once a collector has answered `wants_spaces`
         self._planned = ranks.share(topology.collectors)
         lock = threading.Lock()
         # Two conditions, so that a fragment's arrival does not wake every collector.
@@ -99,7 +110,7 @@ class Dispatcher(Source):
         return sorted(batch, key=lambda fragment: (fragment.collector, fragment.sequence))
 
     def _take_batch(self) -> list[Fragment]:
-        size = self._batch_size()
+        size = len(self._queue) if self._sync else self._batch_size()
         self._queue.sort(key=lambda fragment: fragment.version)
         batch, self._queue, self._busy = self._queue[:size], self._queue[size:], True
         return batch
@@ -108,7 +119,8 @@ class Dispatcher(Source):
         with self._for_learner:
             frozen = [{"index": peer.index, "pid": peer.pid} for peer in self._peers.values() if self._is_frozen(peer)]
             replaced = self._arrivals.total() - len(self._arrivals)
-            return Health(len(self._alive()), bool(self._alive() or self._awaited()), replaced, self._dropped, frozen)
+            alive, steps = len(self._alive()), sum(int(peer.pace["steps"]) for peer in self._peers.values())
+            return Health(alive, bool(alive or self._awaited()), replaced, self._dropped, frozen, steps)
 
     def close(self, final: bool) -> None:
         with self._for_learner:
@@ -123,9 +135,11 @@ class Dispatcher(Source):
         return [peer for peer in self._alive() if not peer.dismissed]
 
     def _check_leases(self) -> None:
-        now = time.monotonic()
+        # A simulator that holds Python's lock keeps its collector silent for as long as a call takes.
+        now, slowest_s = time.monotonic(), max((peer.pace["slowest_s"] for peer in self._peers.values()), default=0)
+        lease_s = self._topology.lease_s + (1.5 * slowest_s if slowest_s >= 1 else 0)
         for peer in self._peers.values():
-            if not peer.lost and (now - peer.seen > self._topology.lease_s or self._is_frozen(peer)):
+            if not peer.lost and (now - peer.seen > lease_s or self._is_frozen(peer)):
                 peer.lost = True
                 log.warning("Collector %d has gone quiet; the run goes on without it.", peer.index)
         if any(not peer.working and self._may_start(peer) for peer in self._alive()):
@@ -144,9 +158,8 @@ class Dispatcher(Source):
 
     def _is_frozen(self, peer: Peer) -> bool:
         """Whether a collector's own watchdog should have ended it by now. Making envs gets longer than a step."""
-        making = not peer.sequence and (not peer.working or env_compiles(self._welcome.get("config", {})))
-        allowed = MAKING * self._topology.stall_s if making else self._topology.stall_s + WATCHDOG_S
-        return time.monotonic() - peer.advanced > allowed
+        starting_s = Limits(self._topology.stall_s).of(MAKE) * self._welcome.get("num_envs", 1)
+        return time.monotonic() - peer.advanced > WATCHDOG_S + (peer.pace["limit_s"] if peer.sequence else starting_s)
 
     def _round_size(self) -> int:
         """Fragments in one round. If a collector is lost, the others make more. An extra collector adds one."""
@@ -163,7 +176,20 @@ class Dispatcher(Source):
         return 2 * self._round_size() // self._batch_size()
 
     def _is_ready(self) -> bool:
-        return len(self._queue) >= self._batch_size()
+        """Whether there is a batch, and taking it would not make the fragment of a live collector too old to use.
+
+        Such a fragment is slow for a reason, such as a reset, so dropping it would bias what is learned.
+        """
+        size, version, max_lag = self._batch_size(), self._request.version, self._max_lag()
+        if len(self._queue) < size:
+            return False
+        coming = [peer.version for peer in self._alive() if peer.working and peer.version >= version - max_lag]
+        if self._sync or not coming:
+            return not coming
+        queued = sorted(fragment.version for fragment in self._queue)
+        rest = sorted(queued[size:] + coming)  # in the order in which later batches will take them
+        on_time = all(version + 1 + place // size - made_with <= max_lag for place, made_with in enumerate(rest))
+        return self._off_policy or on_time or min(coming) >= queued[size - 1]
 
     def _may_start(self, peer: Peer) -> bool:
         """Whether a fragment begun now would be used before it is more than `max_lag` versions old."""
@@ -177,7 +203,7 @@ class Dispatcher(Source):
         return places // self._batch_size() + self._busy <= self._max_lag()
 
     def _drop_stale(self) -> None:
-        oldest = self._request.version - self._max_lag()
+        oldest = -1 if self._off_policy else self._request.version - self._max_lag()
         self._dropped += sum(fragment.frames for fragment in self._queue if fragment.version < oldest)
         self._queue = [fragment for fragment in self._queue if fragment.version >= oldest]
 
@@ -199,8 +225,8 @@ class Dispatcher(Source):
                 if header["fault"]:
                     self._on_fault(header["fault"])
                 return Message({"kind": "ok"})
-            self._renew(peer, progressed=kind == "exchange" or header["steps"] != peer.steps)
-            peer.steps = header["steps"]
+            self._renew(peer, progressed=kind == "exchange" or header["pace"]["calls"] != peer.pace["calls"])
+            peer.pace = header["pace"]
             if self._ending:
                 return self._farewell(peer)
             return self._exchange(peer, call) if kind == "exchange" else Message({"kind": "ok"})
@@ -212,7 +238,8 @@ class Dispatcher(Source):
             for other in [key for key, peer in self._peers.items() if peer.index == index]:
                 self._retire(other)
             now = self._last_arrival = time.monotonic()
-            self._peers[session] = Peer(index, header["pid"], self._seed_for(index, self._arrivals[index]), now, now)
+            seed = self._seed_for(index, self._arrivals[index])
+            self._peers[session] = Peer(index, header["pid"], seed, now, now, header["pace"])
             self._arrivals[index] += 1
             log.info("Collector %d has joined from %s", index, header["host"])
         peer = self._peers[session]
@@ -239,6 +266,12 @@ class Dispatcher(Source):
 
     def _exchange(self, peer: Peer, call: Message) -> Message:
         sequence = call.header["sequence"]
+        if spaces := call.header.get("spaces"):
+            self.spaces = self.spaces or spaces
+            if spaces != self.spaces:
+                self._on_fault(
+                    f"The env of collector {peer.index} has the spaces {spaces}, but another's has {self.spaces}."
+                )
         if sequence < peer.sequence:
             return Message({"kind": "wait"})
         if sequence > peer.sequence:
@@ -252,7 +285,7 @@ class Dispatcher(Source):
             return self._farewell(peer)
         if peer.lost or not (peer.working or self._may_start(peer)):
             return Message({"kind": "wait"})
-        peer.working = True
+        peer.working, peer.version = True, self._request.version
         changed = call.header["version"] != self._request.version
         return Message({"kind": "collect", "request": asdict(self._request)}, self._weights if changed else {})
 

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +10,7 @@ from rlexp.collect.collector import Collector, CollectRequest
 from rlexp.collect.stragglers import Stragglers
 from rlexp.core.arrays import Arrays, as_tensors
 from rlexp.core.episode import Episode
+from rlexp.core.errors import EnvHungError, EnvInterruptedError
 from rlexp.core.fragment import Fragment
 from rlexp.core.phase import Phase
 from rlexp.core.retrying import FailureStreak, retry
@@ -27,10 +27,15 @@ class Health:
     dropped_frames: int = 0
     frozen: list[dict[str, Any]] = field(default_factory=list)
     """The `index` and `pid` of each collector that has made no step for too long."""
+    env_steps: int = 0
+    """Steps that collector jobs have made, also for fragments that have not arrived yet."""
     phase: Phase = Phase.TRAINING
 
 
 class Source(ABC):
+    drop_advice = ""
+    """Why it drops frames, and what to do about that."""
+
     @abstractmethod
     def publish(self, weights: Arrays, request: CollectRequest) -> None:
         """Collect with these weights from now on. The call also means that the last batch has been used."""
@@ -68,7 +73,13 @@ class InlineSource(Source):
     ) -> None:
         """`make(index, replacements)` makes a collector: at first, and again when its env has raised."""
         self._make, self._interrupt, self._stragglers = make, interrupt, stragglers
-        self._collectors = {index: make(index, 0) for index in indices}
+        self._collectors: dict[int, Collector] = {}
+        try:
+            for index in indices:
+                self._collectors[index] = make(index, 0)
+        except BaseException:
+            self.close(final=True)
+            raise
         self._replaced: Counter[int] = Counter()
         self._failures = {index: FailureStreak(max_restarts) for index in self._collectors}
 
@@ -78,7 +89,13 @@ class InlineSource(Source):
             collector.policy.load(self._weights)
 
     def collect(self) -> list[Fragment]:
-        batch = [self._fragment_of(index) for index in self._collectors]
+        try:
+            batch = [] if self._interrupt else [self._fragment_of(index) for index in self._collectors]
+        except EnvHungError as error:
+            self._interrupt.halt(str(error))
+            return []
+        except EnvInterruptedError:
+            return []
         if self._stragglers:
             self._stragglers.finish_round()
         return batch
@@ -92,8 +109,7 @@ class InlineSource(Source):
         )
 
     def _replace(self, index: int) -> None:
-        with suppress(Exception):
-            self._collectors[index].close()
+        self._collectors[index].close()
         self._replaced[index] += 1
         self._collectors[index] = self._make(index, self._replaced[index])
         self._collectors[index].policy.load(self._weights)

@@ -17,6 +17,13 @@ def check_config(config: Config) -> None:
         raise ConfigError("The algorithm has a schedule, but no length for it. Set stop.frames or schedule_frames.")
     if config.algorithm.encoder_kwargs and not config.algorithm.encoder:
         raise ConfigError("algorithm.encoder_kwargs is for an encoder of your own. Name it in algorithm.encoder.")
+    if config.env.index_kwarg in config.env.kwargs:
+        raise ConfigError(f"env.index_kwarg sets {config.env.index_kwarg} for each env. Leave it out of env.kwargs.")
+    if config.env.only_on_collectors and not config.topology.remote:
+        raise ConfigError(
+            f"topology={config.topology.name} runs the envs in the learner, which env.only_on_collectors forbids. "
+            "Use topology=sync or async."
+        )
     _check_topology(config)
 
 
@@ -51,6 +58,11 @@ def _check_gateways(config: Config, topology: ExternalConfig) -> None:
         raise ConfigError(
             f"algorithm={config.algorithm.name} computes gradients with the weights that acted, which a gateway does "
             "not keep. Use topology=async with an env, or algorithm=impala with topology=external."
+        )
+    if config.has_evaluator_job or config.env.index_kwarg:
+        raise ConfigError(
+            "With topology=external, rlexp runs no env: simulators evaluate with training_enabled=False. Leave out "
+            "eval.background, env.only_on_collectors and env.index_kwarg."
         )
     if topology.learners > 1:
         raise ConfigError("topology=external has one learner. For more capacity, raise topology.collectors.")

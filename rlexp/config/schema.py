@@ -21,6 +21,15 @@ class EnvConfig:
     num_envs: int = setting(8, "Envs that each collector steps together.", least=1)
     max_episode_steps: int | None = setting(None, "Time limit of an episode; null keeps the env's own.", least=1)
     log_info: list[str] = setting([], "Numbers in the env's `info` to log, as `info/KEY` and `info/KEY_mean`.")
+    action_scale: float | None = setting(
+        None,
+        "A policy's actions of -1 to 1 span at most plus or minus this; null spans the bounds.",
+        above=0,
+        fixed=True,
+    )
+    old_api: bool = setting(False, "The env has the API of gym before 0.26. Most such envs are found without this.")
+    index_kwarg: str | None = setting(None, "An argument in which each env of the run gets its own small integer.")
+    only_on_collectors: bool = setting(False, "Never make the env in the launcher or the learner; evaluation is a job.")
 
 
 @dataclass
@@ -93,7 +102,9 @@ class TopologyConfig:
         None, "`async`: weight versions that a fragment may be behind; null allows two rounds of collection.", least=0
     )
     lease_s: float = setting(3.0, "Silence after which the learner stops waiting for a collector.", least=2)
-    stall_s: float = setting(15.0, "Time without an env step after which the job is replaced.", above=0)
+    stall_s: float | None = setting(
+        None, "An env whose step or reset takes longer has hung; null learns this, from a minute up.", above=0
+    )
     patience_s: float = setting(1800.0, "How long learners and collectors wait for each other.", above=0)
 
     # What the rest of rlexp needs to know about a topology. These are not settings.
@@ -143,7 +154,7 @@ class ExternalConfig(TopologyConfig):
     name: str = "external"
     collectors: int = setting(1, "Gateways. Each one's fragment is a batch.", least=1)
     max_lag: int | None = setting(
-        None, "On-policy steps from weights more versions old are dropped; null is 16 for each gateway.", least=1
+        None, "On-policy steps from weights more versions old are dropped; null keeps all.", least=1
     )
     host: str | None = setting(None, "The gateways' address; null is loopback, and on SLURM the node's own.")
     port: int | None = setting(
@@ -253,6 +264,9 @@ class EvalConfig:
     every_frames: int | None = setting(20_000, "Frames between evaluations; null evaluates only at the end.", least=1)
     episodes: int = setting(10, "Episodes of each evaluation, with deterministic actions.", least=1)
     max_steps: int = setting(100_000, "An evaluation episode that has not ended by now is cut.", least=1)
+    background: bool = setting(
+        False, "Evaluate in a job of its own, with a collector's resources, while training goes on."
+    )
 
 
 @dataclass
@@ -299,6 +313,16 @@ class Config:
     @property
     def batch_frames(self) -> int:
         return self.topology.fragments_per_batch() * self.env.num_envs * self.algorithm.rollout_length
+
+    @property
+    def has_evaluator_job(self) -> bool:
+        return self.eval.background or self.env.only_on_collectors
+
+    def first_env_index(self, collector: int | None) -> int:
+        """For `env.index_kwarg`. Evaluation (None) comes after the planned collectors, and before any that join."""
+        planned = self.topology.collectors
+        block = planned if collector is None else collector if collector < planned else collector + 1
+        return block * self.env.num_envs
 
     def progress(self, frames: int) -> float:
         """How far the schedules have run, from 0 to 1."""

@@ -19,6 +19,14 @@ class BadDataError(RunError):
     """An env or a policy gave data that must not be learned from. It ends the run, since a restart would not help."""
 
 
+class EnvHungError(RunError):
+    """An env's call has taken longer than its limit. The message has the env's stack."""
+
+
+class EnvInterruptedError(RunError):
+    """An env's slow call was cut short, because this process has been asked to end."""
+
+
 class RankLostError(RunError):
     """Another learner is gone. The run has not failed: its group can start again from the checkpoint."""
 

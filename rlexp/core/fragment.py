@@ -34,6 +34,7 @@ class Fragment:
     attachments: Arrays = field(default_factory=dict)  # of any shape, for `Learner.update` and not for the loss
     collector: int = 0
     sequence: int = 0
+    seconds: np.ndarray = field(default_factory=lambda: np.zeros(2))  # spent in the envs, and on acting
 
     @property
     def length(self) -> int:
@@ -61,13 +62,19 @@ class Fragment:
         """The whole fragment as one dict, for a message."""
         episodes = json.dumps([(each.total_reward, each.length, each.info) for each in self.episodes]).encode()
         arrays = {f"{group}/{name}": x for group in _GROUPS for name, x in getattr(self, group).items()}
-        return {**arrays, "streams": self.streams, "episodes": np.frombuffer(episodes, np.uint8)}
+        return {
+            **arrays,
+            "streams": self.streams,
+            "seconds": self.seconds,
+            "episodes": np.frombuffer(episodes, np.uint8),
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], collector: int, sequence: int) -> "Fragment":
         columns, last, final, attachments = (section(arrays, f"{group}/") for group in _GROUPS)
         episodes = [Episode(*each) for each in json.loads(arrays["episodes"].tobytes())]
-        return cls(columns, last, final, arrays["streams"], episodes, attachments, collector, sequence)
+        streams, seconds = arrays["streams"], arrays["seconds"]
+        return cls(columns, last, final, streams, episodes, attachments, collector, sequence, seconds)
 
     @classmethod
     def blank(cls, spaces: Spaces, declared: Sequence[Column]) -> "Fragment":

@@ -97,20 +97,19 @@ def _parts(space: gym.Space[Any], path: tuple[Any, ...]) -> Iterator[Part]:
         yield Part(path, space, (gym.flatdim(space),), None)
     elif not isinstance(space, gym.Box | gym.MultiBinary):
         raise ConfigError(f"Observations of {space} are not supported. Convert them with a wrapper in env.wrappers.")
-    elif axes := _image_axes(space):
+    elif space.dtype == np.uint8 and (axes := grid_axes(space.shape, SMALLEST_IMAGE)):
         *channels, height, width = (space.shape[axis] for axis in axes)
         yield Part(path, space, (math.prod(channels), height, width), axes)
     else:
         yield Part(path, space, space.shape, None)
 
 
-def _image_axes(space: gym.Space[Any]) -> tuple[int, ...] | None:
-    """An image is uint8, of [H, W], [C, H, W] or [H, W, C], or a stack of one of those."""
-    shape = space.shape or ()
-    if space.dtype != np.uint8 or not 2 <= len(shape) <= 4:
+def grid_axes(shape: tuple[int, ...], smallest: int) -> tuple[int, ...] | None:
+    """For [H, W], [C, H, W], [H, W, C] or a stack of one of those: the order of axes that puts the channels first."""
+    if not 2 <= len(shape) <= 4:
         return None
     axes = list(range(len(shape)))
     # Channels come last in [S, S, C] and first in [C, S, S]. If neither pair is square, they are the shorter end.
     if len(shape) > 2 and shape[-1] != shape[-2] and (shape[-3] == shape[-2] or shape[-1] < shape[-3]):
         axes.insert(-2, axes.pop())
-    return tuple(axes) if min(shape[axis] for axis in axes[-2:]) >= SMALLEST_IMAGE else None
+    return tuple(axes) if min(shape[axis] for axis in axes[-2:]) >= smallest else None

@@ -9,6 +9,7 @@ class Phase(StrEnum):
     WAITING_FOR_COLLECTORS = "waiting for collectors"
     WAITING_FOR_SIMULATORS = "waiting for simulators"
     TRAINING = "training"
+    EVALUATING = "evaluating"
     FINISHING = "finishing"
     FINISHED = "finished"
     INTERRUPTED = "interrupted"

@@ -25,6 +25,10 @@ def claim_process() -> None:
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
+def is_claimed() -> bool:
+    return _is_ours
+
+
 def import_quickly(*modules: str) -> None:
     """Hide torch's million lasting objects from the garbage collector, which saves a fifth of the import's time."""
     if _is_ours:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from rlexp.core import watchdog
+
 
 class Interrupt:
     """Records requests to stop, such as signals. It is true once there has been one."""
@@ -23,6 +25,7 @@ class Interrupt:
         """Ask the run to end and not restart: as cancelled, or as failed if there is a `fault`."""
         self.fault = self.fault or fault
         self.halted = True
+        watchdog.hurry()
 
     def insist_on(self, number: signal.Signals) -> None:
         """From now on, a repeat of this signal raises KeyboardInterrupt wherever the process is."""
@@ -30,6 +33,7 @@ class Interrupt:
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         self.received.append(signal.Signals(number))
+        watchdog.hurry()
         if number == self._insistent and self.received.count(self._insistent) > 1:
             raise KeyboardInterrupt
 

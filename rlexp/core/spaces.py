@@ -20,6 +20,7 @@ class Spaces:
 
     A policy's discrete action counts from 0, and is a vector if it has several parts. Its continuous action is a
     vector in which -1 and 1 stand for the env's bounds; where the env has no bounds the number is passed as it is.
+    `fit_actions` changes that for bounds which would not work.
     """
 
     def __init__(self, observation: gym.Space[Any], action: gym.Space[Any], columns: Sequence[Column] = ()) -> None:
@@ -39,11 +40,11 @@ class Spaces:
             self.action_shape: tuple[int, ...] = () if isinstance(action, gym.Discrete) else (len(self.choices),)
         elif isinstance(action, gym.Box):
             self._low, self._high = action.low.astype(np.float64).ravel(), action.high.astype(np.float64).ravel()
-            finite = (action.bounded_below & action.bounded_above).ravel()
-            finite &= (self._low > -_UNBOUNDED) & (self._high < _UNBOUNDED)
+            self._low[~action.bounded_below.ravel()], self._high[~action.bounded_above.ravel()] = -np.inf, np.inf
+            finite = (self._low > -_UNBOUNDED) & (self._high < _UNBOUNDED)
             low, high = np.where(finite, self._low, -1.0), np.where(finite, self._high, 1.0)
-            self._middle, self._reach = (high + low) / 2, (high - low) / 2
-            self.action_size, self.bounded = finite.size, bool(finite.all())
+            self._middle, self._reach = self._plain_scaling = (high + low) / 2, (high - low) / 2
+            self.action_size, self.bounded, self._finite = finite.size, bool(finite.all()), finite
             self.action_shape = (finite.size,)
         else:
             raise ConfigError(
@@ -51,6 +52,24 @@ class Spaces:
                 "Convert them with an action wrapper in env.wrappers."
             )
         self.rounds = not self.discrete and not np.issubdtype(action.dtype or float, np.floating)
+
+    def fit_actions(self, scale: float | None) -> None:
+        """Let -1 and 1 reach no further than `scale`, around the allowed action that is nearest to 0.
+
+        With no `scale`, only a dimension whose one bound is far on the wrong side of 0 changes: -1 or 1 is that bound.
+        """
+        if self.discrete:
+            return
+        if scale is None:
+            changed = ~self._finite & ((self._low > 1) | (self._high < -1))
+        else:
+            changed, self.bounded = ~self._finite | (self._reach > scale), True
+        reach = scale or 1.0
+        middle = np.minimum(np.maximum(0, self._low + reach), self._high - reach)
+        self.set_scaling(np.where(changed, middle, self._middle), np.where(changed, reach, self._reach))
+
+    def set_scaling(self, middle: Any, reach: Any) -> None:
+        self._middle, self._reach = np.array(middle, np.float64), np.array(reach, np.float64)
 
     def blank_observations(self, *shape: int) -> np.ndarray:
         return np.zeros((*shape, self.layout.size), self.layout.dtype)
@@ -98,8 +117,18 @@ class Spaces:
         return f"observations {self.observation} and actions {self.action}"
 
     def to_json(self) -> dict[str, Any]:
-        return {"observation": space_to_json(self.observation), "action": space_to_json(self.action)}
+        """It has `scaling` only where that does not follow from the bounds."""
+        data: dict[str, Any] = {"observation": space_to_json(self.observation), "action": space_to_json(self.action)}
+        if not self.discrete and not np.array_equal(self.scaling()[:2], self._plain_scaling):
+            data["scaling"] = [self._middle.tolist(), self._reach.tolist()]
+        if self.columns:
+            data["columns"] = [[each.name, each.shape, np.dtype(each.dtype).name] for each in self.columns]
+        return data
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Spaces":
-        return cls(space_from_json(data["observation"]), space_from_json(data["action"]))
+        columns = [Column(name, tuple(shape), dtype) for name, shape, dtype in data.get("columns", [])]
+        spaces = cls(space_from_json(data["observation"]), space_from_json(data["action"]), columns)
+        if "scaling" in data:
+            spaces.set_scaling(*data["scaling"])
+        return spaces

@@ -2,32 +2,54 @@
 
 import inspect
 import os
+from typing import Any
 
 from gymnasium.vector import VectorEnv
 
 from rlexp.config.schema import AtariConfig, EnvConfig, ExternalEnvConfig
+from rlexp.core import watchdog
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import require
 from rlexp.core.process import JAX_PREALLOCATE
 from rlexp.core.spaces import Spaces
-from rlexp.envs.atari import AtariEnvs
-from rlexp.envs.batched import BatchedEnv
+from rlexp.envs.atari import AtariEnvs, make_game
+from rlexp.envs.batched import BatchedEnv, close_all
 from rlexp.envs.classic import CartPole, Pendulum
 from rlexp.envs.external import describe_external
-from rlexp.envs.factory import make_env, make_single_env
+from rlexp.envs.factory import make_env, with_index
 from rlexp.envs.gym import GymEnvs
 from rlexp.envs.vector import VectorEnvs
 
 _BUILT_IN: dict[str, type[Pendulum | CartPole]] = {"pendulum": Pendulum, "cartpole": CartPole}
 
 
-def make_envs(config: EnvConfig, count: int) -> BatchedEnv:
-    if isinstance(config, AtariConfig):
-        return AtariEnvs(config, count)
-    if config.name == "gym":
-        if isinstance(first := make_env(config, count), VectorEnv):
-            return VectorEnvs(first, config.log_info)
-        return GymEnvs([first, *(make_single_env(config) for _ in range(count - 1))], config.log_info)
+def make_envs(config: EnvConfig, count: int, first_index: int = 0) -> BatchedEnv:
+    """`first_index` is the first env's value of `env.index_kwarg`."""
+    with watchdog.env_calls(watchdog.MAKE):
+        if config.name in ("gym", "atari"):
+            envs = _make_one_by_one(config, count, first_index)
+        else:
+            envs = _make_batched(with_index(config, first_index), count)
+    envs.spaces.fit_actions(config.action_scale)
+    return envs
+
+
+def _make_one_by_one(config: EnvConfig, count: int, first_index: int) -> BatchedEnv:
+    made: list[Any] = []
+    try:
+        for index in range(first_index, first_index + count):
+            watchdog.begin(watchdog.MAKE)
+            own = with_index(config, index)
+            made.append(make_game(own) if isinstance(own, AtariConfig) else make_env(own, count))
+            if isinstance(made[0], VectorEnv):
+                return VectorEnvs(made[0], config.log_info)
+        return AtariEnvs(config, made) if isinstance(config, AtariConfig) else GymEnvs(made, config.log_info)
+    except BaseException:
+        close_all(env.close for env in made)
+        raise
+
+
+def _make_batched(config: EnvConfig, count: int) -> BatchedEnv:
     if config.wrappers:
         raise ConfigError(
             f"env={config.name} is batched and takes no wrappers. Say env=gym env.id={config.id} to wrap it."
@@ -59,9 +81,9 @@ def _make_built_in(config: EnvConfig, count: int) -> BatchedEnv:
     return cls(count, config.max_episode_steps, **config.kwargs)
 
 
-def probe_spaces(config: EnvConfig) -> Spaces:
+def probe_spaces(config: EnvConfig, index: int = 0) -> Spaces:
     """Make one env, to find out its spaces and to check that it can be made."""
     if isinstance(config, ExternalEnvConfig):
         return describe_external(config)[0]
-    with make_envs(config, 1) as envs:
+    with make_envs(config, 1, index) as envs:
         return envs.spaces

@@ -33,9 +33,10 @@ def make_game(config: AtariConfig) -> Env:
 
 
 class AtariEnvs(GymEnvs):
-    def __init__(self, config: AtariConfig, count: int) -> None:
-        super().__init__([make_game(config) for _ in range(count)], config.log_info)
-        self._config, self.score = config, np.zeros(count)
+    def __init__(self, config: AtariConfig, games: list[Env]) -> None:
+        super().__init__(games, config.log_info)
+        self._config, self.score = config, np.zeros(self.count)
+        self.has_time_limit = True  # the emulator's own
 
     def _lives(self) -> np.ndarray:
         return np.array([env.unwrapped.ale.lives() for env in self._envs])  # type: ignore[attr-defined]

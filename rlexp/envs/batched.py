@@ -1,13 +1,18 @@
 """The interface through which collectors and evaluation step envs."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
 
+from rlexp.core import watchdog
 from rlexp.core.episode import InfoTally
 from rlexp.core.spaces import Spaces
+
+log = logging.getLogger(__name__)
 
 
 class BatchedEnv(ABC):
@@ -16,6 +21,10 @@ class BatchedEnv(ABC):
     An env whose episode ends is reset within the same step. `observation` then starts the next episode, and its row
     of `final_observation` holds the true last observation; other rows of that array mean nothing.
     """
+
+    has_time_limit = True
+    steps_each_env = False
+    """Whether it tells the watchdog of each env's call, and not just of the whole batch's."""
 
     def __init__(self, spaces: Spaces, count: int, log_info: Sequence[str] = ()) -> None:
         self.spaces, self.count = spaces, count
@@ -43,6 +52,15 @@ class BatchedEnv(ABC):
     def step(self, actions: np.ndarray) -> None:
         """Take N actions, as the env takes them."""
 
+    def watched(self, kind: int) -> AbstractContextManager[None]:
+        """The block in which `reset` or `step` is called."""
+        return watchdog.env_calls(kind, 1 if self.steps_each_env else self.count)
+
+    def stepped(self) -> None:
+        """Tell the watchdog that `step` has returned."""
+        watchdog.begin(watchdog.STEP, 0 if self.steps_each_env else self.count)
+        watchdog.reached(watchdog.STEPPED)
+
     def at_episode_start(self) -> list[int]:
         """The envs whose next step does not continue their last one."""
         ended = self.terminated | self.truncated
@@ -67,6 +85,17 @@ class BatchedEnv(ABC):
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def close_all(closers: Iterable[Callable[[], object]]) -> None:
+    """Close each env, also if another raises or hangs. That is worth a warning, and never fails a run."""
+    for close in closers:
+        try:
+            with watchdog.env_calls(watchdog.CLOSE):
+                close()
+        except Exception as error:
+            reason = str(error).rpartition("\n")[2]
+            log.warning("An env could not be closed: %s: %s", type(error).__name__, reason, extra={"once": "close"})
 
 
 def _row(infos: Mapping[Any, Any], index: int) -> dict[Any, Any]:

@@ -1,8 +1,11 @@
 """From `env.id` to an env: a Gymnasium id, or the import path of a class or a function."""
 
+import dataclasses
 import inspect
 import re
+import sys
 import warnings
+from contextlib import ExitStack
 from typing import Any
 
 import gymnasium
@@ -12,6 +15,7 @@ from rlexp.config.schema import EnvConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import missing_extra, resolve
 from rlexp.envs.gym import Env
+from rlexp.envs.old_api import adapt
 
 
 def find_factory(name: str) -> Any:
@@ -24,6 +28,13 @@ def find_factory(name: str) -> Any:
     return resolve(name, "env.id")
 
 
+def with_index(config: EnvConfig, index: int) -> EnvConfig:
+    """The config of the run's env number `index`."""
+    if not config.index_kwarg:
+        return config
+    return dataclasses.replace(config, kwargs={**config.kwargs, config.index_kwarg: index})
+
+
 def make_env(config: EnvConfig, count: int = 1) -> Env | VectorEnv[Any, Any, Any]:
     """One env; or a vector env of `count`, from a factory that takes `num_envs`."""
     try:
@@ -32,8 +43,11 @@ def make_env(config: EnvConfig, count: int = 1) -> Env | VectorEnv[Any, Any, Any
         raise
     except Exception as error:
         raise _explain(config.id, error) from error
-    for wrapper in config.wrappers:
-        env = _wrap(env, wrapper if isinstance(wrapper, dict) else {"id": wrapper})
+    with ExitStack() as on_failure:
+        on_failure.callback(env.close)
+        for wrapper in config.wrappers:
+            env = _wrap(env, wrapper if isinstance(wrapper, dict) else {"id": wrapper})
+        on_failure.pop_all()
     return env
 
 
@@ -51,12 +65,14 @@ def _make(config: EnvConfig, count: int) -> Any:
             import mujoco
 
             mujoco.set_mju_user_warning(warnings.warn)  # or MuJoCo prints warnings and writes a log file here
-        return gymnasium.make(config.id, **{"disable_env_checker": True, **config.kwargs, **limit})
+        env = gymnasium.make(config.id, **{"disable_env_checker": True, **config.kwargs, **limit})
+        return adapt(env, config.old_api)
     size = {"num_envs": count} if "num_envs" in inspect.signature(factory).parameters else {}
     env = factory(**{**config.kwargs, **size})
-    if not all(hasattr(env, name) for name in ("observation_space", "action_space", "reset", "step", "close")):
+    if not all(hasattr(env, name) for name in ("observation_space", "action_space", "reset", "step")):
         raise ConfigError(f"{config.id} gave {env!r}, which is no env. Subclass gymnasium.Env, and set both spaces.")
     if not isinstance(env, VectorEnv):
+        env = adapt(env, config.old_api or not hasattr(env, "close"))
         return gymnasium.wrappers.TimeLimit(env, **limit) if limit else env
     if limit:
         raise ConfigError(f"{config.id} gives a vector env, which keeps its own time limit. Set that in env.kwargs.")
@@ -76,6 +92,8 @@ def _explain(name: str, error: Exception) -> ConfigError:
         hint = suggest(name.rpartition(":")[2], gymnasium.registry)
         if not hint.startswith("Did"):
             hint = "For an env of your own or of another package, name its module: env.id=my_module:MyEnv-v0"
+        if "gym" in sys.modules:
+            hint += f" For an env that is registered with the old gym: env.id=gym.make env.kwargs.id={name}"
         return ConfigError(f"Gymnasium has no env {name}. {hint}")
     if isinstance(error, gymnasium.error.DependencyNotInstalled | ModuleNotFoundError):
         home = str(getattr(gymnasium.registry.get(name), "entry_point", ""))

@@ -8,13 +8,16 @@ import gymnasium
 import numpy as np
 from gymnasium import Wrapper
 
+from rlexp.core import watchdog
 from rlexp.core.columns import Column
 from rlexp.core.errors import BadDataError
 from rlexp.core.seeds import derive_seed
 from rlexp.core.spaces import Spaces
-from rlexp.envs.batched import BatchedEnv
+from rlexp.envs.batched import BatchedEnv, close_all
+from rlexp.envs.diagnostics import PrecisionCheck
 
 Env = gymnasium.Env[Any, Any]
+OLD = "For an env with the old Gym API, say env.old_api=true."
 
 
 def declared_columns(env: Any) -> Sequence[Column]:
@@ -22,33 +25,47 @@ def declared_columns(env: Any) -> Sequence[Column]:
     return getattr(env, "declared_columns", None) or (declared_columns(env.env) if isinstance(env, Wrapper) else ())
 
 
+def _has_time_limit(env: Any) -> bool:
+    return isinstance(env, Wrapper) and (isinstance(env, gymnasium.wrappers.TimeLimit) or _has_time_limit(env.env))
+
+
 class GymEnvs(BatchedEnv):
+    steps_each_env = True
+
     def __init__(self, envs: Sequence[Env], log_info: Sequence[str] = (), spaces: Spaces | None = None) -> None:
         spaces = spaces or Spaces(envs[0].observation_space, envs[0].action_space, declared_columns(envs[0]))
         super().__init__(spaces, len(envs), log_info)
-        self._envs = envs
+        self.has_time_limit = _has_time_limit(envs[0])
+        self._envs, self._precision = envs, PrecisionCheck(spaces.layout)
 
     def reset(self, seed: int) -> None:
         for i, env in enumerate(self._envs):
+            watchdog.begin(watchdog.FIRST_RESET)
             # 31 bits, since some simulators keep their seed in a C int.
             reply = env.reset(seed=derive_seed(seed, i) % 2**31)
             if not isinstance(reply, tuple) or len(reply) != 2:
-                raise BadDataError(f"reset of {env} must return (observation, info), not {reprlib.repr(reply)}.")
+                raise BadDataError(f"reset of {env} must return (observation, info), not {reprlib.repr(reply)}. {OLD}")
             self._write(self.inputs, i, *reply)
 
     def step(self, actions: np.ndarray) -> None:
         each = actions if self.spaces.action_shape else actions.tolist()
         for i, (env, action) in enumerate(zip(self._envs, each, strict=True)):
-            observation, reward, terminated, truncated, info = env.step(action)
+            reply = env.step(action)
+            if len(reply) != 5:
+                raise BadDataError(f"step of {env} must return 5 values, not {len(reply)}. {OLD}")
+            observation, reward, terminated, truncated, info = reply
             self.reward[i : i + 1] = reward  # a slice also takes the array of one number that some envs return
             self.terminated[i], self.truncated[i] = terminated, truncated
             if terminated or truncated:
                 self._note_info(i, info or {}, True)
                 self._write(self.final_inputs, i, observation, info)
+                watchdog.begin(watchdog.RESET)
                 observation, info = env.reset()
             elif self._log_info:
                 self._note_info(i, info or {}, False)
             self._write(self.inputs, i, observation, info)
+            watchdog.begin(watchdog.STEP, 1)
+        self._precision.look(observation)
 
     def _write(self, inputs: dict[str, np.ndarray], i: int, observation: Any, info: Any) -> None:
         try:
@@ -63,5 +80,5 @@ class GymEnvs(BatchedEnv):
             inputs[column.name][i] = info[column.name]
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        close_all(env.close for env in self._envs)
+        self._envs = []

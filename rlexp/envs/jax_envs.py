@@ -86,6 +86,7 @@ class JaxEnvs(BatchedEnv):
             raise ConfigError(f"The env {config.id} could not be made. {type(error).__name__}: {error}") from error
         super().__init__(functions.spaces, count, config.log_info)
         self._limit = config.max_episode_steps or functions.limit or np.iinfo(np.int32).max
+        self.has_time_limit = bool(config.max_episode_steps or functions.limit)
         self._device, self._first_key = runtime.jax.device, runtime.jax.key
         self._start, self._step = jax.jit(jax.vmap(functions.reset)), jax.jit(jax.vmap(self._step_one))
 

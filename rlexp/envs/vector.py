@@ -10,15 +10,18 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TransformObservation
 
 from rlexp.core.spaces import Spaces
-from rlexp.envs.batched import BatchedEnv
+from rlexp.envs.batched import BatchedEnv, close_all
+from rlexp.envs.diagnostics import PrecisionCheck
 
 log = logging.getLogger(__name__)
 
 
 class VectorEnvs(BatchedEnv):
+    has_time_limit = False  # that rlexp knows of
+
     def __init__(self, envs: VectorEnv[Any, Any, Any], log_info: Sequence[str] = ()) -> None:
         super().__init__(Spaces(envs.single_observation_space, envs.single_action_space), envs.num_envs, log_info)
-        self._envs = envs
+        self._envs, self._precision = envs, PrecisionCheck(self.spaces.layout)
         # Prefer the attribute, since Gymnasium keeps the mode in metadata that all envs of one class share.
         declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
@@ -69,6 +72,7 @@ class VectorEnvs(BatchedEnv):
 
     def _observe(self, observations: Any) -> None:
         self.observation[:] = self.spaces.layout.encode_batch(observations, self.count)
+        self._precision.look(observations, row=0)
 
     def close(self) -> None:
-        self._envs.close()
+        close_all([self._envs.close])

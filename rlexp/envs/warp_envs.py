@@ -9,7 +9,7 @@ from rlexp.core.errors import ConfigError
 from rlexp.core.importing import resolve
 from rlexp.core.seeds import derive_seed
 from rlexp.core.spaces import Spaces
-from rlexp.envs.batched import BatchedEnv, to_numpy
+from rlexp.envs.batched import BatchedEnv, close_all, to_numpy
 
 
 class WarpEnvs(BatchedEnv):
@@ -24,6 +24,7 @@ class WarpEnvs(BatchedEnv):
             raise ConfigError(f"The env {config.id} could not be made. {type(error).__name__}: {error}") from error
         super().__init__(Spaces(*spaces), count, config.log_info)
         self._limit = config.max_episode_steps or getattr(env, "max_episode_steps", None) or np.inf
+        self.has_time_limit = self._limit != np.inf
         self._age = np.zeros(count, np.int64)
 
     def reset(self, seed: int) -> None:
@@ -53,3 +54,6 @@ class WarpEnvs(BatchedEnv):
 
     def _to_warp(self, array: np.ndarray) -> warp.array:
         return warp.from_dlpack(array).to(self._device)
+
+    def close(self) -> None:
+        close_all([self._env.close] if hasattr(self._env, "close") else [])

@@ -19,6 +19,7 @@ from rlexp.algorithms.runner import PolicyRunner
 from rlexp.core.columns import LOG_PROB
 from rlexp.core.episode import Episode, InfoTally
 from rlexp.core.errors import RequestRefused
+from rlexp.envs.diagnostics import PrecisionCheck
 from rlexp.external.parsing import read_info, read_number, read_object, read_value
 from rlexp.external.step_queue import Step, StepQueue
 
@@ -71,6 +72,7 @@ class Episodes:
         trial = PolicyRunner(policy).act(policy.spaces.blank_inputs(1), exploration, [0])
         known = {column.name: column for column in (LOG_PROB, *policy.declared_columns)}
         self.recorded = [known[name] for name in trial if name != "action"]
+        self._precision = PrecisionCheck(policy.spaces.layout)
         self.open: dict[str, _Episode] = {}
         self._closed: OrderedDict[str, int | None] = OrderedDict()  # the length, or None for one that expired
 
@@ -106,13 +108,14 @@ class Episodes:
     def _read(self, fields: dict[str, Any]) -> Turn:
         spaces, name = self.policy.spaces, fields["episode_id"]
         try:
-            observation = spaces.encode(read_value(spaces.observation, fields["observation"], "observation")).copy()
+            given = read_value(spaces.observation, fields["observation"], "observation")
             reward = read_number(fields.get("reward", 0.0), "reward")
             logged = read_value(spaces.action, fields["action"], "action", True) if "action" in fields else None
         except RequestRefused as error:
             raise RequestRefused(f"In episode {name!r}, {error}", episode_id=name) from None
+        self._precision.look(given)
         info = read_info(fields["info"]) if "info" in fields else {}
-        return Turn(name, fields.get("step"), observation, reward, info, logged)
+        return Turn(name, fields.get("step"), spaces.encode(given).copy(), reward, info, logged)
 
     def check(self, turns: Sequence[Turn]) -> bool:
         """Refuse any turn that `act` could not take. Returns whether the turns would add steps to the queue."""

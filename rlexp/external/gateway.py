@@ -29,7 +29,7 @@ from rlexp.transport.wire import Message
 log = logging.getLogger(__name__)
 
 REPORT_S = 0.05  # with no fragment to send, a gateway reports and asks for weights this often
-LAG_A_GATEWAY = 16
+STALE_LAG = 16  # versions for each gateway, beyond which importance ratios correct little
 
 
 class Gateway(Worker):
@@ -40,6 +40,7 @@ class Gateway(Worker):
         topology = config.topology
         assert isinstance(topology, ExternalConfig) and isinstance(config.env, ExternalEnvConfig)
         spaces, time_limit = describe_external(config.env)
+        self.spaces = spaces
         device = resolve_device("collector_device", config.collector_device)
         policy = config.algorithm.make_policy(spaces, device)
         rng = np.random.default_rng(derive_seed(seed, "actions"))
@@ -49,7 +50,7 @@ class Gateway(Worker):
         self._episodes = Episodes(policy, Exploration(rng, collector=index, collectors=topology.collectors), rules)
         fragment_frames = config.env.num_envs * config.algorithm.rollout_length
         self._handlers = Handlers(self._episodes, config.algorithm, topology, fragment_frames)
-        self._max_lag = LAG_A_GATEWAY * topology.collectors if topology.max_lag is None else topology.max_lag
+        self._max_lag, self._stale_lag = topology.max_lag, STALE_LAG * topology.collectors
         self._listener = _listen(config, topology, index, last_port)
         self._token, self._announce = token, announce
         self._server: GatewayServer | None = None
@@ -74,7 +75,7 @@ class Gateway(Worker):
             self._announce(self._server.url)
         with handlers.lock:
             handlers.lock.wait_for(lambda: len(queue.steps) >= handlers.fragment_frames or handlers.finished, REPORT_S)
-            if episodes.rules.on_policy and len(queue.steps) >= handlers.fragment_frames:
+            if episodes.rules.on_policy and self._max_lag and len(queue.steps) >= handlers.fragment_frames:
                 queue.drop_stale(request.version, self._max_lag)
             ready = len(queue.steps) >= handlers.fragment_frames and not handlers.finished
             steps = queue.take(handlers.fragment_frames) if ready else []
@@ -90,6 +91,13 @@ class Gateway(Worker):
         fragment = as_fragment(steps, episodes.policy.spaces, episodes.recorded, self.index)
         if episodes.rules.on_policy:
             fragment.attachments["discounted_return"] = self._returns.follow(steps)
+            if np.median(fragment.columns["version"]) < request.version - self._stale_lag:
+                log.warning(
+                    "Most of a batch came from weights over %d versions old. Lower the clients' update_interval, or "
+                    "raise env.num_envs to the number of open episodes. topology.max_lag would drop such steps.",
+                    self._stale_lag,
+                    extra={"once": "stale"},
+                )
         episodes.runner.complete(fragment)
         return Message({"report": report}, fragment.to_arrays())
 

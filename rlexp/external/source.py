@@ -29,6 +29,11 @@ class SimulatorSource(Dispatcher):
     `ledger` is checkpointed, and accounts for every accepted frame as learned from, queued or dropped.
     """
 
+    drop_advice = (
+        "The gateway/dropped_* metrics give the causes. For dropped_stale, say topology.max_lag=null. For "
+        "dropped_abandoned, end each episode, or raise topology.episode_timeout_s."
+    )
+
     def __init__(self, ledger: dict[str, int], *dispatcher_arguments: Any) -> None:
         super().__init__(*dispatcher_arguments)
         self._one_at_a_time, self._ledger = True, ledger
@@ -100,6 +105,9 @@ class SimulatorSource(Dispatcher):
         if not self._request.length:
             return self._request.version >= 0 and not _has_closed(peer)
         return all(fragment.collector != peer.index for fragment in self._queue + self._in_hand)
+
+    def _is_ready(self) -> bool:
+        return bool(self._queue)
 
     def _drop_stale(self) -> None:
         """Nothing is dropped here, since the gateways drop stale steps one by one."""

@@ -12,6 +12,7 @@ from rlexp.core.errors import RequestRefused
 from rlexp.core.fragment import Fragment, allocate_columns
 from rlexp.core.spaces import Spaces
 from rlexp.external.parsing import read_array, read_info, read_number, read_object
+from rlexp.nn.outliers import RewardGuard
 
 MOST_FOLLOWED = 50_000
 MOST_ENDINGS = 100_000  # they pile up only while there is no learner
@@ -55,13 +56,13 @@ class RunningReturns:
     it does not know which pieces belong to one episode."""
 
     def __init__(self, gamma: float) -> None:
-        self._gamma = gamma
+        self._gamma, self._guard = gamma, RewardGuard()
         self._running: OrderedDict[int, float] = OrderedDict()
 
     def follow(self, steps: Sequence[Step]) -> np.ndarray:
-        returns = []
-        for step in steps:
-            returns.append(self._gamma * self._running.pop(step.episode, 0.0) + step.reward)
+        returns, rewards = [], self._guard.tame(np.array([[step.reward] for step in steps]))[:, 0].tolist()
+        for step, reward in zip(steps, rewards, strict=True):
+            returns.append(self._gamma * self._running.pop(step.episode, 0.0) + reward)
             if not (step.terminated or step.truncated):
                 self._running[step.episode] = returns[-1]
         while len(self._running) > MOST_FOLLOWED:  # forget abandoned episodes

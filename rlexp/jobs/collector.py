@@ -7,6 +7,7 @@ from typing import Any
 from rlexp.collect.client import CollectorClient, LearnerLocator
 from rlexp.collect.collector import Worker
 from rlexp.config.building import build_config
+from rlexp.core import watchdog
 from rlexp.core.importing import import_user_code
 from rlexp.core.process import tuned_torch
 from rlexp.core.signals import Interrupt
@@ -32,6 +33,7 @@ def run_collector(
             config = build_config(welcome["config"])
             stack.enter_context(tuned_torch(config.launcher.collector.cpus_per_task))
             if say:
+                stack.enter_context(watchdog.watching(welcome["config"], f"Collector {welcome['index']}"))
                 say(f"Joined as collector {welcome['index']}.")
                 if run:
                     run.register("collector", welcome["index"])

@@ -2,8 +2,12 @@
 
 import functools
 import logging
-from collections.abc import Callable
-from contextlib import ExitStack
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from rlexp import runtime
@@ -11,83 +15,154 @@ from rlexp.collect.dispatcher import Dispatcher
 from rlexp.collect.sources import Source
 from rlexp.config.building import config_values
 from rlexp.config.schema import Config, NoLoggerConfig
-from rlexp.core.errors import RankLostError, describe
+from rlexp.core import watchdog
+from rlexp.core.errors import EnvHungError, EnvInterruptedError, RankLostError, RunError, describe
+from rlexp.core.phase import Phase
 from rlexp.core.process import tuned_torch
 from rlexp.core.ranks import Ranks
 from rlexp.core.seeds import derive_seed
 from rlexp.core.signals import Interrupt
-from rlexp.jobs.topologies import make_evaluator, make_source, serve_collectors
+from rlexp.jobs import topologies
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json
 from rlexp.run.result import Result, unfinished_result, write_result
 from rlexp.run.wandb_mirror import WandbMirror
 from rlexp.training.callbacks import Callbacks
 from rlexp.training.checkpointing import Checkpointer
-from rlexp.training.loop import Loop, limit_is_reached
-from rlexp.training.metrics import Tracker
+from rlexp.training.loop import Loop, limit_reached
+from rlexp.training.metrics import Counters, Tracker
 from rlexp.training.reporting import Reporter
 from rlexp.training.restore import start_learner
 
 log = logging.getLogger(__name__)
 
+PULSE_S = 0.5
 
-def run_learner(
-    run: RunDirectory,
-    config: Config,
-    interrupt: Interrupt,
-    ranks: Ranks,
-    on_progress: Callable[[dict[str, Any]], object] = bool,
-) -> Result:
-    """Train the run, or resume it. A failure is returned as a result. Only the loss of another rank raises."""
-    is_rank_zero = ranks.rank == 0
 
-    def watch(progress: dict[str, Any]) -> None:
-        if halt := read_json(run.halt):
-            interrupt.halt(halt["error"])
-        on_progress(progress)
+@dataclass
+class LearnerJob:
+    run: RunDirectory
+    config: Config
+    interrupt: Interrupt
+    ranks: Ranks
+    can_restart: bool  # whether a launcher or SLURM starts this process again
+    on_progress: Callable[[dict[str, Any]], object] = bool
 
-    with ExitStack() as stack:
-        stack.enter_context(tuned_torch(config.launcher.learner.cpus_per_task))
-        if is_rank_zero:
-            stack.enter_context(run.lock("learner"))
-            run.result.unlink(missing_ok=True)
-        start = ranks.gather(run.count_start() if is_rank_zero else 0)[0]
-        run.register("learner", ranks.rank)
-        runtime._seed(derive_seed(config.seed, "learner", ranks.rank))
-        logger = config.logger if is_rank_zero else NoLoggerConfig()
-        mirror = WandbMirror(run, logger, _label(run), config_values(config))
-        stack.callback(mirror.close)
-        source: Source | None = None
-        try:
-            learner, counters = start_learner(run, config, ranks)
-            tracker = Tracker(counters)
-            reporter = Reporter(run, learner, tracker, mirror, start, watch)
-            checkpointer = Checkpointer(run, config, learner, tracker)
-            callbacks = Callbacks(config, is_rank_zero, interrupt.halt)
-            stack.callback((evaluator := make_evaluator(config, counters, learner, interrupt)).close)
-            source = make_source(config, counters, ranks, start, interrupt)
-            if isinstance(source, Dispatcher):
-                serve_collectors(source, run, config, ranks.rank, stack)
-            stack.callback(source.close, final=False)
-            stop = functools.partial(limit_is_reached, config.stop, evaluator)
-            result = Loop(config, learner, source, evaluator, stop, reporter, checkpointer, callbacks, interrupt).run()
-        except RankLostError:
-            raise
-        except Exception as error:
-            log.info("The learner failed", exc_info=True)
-            result = unfinished_result(run, "failed", describe(error))
-        if is_rank_zero:
+    def __post_init__(self) -> None:
+        self._stack, self._is_rank_zero = ExitStack(), self.ranks.rank == 0
+        self._source: Source | None = None
+        self._reporter: Reporter | None = None
+        self._loop: Loop | None = None
+
+    def train(self) -> Result:
+        """Train the run, or resume it. A failure is a result too. What calls for a restart is raised."""
+        run, config, interrupt = self.run, self.config, self.interrupt
+        with self._stack as stack:
+            stack.enter_context(tuned_torch(config.launcher.learner.cpus_per_task))
+            if self._is_rank_zero:
+                stack.enter_context(run.lock("learner"))
+                run.result.unlink(missing_ok=True)
+            earlier_starts = self.ranks.gather(run.count_start() if self._is_rank_zero else 0)[0]
+            run.register("learner", self.ranks.rank)
+            runtime._seed(derive_seed(config.seed, "learner", self.ranks.rank))
+            logger = config.logger if self._is_rank_zero else NoLoggerConfig()
+            mirror = WandbMirror(run, logger, _label(run), config_values(config))
+            stack.callback(mirror.close)
+            try:
+                with self._pulsing():
+                    self._loop = self._make_loop(mirror, earlier_starts)
+                    result = self._loop.run()
+            except EnvInterruptedError:
+                result = unfinished_result(run, "failed" if interrupt.fault else "interrupted", interrupt.fault)
+            except Exception as error:
+                if isinstance(error, RankLostError) or (isinstance(error, EnvHungError) and self.can_restart):
+                    raise
+                log.info("The learner failed", exc_info=True)
+                result = unfinished_result(run, "failed", describe(error))
+            self._leave(result)
+            if self._source:
+                # SLURM sends the same signal to a job that it cancels and to one that it will start again.
+                may_return = config.launcher.name == "slurm" and result.status == "interrupted" and not interrupt.halted
+                self._source.close(final=not may_return)
+            if self._is_rank_zero:
+                _draw(run, config)
+            mirror.summarize(result)
+        return result
+
+    def _make_loop(self, mirror: WandbMirror, earlier_starts: int) -> Loop:
+        run, config, interrupt = self.run, self.config, self.interrupt
+        if topologies.spaces_come_from_collectors(config):
+            dispatcher = self._open_source(Counters(), earlier_starts)
+            assert isinstance(dispatcher, Dispatcher)
+            run.set_phase(Phase.WAITING_FOR_COLLECTORS)
+            spaces = topologies.wait_for_spaces(dispatcher, config, interrupt)
+        else:
+            spaces = topologies.find_spaces(config, self.ranks)
+        learner, counters = start_learner(run, config, self.ranks, spaces)
+        tracker = Tracker(counters)
+        reporter = self._reporter = Reporter(run, learner, tracker, mirror, earlier_starts, self._watch)
+        checkpointer = Checkpointer(run, config, learner, tracker)
+        callbacks = Callbacks(config, self._is_rank_zero, interrupt.halt)
+        evaluator = topologies.make_evaluator(run, config, counters, learner, interrupt)
+        self._stack.callback(evaluator.close)
+        source = self._source or self._open_source(counters, earlier_starts)
+        stop = functools.partial(limit_reached, config.stop, evaluator)
+        return Loop(config, learner, source, evaluator, stop, reporter, checkpointer, callbacks, interrupt)
+
+    def _open_source(self, counters: Counters, earlier_starts: int) -> Source:
+        self._source = topologies.make_source(self.config, counters, self.ranks, earlier_starts, self.interrupt)
+        if isinstance(self._source, Dispatcher):
+            topologies.serve_collectors(self._source, self.run, self.config, self.ranks.rank, self._stack)
+        self._stack.callback(self._source.close, final=False)
+        return self._source
+
+    def _leave(self, result: Result) -> None:
+        if self._is_rank_zero:
             write_result(result)
         else:
-            run.amend("learner", ranks.rank, error=result.error)
-        if source:
-            # SLURM sends the same signal to a job that it cancels and to one that it will start again.
-            may_return = config.launcher.name == "slurm" and result.status == "interrupted" and not interrupt.halted
-            source.close(final=not may_return)
-        if is_rank_zero:
-            _draw(run, config)
-        mirror.summarize(result)
-    return result
+            self.run.amend("learner", self.ranks.rank, error=result.error)
+
+    def _watch(self, progress: dict[str, Any]) -> None:
+        if halt := read_json(self.run.halt):
+            self.interrupt.halt(halt["error"])
+        self.on_progress(progress)
+
+    @contextmanager
+    def _pulsing(self) -> Iterator[None]:
+        """A thread that keeps reporting and listening while the main one is inside a slow or hung env."""
+
+        def pulse() -> None:
+            while not done.wait(PULSE_S):
+                if watchdog.is_debugging():  # the display must not draw over the prompt
+                    continue
+                if error := watchdog.take_over():
+                    self._end_process(str(error))
+                with suppress(OSError):  # the main thread will meet a full disk too
+                    if self._reporter:
+                        self._reporter.refresh()
+                    else:
+                        self._watch({})
+
+        done, thread = threading.Event(), threading.Thread(target=pulse, name="pulse", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _end_process(self, error: str) -> None:
+        """The main thread has hung in native code, and can never be unwound. Save what there is, and exit."""
+        try:
+            self.interrupt.halt(error)
+            if self._loop:
+                with suppress(RunError):
+                    self._loop.end_from_another_thread()
+            if not self.can_restart:
+                self._leave(unfinished_result(self.run, "failed", error))
+                print(error, file=sys.stderr, flush=True)
+        finally:
+            os._exit(1)
 
 
 def _label(run: RunDirectory) -> str:

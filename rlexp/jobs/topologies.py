@@ -2,9 +2,11 @@
 
 import dataclasses
 import logging
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from rlexp.algorithms.config import OffPolicy
 from rlexp.algorithms.learner import Learner
 from rlexp.collect.collector import Collector, Worker, collector_seed
 from rlexp.collect.dispatcher import Dispatcher
@@ -12,13 +14,17 @@ from rlexp.collect.sources import InlineSource, Source
 from rlexp.collect.stragglers import Stragglers
 from rlexp.config.building import config_values
 from rlexp.config.schema import Config, DecentralizedConfig, ExternalConfig
+from rlexp.core.errors import EnvInterruptedError, RunError
 from rlexp.core.ranks import Ranks
 from rlexp.core.signals import Interrupt
+from rlexp.core.spaces import Spaces
+from rlexp.envs import probe_spaces
 from rlexp.external.evaluation import ReportedEvaluator
 from rlexp.external.source import SimulatorSource
 from rlexp.run.directory import RunDirectory
 from rlexp.run.events import tell
 from rlexp.run.files import read_json, write_json
+from rlexp.training.background import BackgroundEvaluator
 from rlexp.training.evaluation import EnvEvaluator, Evaluator
 from rlexp.training.metrics import Counters
 from rlexp.transport.link import Server
@@ -27,7 +33,44 @@ from rlexp.transport.network import listening_interface
 log = logging.getLogger(__name__)
 
 
-def make_evaluator(config: Config, counters: Counters, learner: Learner, interrupt: Interrupt) -> Evaluator:
+def spaces_come_from_collectors(config: Config) -> bool:
+    """With `env.index_kwarg` and an evaluator job, every index is some job's, and the learner has none to try."""
+    has_no_index = bool(config.env.index_kwarg) and config.eval.background and config.topology.remote
+    return config.env.only_on_collectors or has_no_index
+
+
+def wait_for_spaces(dispatcher: Dispatcher, config: Config, interrupt: Interrupt) -> Spaces:
+    deadline = time.monotonic() + config.topology.patience_s
+    while dispatcher.spaces is None:
+        if interrupt:
+            raise EnvInterruptedError
+        if time.monotonic() > deadline:
+            raise RunError(
+                f"No collector has made its envs within {config.topology.patience_s:g} s (topology.patience_s)."
+            )
+        time.sleep(0.05)
+    spaces = Spaces.from_json(dispatcher.spaces)
+    spaces.fit_actions(config.env.action_scale)
+    return spaces
+
+
+def find_spaces(config: Config, ranks: Ranks) -> Spaces:
+    """Make an env here. If it needs an index, only rank 0 does, with one that no running env has."""
+    if not config.env.index_kwarg:
+        return probe_spaces(config.env)
+    index = 0 if config.eval.background else config.first_env_index(None)
+    spaces = probe_spaces(config.env, index) if ranks.rank == 0 else None
+    stored = ranks.gather(spaces.to_json() if spaces else {})[0]
+    spaces = spaces or Spaces.from_json(stored)
+    spaces.fit_actions(config.env.action_scale)
+    return spaces
+
+
+def make_evaluator(
+    run: RunDirectory, config: Config, counters: Counters, learner: Learner, interrupt: Interrupt
+) -> Evaluator:
+    if config.has_evaluator_job:
+        return BackgroundEvaluator(config, counters, learner, interrupt, run)
     if isinstance(config.topology, ExternalConfig):
         return ReportedEvaluator(config, counters)
     return EnvEvaluator(config, counters, learner, interrupt)
@@ -46,11 +89,13 @@ def make_source(config: Config, counters: Counters, ranks: Ranks, earlier_starts
         indices, length = ranks.share(topology.collectors), config.algorithm.rollout_length
         stragglers = Stragglers(topology, ranks, length) if isinstance(topology, DecentralizedConfig) else None
         return InlineSource(make_collector, indices, config.launcher.max_restarts, interrupt, stragglers)
-    welcome = {"config": config_values(config), "patience_s": topology.patience_s}
+    welcome = {"config": config_values(config), "patience_s": topology.patience_s, "num_envs": config.env.num_envs}
+    welcome["wants_spaces"] = spaces_come_from_collectors(config)
     if isinstance(topology, ExternalConfig):
         return SimulatorSource(counters.gateways, topology, ranks, welcome, seed_for, interrupt.halt)
     one_at_a_time = config.algorithm.gradients_on_collectors and topology.allows_lag
-    return Dispatcher(topology, ranks, welcome, seed_for, interrupt.halt, one_at_a_time)
+    off_policy = isinstance(config.algorithm, OffPolicy)
+    return Dispatcher(topology, ranks, welcome, seed_for, interrupt.halt, one_at_a_time, off_policy)
 
 
 def serve_collectors(dispatcher: Dispatcher, run: RunDirectory, config: Config, rank: int, stack: ExitStack) -> None:

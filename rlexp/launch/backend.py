@@ -4,8 +4,26 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from rlexp.config.schema import Config
 from rlexp.launch.point import Point
 from rlexp.launch.slurm.commands import JobState
+
+EVALUATOR = -1
+"""The evaluator job is started, watched and replaced like a collector, under this index."""
+
+
+def role_of(index: int) -> tuple[str, int]:
+    return ("evaluator", 0) if index == EVALUATOR else ("collector", index)
+
+
+def job_name(index: int) -> str:
+    return "The evaluator" if index == EVALUATOR else f"Collector {index}"
+
+
+def worker_indices(config: Config, rank: int = 0, ranks: int = 1) -> list[int]:
+    """The collector and evaluator jobs of a run, or those that one rank starts under torchrun."""
+    collectors = range(rank, config.topology.collectors, ranks) if config.topology.remote else ()
+    return [*collectors, EVALUATOR] if config.has_evaluator_job and rank == 0 else [*collectors]
 
 
 @dataclass

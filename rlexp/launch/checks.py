@@ -7,9 +7,11 @@ import socket
 import warnings
 from pathlib import Path
 
+from rlexp.config.building import config_values
 from rlexp.config.checks import check_config
 from rlexp.config.schema import Config, ExternalConfig, Resources
-from rlexp.core.errors import ConfigError
+from rlexp.core import watchdog
+from rlexp.core.errors import ConfigError, EnvHungError, EnvInterruptedError
 from rlexp.core.importing import import_user_code
 from rlexp.core.spaces import Spaces
 from rlexp.envs import probe_spaces
@@ -24,16 +26,16 @@ from rlexp.transport.network import listening_interface
 ROLES = {"learner": "device", "collector": "collector_device"}
 
 
-def check_points(points: list[Point]) -> None:
+def check_points(points: list[Point], may_make_env: bool = True) -> None:
     spaces: dict[str, Spaces] = {}
     for point in points:
         config = point.config
         try:
             import_user_code(config.imports, code_folders(point.run))
             check_config(config)
-            if (env := repr(config.env)) not in spaces and config.env.id != ENV_FN_ID:  # only members may call env_fn
-                with warnings.catch_warnings(action="ignore"):  # the jobs will log them
-                    spaces[env] = probe_spaces(config.env)
+            is_for_jobs_only = config.env.only_on_collectors or config.env.id == ENV_FN_ID
+            if (env := repr(config.env)) not in spaces and may_make_env and not is_for_jobs_only:
+                spaces[env] = _probe(config)
             _check(point, spaces.get(env))
         except ConfigError as error:
             raise ConfigError(f"At {point.label}: {error}" if point.swept else str(error)) from error
@@ -46,6 +48,17 @@ def check_points(points: list[Point]) -> None:
         ports = [port for point in points if (port := getattr(getattr(point.config, group), "port", None))]
         if len(set(ports)) < len(ports) and first.max_parallel != 1:
             raise ConfigError(f"Runs cannot share a {group}.port. Leave it out, or add launcher.max_parallel=1.")
+
+
+def _probe(config: Config) -> Spaces:
+    try:
+        # Python's warnings are left for the jobs to log.
+        with warnings.catch_warnings(action="ignore"), watchdog.watching(config_values(config), "The launcher"):
+            return probe_spaces(config.env)
+    except EnvHungError as error:
+        raise ConfigError(str(error)) from error
+    except EnvInterruptedError:
+        raise KeyboardInterrupt from None
 
 
 def _check(point: Point, spaces: Spaces | None) -> None:

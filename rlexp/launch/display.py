@@ -1,5 +1,6 @@
 """What a launch prints while it runs: bars on a terminal, and plain lines elsewhere. Users' text is never markup."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -17,14 +18,15 @@ from rich.text import Text
 from rlexp.config.schema import Config
 from rlexp.core.formatting import count, duration, number
 from rlexp.core.phase import Phase
-from rlexp.launch.backend import Jobs
+from rlexp.launch.backend import EVALUATOR, Jobs
 from rlexp.launch.point import Point
 from rlexp.launch.slurm.commands import JobState
 from rlexp.run.events import EventReader
 from rlexp.run.files import read_json
 from rlexp.run.result import Result
 
-FIRST_LINE_S, LAST_LINE_S = 2.0, 60.0
+FIRST_LINE_S, SLOW_LINE_S, LAST_LINE_S = 2.0, 5.0, 60.0
+SLOW_FPS, WATCHED_S = 200, 600.0  # a slow run prints often for as long as somebody is likely to be watching
 
 
 class Terminal(Console):
@@ -48,7 +50,7 @@ class _Row:
     events: EventReader
     began: float
     said: float
-    said_frames: int | None = None
+    said_facts: str = Phase.STARTING
     fraction: float | None = None
     facts: str = Phase.STARTING
     jobs: str = ""
@@ -78,8 +80,13 @@ class Display:
             self.say(text)
 
     def submitted(self, point: Point, jobs: Jobs) -> None:
-        array = next(iter(jobs.collectors.values()), "").partition("_")[0]
-        self.say(f"{point.label}: learner job {jobs.learners[0]}" + (f", collector job {array}" if array else ""))
+        names = {
+            "learner": jobs.learners[0],
+            "collector": jobs.collectors.get(0),
+            "evaluator": jobs.collectors.get(EVALUATOR),
+        }
+        parts = [f"{role} job {job.partition('_')[0]}" for role, job in names.items() if job]
+        self.say(f"{point.label}: {', '.join(parts)}")
 
     @contextmanager
     def following(self, point: Point) -> Iterator[None]:
@@ -116,11 +123,9 @@ class Display:
         if self._live:
             self._draw()
             return
-        frames = progress.get("frames", 0)
-        pause = LAST_LINE_S if frames == row.said_frames else min(LAST_LINE_S, max(FIRST_LINE_S, (now - row.began) / 5))
-        if frames and progress["phase"] != Phase.FINISHED and now - row.said > pause:
+        if progress.get("phase") != Phase.FINISHED and now - row.said > _pause(row, progress, now):
             self.say(f"{point.label}: {row.facts}")
-            row.said, row.said_frames = now, frames
+            row.said, row.said_facts = now, row.facts
 
     def ended(self, point: Point, result: Result) -> None:
         self._results[point.run.path] = result
@@ -176,6 +181,17 @@ class Display:
         return table
 
 
+def _pause(row: _Row, progress: Mapping[str, Any], now: float) -> float:
+    """Seconds between plain lines. It grows as a run goes on, so that a long run's log stays short."""
+    if row.facts == row.said_facts:
+        return LAST_LINE_S if progress.get("frames") else math.inf
+    if not progress.get("frames") and not progress.get("steps_in_hand"):
+        return 4 * SLOW_LINE_S
+    is_slow = progress.get("steps_in_hand") or (progress.get("fps") or math.inf) < SLOW_FPS
+    longest = SLOW_LINE_S if is_slow and now - row.began < WATCHED_S else LAST_LINE_S
+    return min(longest, max(FIRST_LINE_S, (now - row.began) / 5))
+
+
 def _bar(fraction: float | None) -> ProgressBar:
     return ProgressBar(1.0, fraction or 0.0, pulse=fraction is None)
 
@@ -187,6 +203,8 @@ def _outcome(result: Result) -> str:
 def _summarize(progress: Mapping[str, Any], config: Config) -> tuple[float | None, str]:
     """How much of the run is done, and a line about it."""
     phase, stop = progress.get("phase", Phase.STARTING), config.stop
+    if steps := progress.get("steps_in_hand"):
+        phase = f"{'collecting' if phase == Phase.TRAINING else phase} ({steps:,} env steps so far)"
     if not progress.get("frames"):
         return None, phase
     limits = {key: limit for key in ("frames", "episodes", "seconds") if (limit := getattr(stop, key))}
@@ -207,9 +225,11 @@ def _summarize(progress: Mapping[str, Any], config: Config) -> tuple[float | Non
 def _job_states(jobs: Jobs, states: Mapping[str, JobState]) -> str:
     alike = defaultdict(list)
     for index, job in sorted(jobs.collectors.items()):
-        if job in states:
+        if job in states and index != EVALUATOR:
             alike[states[job]].append(str(index))
     parts = [f"learner {states[job]}" for job in jobs.learners if job in states]
+    if (evaluator := jobs.collectors.get(EVALUATOR)) in states:
+        parts.append(f"evaluator {states[str(evaluator)]}")
     return "; ".join(parts + [f"collector {','.join(indices)} {state}" for state, indices in alike.items()])
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from rlexp.core.errors import ConfigError
 from rlexp.core.signals import Interrupt
-from rlexp.launch.backend import Backend, Jobs
+from rlexp.launch.backend import Backend, Jobs, worker_indices
 from rlexp.launch.checks import check_points
 from rlexp.launch.display import Display
 from rlexp.launch.ensemble.members import record_ensembles
@@ -37,6 +37,8 @@ def launch(points: list[Point], interrupt: Interrupt, display: Display, resuming
         check_points(todo)
         for note in dict.fromkeys(note for point in todo for note in notes(point.config)):
             display.say(note)
+        if len(todo) > 1 and todo[0].config.env.index_kwarg and todo[0].config.launcher.max_parallel != 1:
+            display.say("Each run counts env.index_kwarg from 0. If runs would clash, add launcher.max_parallel=1.")
         display.plan(points, results)
         results |= {result.run_dir: result for result in start_jobs(todo, interrupt, display)}
     return [results[point.run.path] for point in points]
@@ -54,7 +56,7 @@ def _on_this_machine(points: list[Point], interrupt: Interrupt, display: Display
     record_ensembles(points)
     config = points[0].config
     is_one_run = not points[0].within and not config.ensemble.members
-    if is_one_run and not config.topology.remote and config.topology.learners == 1:
+    if is_one_run and not worker_indices(config) and config.topology.learners == 1:
         return [run_in_process(points[0], interrupt, display)]
     backend = LocalBackend()
     window = points[0].config.launcher.max_parallel or runs_that_fit(points)

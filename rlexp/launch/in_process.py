@@ -5,6 +5,8 @@ import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from rlexp.config.building import config_values
+from rlexp.core import watchdog
 from rlexp.core.process import import_quickly
 from rlexp.core.signals import Interrupt
 from rlexp.launch.display import Display
@@ -27,7 +29,7 @@ def run_in_process(
     """Run the learner here. `tend` is called with the run's progress, a few times a second."""
     import_quickly("rlexp.jobs.learner", "tensordict")
     from rlexp.core.ranks import Ranks
-    from rlexp.jobs.learner import run_learner
+    from rlexp.jobs.learner import LearnerJob
 
     def on_progress(progress: dict[str, Any]) -> None:
         tend(progress)
@@ -35,10 +37,11 @@ def run_in_process(
 
     run, ranks = point.run, ranks or Ranks()
     interrupt.insist_on(signal.SIGINT)
-    # The display is drawn from the training thread, so it stands still at a breakpoint.
     with display.following(point), logging_to(run, "learner", ranks.rank), contextlib.chdir(code_folders(run)[0]):
         try:
-            return run_learner(run, point.config, interrupt, ranks, on_progress)
+            file = run.watchdog_file("learner", ranks.rank)
+            with watchdog.watching(config_values(point.config), f"Learner {ranks.rank}", file, run.events):
+                return LearnerJob(run, point.config, interrupt, ranks, False, on_progress).train()
         except KeyboardInterrupt:
             write_result(result := unfinished_result(run, "interrupted"))
             return result

@@ -13,10 +13,11 @@ from rlexp import runtime
 from rlexp.config.building import build_config
 from rlexp.config.schema import Config
 from rlexp.core import watchdog
-from rlexp.core.errors import RankLostError, RunError, describe
+from rlexp.core.errors import EnvHungError, RankLostError, RunError, describe
 from rlexp.core.importing import import_user_code
 from rlexp.core.process import claim_process, import_quickly
 from rlexp.core.signals import Interrupt, catch_signals
+from rlexp.launch.backend import EVALUATOR, role_of
 from rlexp.launch.ensemble.workspace import enter_workspace
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
@@ -50,11 +51,11 @@ def in_job(run: RunDirectory, role: str, index: int) -> Iterator[Interrupt]:
     with catch_signals(TIME_LIMIT) as interrupt, logging_to(run, role, index):
         try:
             config, file = run.read_config(), run.watchdog_file(role, index)
-            with watchdog.recording(file, config["topology"]["stall_s"], watchdog.env_compiles(config)):
+            with watchdog.watching(config, f"{role.capitalize()} {index}", file, run.events, is_job=True):
                 yield interrupt
         except Exception as error:
             log.info("The %s failed", role, exc_info=True)
-            if not isinstance(error, RankLostError):
+            if not isinstance(error, RankLostError | EnvHungError):  # those call for a restart
                 run.amend(role, index, error=describe(error))
             raise
 
@@ -63,11 +64,11 @@ def learner_job(folder: str) -> None:
     run, rank = RunDirectory(folder), submitit.JobEnvironment().global_rank
     with in_job(run, "learner", rank) as interrupt:
         import_quickly("rlexp.jobs.learner", "tensordict")
-        from rlexp.jobs.learner import run_learner
+        from rlexp.jobs.learner import LearnerJob
 
         enter_workspace(run, config := load_config(run))
         with closing(_join_ranks(run, config)) as ranks:
-            result = run_learner(run, config, interrupt, ranks)
+            result = LearnerJob(run, config, interrupt, ranks, can_restart=True).train()
             timed_out = any(ranks.gather(TIME_LIMIT in interrupt.received)) if result.status == "interrupted" else False
             run.amend("learner", rank, done=True, timed_out=timed_out)
     if result.status == "failed" and rank == 0:
@@ -92,8 +93,8 @@ def _join_ranks(run: RunDirectory, config: Config) -> "Ranks":
 
 @contextmanager
 def collecting_job(run: RunDirectory, index: int) -> Iterator[Interrupt]:
-    with in_job(run, "collector", index) as interrupt:
-        run.register("collector", index)
+    with in_job(run, *role_of(index)) as interrupt:
+        run.register(*role_of(index))
         yield interrupt
         if interrupt.received == [TIME_LIMIT] and learner_is_expected(run):
             commands.requeue(os.environ["RLEXP_JOB_ID"])
@@ -101,6 +102,8 @@ def collecting_job(run: RunDirectory, index: int) -> Iterator[Interrupt]:
 
 def collector_job(folder: str, index: int) -> None:
     run = RunDirectory(folder)
+    if index == EVALUATOR:
+        return _evaluator_job(run)
     with collecting_job(run, index) as interrupt:
         import_quickly("rlexp.jobs.collector")
         from rlexp.jobs.collector import run_collector
@@ -108,6 +111,15 @@ def collector_job(folder: str, index: int) -> None:
         enter_workspace(run, load_config(run))
         reason = run_collector(locate_learner(run, index), index, interrupt, run)
         log.info("Ending, since %s", reason)
+
+
+def _evaluator_job(run: RunDirectory) -> None:
+    with collecting_job(run, EVALUATOR) as interrupt:
+        import_quickly("rlexp.jobs.evaluator")
+        from rlexp.jobs.evaluator import EvaluatorJob
+
+        enter_workspace(run, config := load_config(run))
+        EvaluatorJob(run, config, lambda: not interrupt and learner_is_expected(run)).run()
 
 
 def locate_learner(run: RunDirectory, index: int) -> "LearnerLocator":

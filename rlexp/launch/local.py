@@ -15,12 +15,13 @@ import psutil
 import submitit
 
 from rlexp.launch import jobs
-from rlexp.launch.backend import Backend
+from rlexp.launch.backend import Backend, role_of, worker_indices
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
 from rlexp.launch.slurm.commands import JobState
 from rlexp.run.directory import RunDirectory
 
+SUSPENDED_S = 15.0  # a job that a signal keeps stopped for this long is replaced
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR", "MASTER_PORT")
 
 
@@ -73,16 +74,22 @@ class LocalBackend(Backend):
         run, job_id = point.run, f"{role}-{uuid.uuid4().hex[:8]}"
         threads = getattr(point.config.launcher, role).cpus_per_task
         variables = {"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": threads, **variables}
-        executor = _Executor(run, job_id, run.log(role, index), {key: str(value) for key, value in variables.items()})
+        log = run.log(role, index) if role == "learner" else run.log(*role_of(index))
+        executor = _Executor(run, job_id, log, {key: str(value) for key, value in variables.items()})
         learner, collector = jobs.entries(point)
         if role == "learner":
             executor.submit(learner, str(run.path))
         else:
             executor.submit(collector, str(run.path), index)
-        self._processes[job_id], self._stall_s[job_id] = executor.process, point.config.topology.stall_s
+        self._processes[job_id], self._stall_s[job_id] = executor.process, point.config.topology.stall_s or SUSPENDED_S
         return job_id
 
-    def close(self) -> None:
+    def close(self, wait_s: float = 0) -> None:
+        """Kill every job, after giving it `wait_s` seconds to close its envs."""
+        self.stop(list(self._processes))
+        deadline = time.monotonic() + wait_s
+        while time.monotonic() < deadline and self.states():
+            time.sleep(self.poll_s)
         self.kill(list(self._processes))
 
     def states(self) -> dict[str, JobState]:
@@ -92,7 +99,7 @@ class LocalBackend(Backend):
         return dict.fromkeys(self._processes, JobState("RUNNING"))
 
     def _is_over(self, job_id: str) -> bool:
-        """Whether the job has ended, or has been suspended by a signal for longer than `stall_s`."""
+        """Whether the job has ended, or has been suspended by a signal for too long."""
         if self._processes[job_id].poll() is not None:
             return True
         with suppress(psutil.Error):
@@ -120,7 +127,7 @@ def runs_that_fit(points: list[Point]) -> int:
 
     def cpus(point: Point) -> int:
         topology, launcher = point.config.topology, point.config.launcher
-        collecting = topology.collectors * launcher.collector.cpus_per_task if topology.remote else 0
+        collecting = len(worker_indices(point.config)) * launcher.collector.cpus_per_task
         return topology.learners * launcher.learner.cpus_per_task + collecting
 
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -47,8 +47,16 @@ class Point:
             values = {key: values[key] for key in ("name", "run_dir", "algorithm", "topology", "transport", "launcher")}
         run.write_config(values)
         record_provenance(run, self.command, self.swept, self.place)
-        for file in [run.result, run.halt, run.deaths, run.jobs, *run.processes.glob(".ranks-*")]:
+        for file in [
+            run.result,
+            run.halt,
+            run.deaths,
+            run.jobs,
+            *run.processes.glob(".ranks-*"),
+            *run.processes.glob(".said-*"),
+        ]:
             file.unlink(missing_ok=True)
+        shutil.rmtree(run.evaluations, ignore_errors=True)
         run.forget("*")
         forget_copies(run)
         run.set_phase(Phase.STARTING)

@@ -10,7 +10,7 @@ from rlexp.algorithms.config import OwnLoop
 from rlexp.core.phase import Phase
 from rlexp.core.retrying import FailureStreak
 from rlexp.core.watchdog import WatchdogReport, read_watchdog
-from rlexp.launch.backend import Backend, Jobs
+from rlexp.launch.backend import EVALUATOR, Backend, Jobs, job_name, role_of
 from rlexp.launch.point import Point
 from rlexp.launch.slurm.commands import JobState, SlurmError
 from rlexp.launch.status import record_jobs
@@ -20,7 +20,7 @@ from rlexp.run.files import read_json, write_json
 from rlexp.run.manifest import list_checkpoints
 from rlexp.run.result import read_result, unfinished_result, write_result
 
-ENDING = (Phase.FINISHING, Phase.FINISHED, Phase.INTERRUPTED)
+ENDED = (Phase.FINISHED, Phase.INTERRUPTED)
 SETTLED_S = 300.0  # a collector that has lived this long has made progress
 
 
@@ -57,7 +57,7 @@ def _reason_to_give_up(run: RunDirectory, config: dict[str, Any], timed_out: Any
     else:
         may_restart = deaths.allows_restart(made_progress)
     write_json(run.deaths, {"checkpoint": saved, "count": deaths.count})
-    reports = [read_watchdog(run.watchdog_file("learner", rank), config["topology"]["stall_s"]) for rank in ranks]
+    reports = [read_watchdog(run.watchdog_file("learner", rank)) for rank in ranks]
     trace = next((report.error for report in reports if report.error), None)
     if _hung_at_first_step(reports, saved or read_json(run.progress).get("frames")):
         return f"The env never made a step. {trace}"
@@ -86,7 +86,7 @@ def log_tail(run: RunDirectory, role: str, index: int) -> str:
 
 
 class CollectorJobs:
-    """Keeps a run's collector jobs going."""
+    """Keeps a run's collector jobs going, and its evaluator job."""
 
     def __init__(self, point: Point, backend: Backend, jobs: Jobs) -> None:
         self._point, self._run, self._backend, self._jobs = point, point.run, backend, jobs
@@ -100,39 +100,41 @@ class CollectorJobs:
         record_jobs(self._run, self._point.config.launcher.name, self._jobs)
 
     def tend(self, states: Mapping[str, JobState], progress: Mapping[str, Any]) -> None:
-        if progress.get("phase") in ENDING or self._run.result.exists() or self._run.halt.exists():
+        if progress.get("phase") in ENDED or self._run.result.exists() or self._run.halt.exists():
             return
         for frozen in progress.get("frozen", []):
             job, record = self._jobs.collectors.get(frozen["index"]), self._run.process("collector", frozen["index"])
             if job and job in states and (record.get("job_id"), record.get("pid")) == (job, frozen["pid"]):
-                error = f"no env step for {self._point.config.topology.stall_s:g} s, which is topology.stall_s"
+                error = "it has made no progress for longer than an env's call may take"
                 self._run.amend("collector", frozen["index"], error=error)
                 self._backend.kill([job])
         for index, job in list(self._jobs.collectors.items()):
-            if job not in states:
+            # While the run finishes, collectors are meant to end, but the evaluator still has work to do.
+            if job not in states and (index == EVALUATOR or progress.get("phase") != Phase.FINISHING):
                 self._replace(index, progress.get("frames", 0))
 
     def _replace(self, index: int, frames: int) -> None:
-        config, record = self._point.config, self._run.process("collector", index)
+        config, name, record = self._point.config, job_name(index), self._run.process(*role_of(index))
         error = record.get("error") if record.get("job_id") == self._jobs.collectors.pop(index) else None
-        files = [self._run.watchdog_file("collector", each) for each in (index, *self._jobs.collectors)]
-        report, *others = (read_watchdog(file, config.topology.stall_s) for file in files)
+        files = [self._run.watchdog_file(*role_of(each)) for each in (index, *self._jobs.collectors)]
+        report, *others = (read_watchdog(file) for file in files)
         files[0].unlink(missing_ok=True)
         error, (began, before) = error or report.error, self._began[index]
         if report.hung and _hung_at_first_step([report, *others], frames):
-            return self._run.ask_to_halt(f"The env of collector {index} never made a step. {error}")
+            return self._run.ask_to_halt(f"The env of {name.lower()} never made a step. {error}")
         # An error that comes back before any episode has ended is a bug, however much is collected in between.
         has_settled = time.monotonic() - began > SETTLED_S
         if self._deaths[index].allows_restart(report.ended_episode or has_settled or (not error and frames > before)):
             how = f"failed ({error.splitlines()[-1]})" if error else "died"
-            tell(self._run, f"Collector {index} {how}, and is being replaced.")
+            tell(self._run, f"{name} {how}, and is being replaced.")
             try:
                 return self.start([index])
             except SlurmError as refusal:
                 error = str(refusal)
-        verdict = f"Collector {index} ended {self._deaths[index].count} times in a row (launcher.max_restarts)"
-        verdict += f", and is given up. {error or log_tail(self._run, 'collector', index)}"
-        if len(self._jobs.collectors) < min(config.topology.min_collectors, config.topology.collectors):
+        verdict = f"{name} ended {self._deaths[index].count} times in a row (launcher.max_restarts)"
+        verdict += f", and is given up. {error or log_tail(self._run, *role_of(index))}"
+        left = len(self._jobs.collectors.keys() - {EVALUATOR})
+        if index == EVALUATOR or left < min(config.topology.min_collectors, config.topology.collectors):
             self._run.ask_to_halt(verdict)
         else:
             tell(self._run, verdict)

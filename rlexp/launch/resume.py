@@ -1,11 +1,12 @@
 """Decide whether to resume, extend or refuse when the run directory already exists."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 
 from rlexp.config.building import build_config
 from rlexp.config.fields import walk
-from rlexp.config.schema import Config
+from rlexp.config.schema import Config, StopConfig
 from rlexp.core.errors import ConfigError
 from rlexp.launch.ensemble.env_fn import ENV_FN_ID
 from rlexp.launch.ensemble.workspace import shared_paths
@@ -64,16 +65,27 @@ def _refuse_changes(stored: Config, point: Point, deliberate: bool) -> None:
 
 
 def notes(config: Config) -> list[str]:
-    """Notes on settings that are allowed, but may not do what the user expects."""
-    found = []
-    if config.algorithm.lr_schedule != "constant" and (config.schedule_frames or 0) < (config.stop.frames or 0):
-        found.append(
-            f"The learning rate reaches 0 at {config.schedule_frames:,} frames, and nothing is learned from there on. "
-            f"schedule_frames={config.stop.frames} stretches its schedule over the whole run."
-        )
+    """Lines for the start of a run: when it stops, and settings that may not do what the user expects."""
+    found, length = [_stop_conditions(config.stop)], config.schedule_frames or 0
+    for key, name in (("lr_schedule", "learning rate"), ("clip_schedule", "clip range")):
+        if getattr(config.algorithm, key, "constant") != "constant" and length < (config.stop.frames or math.inf):
+            found.append(
+                f"The {name} reaches 0 at {length:,} frames, and the policy learns next to nothing from there on. "
+                f"schedule_frames={config.stop.frames or 2 * length} stretches its schedule, and "
+                f"algorithm.{key}=constant ends it."
+            )
     for path in shared_paths(config) if config.ensemble.members and config.env.id != ENV_FN_ID else ():
         found.append(f"All members share {path}. If the env writes there, name a path that does not exist yet.")
     roles = config.launcher.learner, config.launcher.collector
     if config.launcher.name == "local" and any(role.partition or role.account or role.qos for role in roles):
         found.append("The config names SLURM resources, but this runs on this machine. launcher=slurm submits it.")
     return found
+
+
+def _stop_conditions(stop: StopConfig) -> str:
+    limits = [f"stop.{key}={limit:.15g}" for key, limit in vars(stop).items() if limit is not None]
+    if len(limits) == 1:
+        return f"Training stops at {limits[0]}."
+    if stop.frames == StopConfig.frames:
+        limits[0] += " (the default, which stop.frames=null removes)"
+    return f"Training stops at the first of {' and '.join(limits)}."

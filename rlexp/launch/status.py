@@ -8,7 +8,7 @@ from typing import Any
 
 import psutil
 
-from rlexp.launch.backend import Jobs
+from rlexp.launch.backend import Jobs, role_of
 from rlexp.launch.slurm.commands import QUEUE, JobState, SlurmError
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json, write_json
@@ -75,7 +75,7 @@ def run_status(run: RunDirectory) -> dict[str, Any]:
         started = any(queued[job].running for job in queued.keys() & jobs.learners) if queued else run.is_held()
         result = unfinished_result(run, "running" if started else "pending")
     result = result or unfinished_result(run, "interrupted", "It ended with no result. `rlexp resume` carries it on.")
-    roles = dict.fromkeys(jobs.learners, ("learner", 0)) | {job: ("collector", i) for i, job in jobs.collectors.items()}
+    roles = dict.fromkeys(jobs.learners, ("learner", 0)) | {job: role_of(i) for i, job in jobs.collectors.items()}
     return {
         **dataclasses.asdict(result),
         "run_dir": str(run.path),

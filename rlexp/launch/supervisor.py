@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 
-from rlexp.launch.backend import Backend, Jobs
+from rlexp.launch.backend import Backend, Jobs, worker_indices
 from rlexp.launch.point import Point
 from rlexp.launch.restarts import CollectorJobs, log_tail, should_restart
 from rlexp.launch.slurm.commands import JobState
@@ -11,7 +11,7 @@ from rlexp.run.files import read_json
 from rlexp.run.result import Result, read_result, unfinished_result, write_result
 
 SAVE_S = 300.0  # for a learner to checkpoint and end
-EXIT_S = 3.0  # for collectors to end by themselves, and again once they are signalled
+EXIT_S = 30.0  # for collectors to close their envs and end, once they are signalled
 RESULT_S = 10.0  # for a result to show through a network file system
 
 
@@ -24,9 +24,8 @@ class Supervisor:
         self._ended_at: float | None = None
 
     def start(self) -> None:
-        topology = self.point.config.topology
         self.jobs.learners = self._backend.start_learner(self.point)
-        self._collectors.start(range(topology.collectors if topology.remote else 0))
+        self._collectors.start(worker_indices(self.point.config))
 
     def stop(self) -> None:
         """Ask the run to checkpoint and end. Later calls of `poll` carry that out."""

@@ -22,7 +22,7 @@ from rlexp.config.building import build_config, config_values
 from rlexp.core.errors import ConfigError
 from rlexp.core.importing import import_user_code
 from rlexp.core.signals import Interrupt
-from rlexp.launch.backend import Jobs
+from rlexp.launch.backend import Jobs, worker_indices
 from rlexp.launch.checks import check_points
 from rlexp.launch.display import Display
 from rlexp.launch.in_process import run_in_process
@@ -31,6 +31,7 @@ from rlexp.launch.point import Point, new_folder
 from rlexp.launch.restarts import CollectorJobs
 from rlexp.launch.resume import notes, prepare_resume
 from rlexp.launch.status import record_jobs
+from rlexp.launch.supervisor import EXIT_S
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json
 from rlexp.run.result import Result, write_result
@@ -98,7 +99,8 @@ def _agree_on_the_run(point: Point, ranks: "Ranks", display: Display, resuming: 
             import_user_code(plan["config"]["imports"], [os.getcwd()])
             point.config = build_config({**plan["config"], "run_dir": str(point.run.path)})
         unread = dataclasses.replace(point.config, init_from=None)
-        check_points([dataclasses.replace(point, config=unread) if ranks.rank else point])
+        may_make_env = ranks.rank == 0 or not point.config.env.index_kwarg  # the ranks would all take index 0
+        check_points([dataclasses.replace(point, config=unread) if ranks.rank else point], may_make_env)
     for note in notes(point.config):
         display.say(note)
     return None
@@ -132,14 +134,14 @@ def _make_folder(point: Point, ranks: "Ranks") -> bool:
 
 @contextmanager
 def _collectors(point: Point, ranks: "Ranks") -> Iterator[Any]:
-    backend, topology = LocalBackend(), point.config.topology
+    backend = LocalBackend()
     collectors = CollectorJobs(point, backend, Jobs())
 
     def tend(progress: Mapping[str, Any]) -> None:
         collectors.tend(backend.states(), progress)
 
     try:
-        collectors.start(ranks.share(topology.collectors if topology.remote else 0))
+        collectors.start(worker_indices(point.config, ranks.rank, ranks.size))
         yield tend
     finally:
-        backend.close()
+        backend.close(wait_s=EXIT_S)

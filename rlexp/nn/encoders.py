@@ -12,13 +12,14 @@ from torch.nn import functional
 
 from rlexp.core.errors import ConfigError
 from rlexp.core.importing import resolve
-from rlexp.core.observations import Part
+from rlexp.core.observations import Part, grid_axes
 from rlexp.core.spaces import Spaces
 from rlexp.nn.parameters import Params
 
 # Channels, kernel and stride of each layer, then the features. The first is from Mnih et al. (2015).
 LARGE, SMALL = ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512), ([(16, 4, 2), (32, 3, 1)], 128)
-SMALLEST_LARGE = 48
+TINY = [(16, 2, 1), (32, 2, 1)], 128
+SMALLEST_LARGE, SMALLEST_SMALL, SMALLEST_TINY = 48, 8, 3
 
 
 class Encoder:
@@ -46,35 +47,48 @@ def _brightest(part: Part) -> float:
 
 
 class ConvEncoder(Encoder):
-    """A convolutional network for each image. The other parts are appended to their features."""
+    """A convolutional network for each image, or with `any_grid` for each part of that shape. The rest is appended."""
 
-    def __init__(self, name: str, spaces: Spaces) -> None:
+    def __init__(self, name: str, spaces: Spaces, any_grid: bool = False) -> None:
         super().__init__(name, spaces)
-        self._towers: list[list[tuple[str, tuple[int, ...], int]]] = []  # each layer's name, shape and stride
-        for i, part in enumerate(spaces.layout.images):
-            (channels, *sides), tower = part.shape, []
-            layers, features = LARGE if min(sides) >= SMALLEST_LARGE else SMALL
+        self._towers: dict[int, list[tuple[str, tuple[int, ...], int]]] = {}  # each layer's name, shape and stride
+        self._axes: dict[int, tuple[int, ...]] = {}
+        for i, part in enumerate(spaces.layout.parts):
+            axes = (0, 1, 2) if part.axes else grid_axes(part.shape, SMALLEST_TINY) if any_grid else None
+            if axes is None:
+                continue
+            self._axes[i], self.size = axes, self.size - (0 if part.axes else part.size)
+            *stacked, height, width = (part.shape[axis] for axis in axes)
+            channels, sides, tower = math.prod(stacked), [height, width], []
+            shortest = min(sides)
+            layers, features = LARGE if shortest >= SMALLEST_LARGE else SMALL if shortest >= SMALLEST_SMALL else TINY
             for j, (outputs, kernel, stride) in enumerate(layers):
                 tower.append((f"{name}.{i}.{j}", (outputs, channels, kernel, kernel), stride))
                 channels, sides = outputs, [(side - kernel) // stride + 1 for side in sides]
-            self._towers.append([*tower, (f"{name}.{i}.dense", (features, channels * math.prod(sides)), 0)])
+            self._towers[i] = [*tower, (f"{name}.{i}.dense", (features, channels * math.prod(sides)), 0)]
             self.size += features
+        if not self._towers:
+            raise ConfigError(f"algorithm.encoder=cnn needs a grid of at least 3 by 3, but the env has {spaces}.")
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
         params = {}
-        for name, shape, _ in (layer for tower in self._towers for layer in tower):
+        for name, shape, _ in (layer for tower in self._towers.values() for layer in tower):
             params[f"{name}.weight"] = torch.nn.init.orthogonal_(torch.empty(shape), math.sqrt(2), generator)
             params[f"{name}.bias"] = torch.zeros(shape[0])
         return params
 
     def __call__(self, params: Params, observation: Tensor) -> Tensor:
         features = []
-        for x, (*layers, (dense, _, _)) in zip(self._split(observation), self._towers, strict=False):
+        for i, x in enumerate(self._split(observation)):
+            if i not in self._towers:
+                features.append(x.reshape(x.shape[0], -1))
+                continue
+            x = x.permute(0, *(axis + 1 for axis in self._axes[i]))
+            x = x.reshape(x.shape[0], -1, *x.shape[-2:])
+            *layers, (dense, _, _) = self._towers[i]
             for name, _, stride in layers:
                 x = functional.conv2d(x, params[f"{name}.weight"], params[f"{name}.bias"], stride).relu()
             features.append(functional.linear(x.flatten(1), params[f"{dense}.weight"], params[f"{dense}.bias"]).relu())
-        if self._spaces.layout.floats:
-            features.append(observation[:, self._spaces.layout.pixels :])
         return torch.cat(features, 1)
 
 
@@ -134,6 +148,8 @@ class ModuleEncoder(Encoder):
 
 
 def make_encoder(name: str, spaces: Spaces, path: str | None, kwargs: Mapping[str, Any]) -> Encoder:
+    if path == "cnn":
+        return ConvEncoder(name, spaces, any_grid=True)
     if path:
         return ModuleEncoder(name, spaces, path, kwargs)
     return (ConvEncoder if spaces.layout.images else Encoder)(name, spaces)

@@ -11,6 +11,7 @@ from rlexp.core.arrays import section
 from rlexp.core.fragment import Fragment
 from rlexp.core.observations import Layout
 from rlexp.core.ranks import Ranks
+from rlexp.nn.outliers import OutlierGuard, RewardGuard
 
 CLIP = 10.0
 
@@ -56,6 +57,8 @@ class ObservationNormalizer(Moments):
     def __init__(self, layout: Layout, enabled: bool, device: torch.device) -> None:
         super().__init__(layout.floats)
         self.enabled, self._layout, self._device = enabled and bool(layout.floats), layout, device
+        self._guard = OutlierGuard()
+        self._fence: list[Tensor] = []
         self._refresh()
 
     def __call__(self, observation: Tensor) -> Tensor:
@@ -73,6 +76,9 @@ class ObservationNormalizer(Moments):
         return packed.view(torch.float32).view(*rows.shape[:-1], self._layout.floats)
 
     def of_floats(self, floats: Tensor) -> Tensor:
+        if self._fence:
+            floor, ceiling, low, high = self._fence
+            return torch.where((floats < floor) | (floats > ceiling), floats.clamp(low, high), floats)
         if not self.enabled:
             return floats
         return (floats - self._shift).mul_(self._scale).clamp_(-CLIP, CLIP)
@@ -84,9 +90,20 @@ class ObservationNormalizer(Moments):
         return np.minimum(np.maximum((observation - self._arrays[0]) * self._arrays[1], -CLIP), CLIP)
 
     def update(self, rows: Tensor, ranks: Ranks) -> None:
+        floats = self.watch(rows)
         if self.enabled:
-            super().update(self._floats(rows), ranks)
+            super().update(floats, ranks)
             self._refresh()
+
+    def watch(self, rows: Tensor) -> Tensor:
+        """The floats of `rows`, with wild values tamed. Once there has been one, the networks are spared them too."""
+        if not self._layout.floats:
+            return rows[..., :0]
+        floats = torch.from_numpy(self._guard.tame(self._floats(rows).numpy()))
+        if self._guard.has_seen_wild and not self.enabled:  # z-scores are clipped anyway
+            bounds = *self._guard.limits(), self._guard.low, self._guard.high
+            self._fence = [torch.tensor(each, dtype=torch.float32, device=self._device) for each in bounds]
+        return floats
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
@@ -103,7 +120,7 @@ class RewardNormalizer(Moments):
 
     def __init__(self, gamma: float, enabled: bool) -> None:
         super().__init__()
-        self._gamma, self._enabled = gamma, enabled
+        self._gamma, self._enabled, self._guard = gamma, enabled, RewardGuard()
         # Not checkpointed: a resumed run starts new episodes.
         self._running: dict[int, float] = {}
 
@@ -123,6 +140,7 @@ class RewardNormalizer(Moments):
             return torch.from_numpy(fragment.attachments["discounted_return"])
         steps, streams = fragment.columns, fragment.streams.tolist()
         reward, valid = steps["reward"], steps["valid"]
+        reward = self._guard.tame(reward.reshape(-1, 1)).reshape(reward.shape)
         carry = self._gamma * ~(steps["terminated"] | steps["truncated"])
         running = np.array([self._running.get(stream, 0.0) for stream in streams])
         returns = np.empty(reward.shape)

@@ -1,6 +1,7 @@
 """Adapting the user's envs and `nn.Module` to rlexp's collector."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ from torch import Tensor
 
 from rlexp.algorithms.policy import Exploration, Policy, Weights
 from rlexp.collect.collector import Collector
+from rlexp.core import watchdog
 from rlexp.core.errors import BadDataError
 from rlexp.core.fragment import Fragment
 from rlexp.core.observations import Layout
 from rlexp.core.spaces import Spaces
+from rlexp.envs.batched import close_all
 from rlexp.envs.gym import GymEnvs
 
 
@@ -88,6 +91,14 @@ class ModulePolicy(Policy):
 def make_collector(
     env_fns: Sequence[Callable[[], Any]], module: torch.nn.Module | None, index: int, seed: int
 ) -> Collector:
-    made = [make() for make in env_fns]
-    envs = GymEnvs(made, spaces=(spaces := OwnSpaces(made[0].observation_space, made[0].action_space)))
-    return Collector(envs, ModulePolicy(module, spaces, seed), "of env_fns", index, 1, seed)
+    made: list[Any] = []
+    with ExitStack() as on_failure:
+        on_failure.callback(lambda: close_all(env.close for env in made))
+        for make in env_fns:
+            with watchdog.env_calls(watchdog.MAKE):
+                made.append(make())
+        spaces = OwnSpaces(made[0].observation_space, made[0].action_space)
+        policy = ModulePolicy(module, spaces, seed)
+        collector = Collector(GymEnvs(made, spaces=spaces), policy, "of env_fns", index, 1, seed)
+        on_failure.pop_all()
+    return collector

@@ -8,7 +8,7 @@ from matplotlib.ticker import EngFormatter
 
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import write_atomic
-from rlexp.run.metrics import read_metrics
+from rlexp.run.metrics import frames_of, read_metrics
 
 _SERIES = {
     "train/return": {"label": "training (exploring)", "color": "#8fb3d9", "marker": ".", "markersize": 3},
@@ -22,7 +22,7 @@ def draw_curve(run: RunDirectory, title: str) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     for key, style in _SERIES.items():
-        if points := [(row["frames"], row[key]) for row in rows if key in row]:
+        if points := [(frames_of(row, key), row[key]) for row in rows if key in row]:
             axes.plot(*zip(*points, strict=True), **style)  # type: ignore[arg-type]
     axes.set_title(title, parse_math=False)
     axes.set(xlabel="frames", ylabel="episode return")

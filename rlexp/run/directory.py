@@ -34,6 +34,7 @@ class RunDirectory:
         self.halt = self.processes / ".halt"
         self.deaths = self.processes / ".deaths"
         self.copies = self.processes / ".copies"
+        self.evaluations = self.processes / ".evaluations"
         self.logs = self.path / "logs"
         self.events = self.logs / "events.log"
         self.wandb = self.path / "wandb"

@@ -20,6 +20,15 @@ class _FileHandler(logging.FileHandler):
             super().handleError(record)
 
 
+def _is_first(run: RunDirectory, topic: str) -> bool:
+    """A warning with `extra={"once": topic}` is shown once for each launch, however many processes give it."""
+    try:
+        (run.processes / f".said-{topic}").touch(exist_ok=False)
+    except OSError:
+        return False
+    return True
+
+
 @contextmanager
 def logging_to(run: RunDirectory, role: str, index: int) -> Iterator[None]:
     """Send rlexp's log and Python's warnings to this process's file, and rlexp's own warnings to the user too."""
@@ -27,6 +36,7 @@ def logging_to(run: RunDirectory, role: str, index: int) -> Iterator[None]:
     log_file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     events = _FileHandler(run.events, encoding="utf-8", errors="backslashreplace")
     events.setLevel(logging.WARNING)
+    events.addFilter(lambda record: not hasattr(record, "once") or _is_first(run, record.once))
     ours, pythons = logging.getLogger("rlexp"), logging.getLogger("py.warnings")
     routes = [(ours, log_file), (ours, events), (pythons, log_file)]
     level, propagate, show_warning = ours.level, ours.propagate, warnings.showwarning

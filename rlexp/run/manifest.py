@@ -11,8 +11,9 @@ from rlexp.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
-"""The version of checkpoints and policy files. A change of layout raises it and adds a migration."""
+FORMAT, SCALED_FORMAT = 1, 2
+"""The version of checkpoints and policy files. A policy whose actions have a `scaling` of their own has the second,
+so that an rlexp which would ignore it refuses the file."""
 
 MANIFEST, POLICY = "manifest.json", "policy.safetensors"
 STATE = ("state.json", "state.safetensors")
@@ -23,8 +24,10 @@ class DamagedError(ConfigError):
 
 
 def check_format(found: int, path: Path | str) -> None:
-    if found > FORMAT:
-        raise ConfigError(f"{path} has format {found}, and this rlexp reads up to format {FORMAT}. Upgrade rlexp.")
+    if found > SCALED_FORMAT:
+        raise ConfigError(
+            f"{path} has format {found}, and this rlexp reads up to format {SCALED_FORMAT}. Upgrade rlexp."
+        )
 
 
 def list_checkpoints(root: Path) -> list[Path]:

@@ -14,6 +14,11 @@ def read_metrics(path: Path) -> list[Row]:
     return [row for _, row in _lines(path) if row is not None]
 
 
+def frames_of(row: Row, key: str) -> float:
+    """The frames that a metric belongs to. A background evaluation is logged later than the weights that it scored."""
+    return row.get("eval/frames", row["frames"]) if key.startswith("eval/") else row["frames"]
+
+
 def append_row(path: Path, row: Mapping[str, float]) -> None:
     """Append one row. NaN and infinity are left out, since JSON cannot hold them."""
     with path.open("a") as file:

@@ -1,7 +1,7 @@
 """How a run ended."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rlexp.run.directory import RunDirectory
@@ -32,6 +32,13 @@ class Result:
     """What sweeps and reports compare: `eval_return`, unless outside simulators ran no evaluation episode."""
     objective_source: str | None = None
     """`final_evaluation`; with outside simulators, `recent_evaluation` or `recent_training`."""
+    stop_reason: str | None = None
+    """The key whose limit ended a finished run, such as `stop.frames`."""
+    dropped_frames: int = 0
+    """Frames that were collected, and never learned from."""
+    eval_horizon: int | None = None
+    """The steps at which episodes of the final evaluation were cut, if any was."""
+    time_shares: dict[str, float] = field(default_factory=dict)
 
     @property
     def returns(self) -> list[float]:
@@ -59,5 +66,6 @@ def read_result(run: RunDirectory) -> Result | None:
 def unfinished_result(run: RunDirectory, status: str, error: str | None = None) -> Result:
     """Build a result from the run's last progress report, for a learner that could not write its own."""
     progress = read_json(run.progress)
-    counts = {key: progress[key] for key in ("frames", "episodes", "updates", "seconds", "restarts") if key in progress}
+    keys = "frames", "episodes", "updates", "seconds", "restarts", "dropped_frames", "time_shares"
+    counts = {key: progress[key] for key in keys if key in progress}
     return Result(run.path, status, error=error, **counts)

@@ -147,6 +147,9 @@ class WandbMirror:
         # Plot against `frames`, since wandb's own step cannot go back after a crash, or continue offline.
         session.define_metric("frames")
         session.define_metric("*", step_metric="frames")
+        if self._values.get("eval", {}).get("background") or self._values.get("env", {}).get("only_on_collectors"):
+            for name in ("eval/return", "eval/return_std"):
+                session.define_metric(name, step_metric="eval/frames")
         if mode == "offline":
             log.log(self._level, "wandb is offline. %s", self._how_to_sync())
         elif mode == "online":

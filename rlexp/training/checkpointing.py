@@ -14,6 +14,7 @@ from rlexp.run.checkpoints import prune_checkpoints, save_checkpoint
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import write_atomic
 from rlexp.run.manifest import DamagedError
+from rlexp.training.evaluation import Score, Snapshot
 from rlexp.training.metrics import Interval, Tracker
 from rlexp.training.saved_policy import pack_policy, read_policy
 
@@ -56,17 +57,19 @@ class Checkpointer:
         self._saved_frames = frames
         return folder if self._is_rank_zero else None
 
-    def keep_if_best(self, score: float, final: bool) -> None:
+    def keep_if_best(self, score: Score, final: bool) -> None:
         """The final evaluation must stay unbiased, so it chooses the best policy only if there has been no other."""
-        is_best = not self._run.best.exists() if final else score > self._best
-        if is_best and self._is_rank_zero:
-            self._best = score
-            write_atomic(self._run.best, self._pack_policy(eval_return=score))
+        if score.value is None or not self._is_rank_zero:
+            return
+        if not self._run.best.exists() if final else score.value > self._best:
+            self._best = score.value
+            write_atomic(self._run.best, self._pack_policy(score.snapshot, eval_return=score.value))
 
     def save_final_policy(self) -> None:
         if self._is_rank_zero:
             write_atomic(self._run.policy, self._pack_policy())
 
-    def _pack_policy(self, **notes: Any) -> bytes:
-        self._policy.load(self._learner.weights())
-        return pack_policy(self._policy, self._config.algorithm, frames=self._counters.frames, **notes)
+    def _pack_policy(self, snapshot: Snapshot | None = None, **notes: Any) -> bytes:
+        frames, weights = snapshot or (self._counters.frames, self._learner.weights())
+        self._policy.load(weights)
+        return pack_policy(self._policy, self._config.algorithm, frames=frames, **notes)

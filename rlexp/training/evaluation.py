@@ -1,41 +1,48 @@
 """Evaluation: how good the policy is, from deterministic actions on envs that training never touches."""
 
-import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from rlexp.algorithms.learner import Learner
-from rlexp.algorithms.policy import Policy
-from rlexp.algorithms.runner import PolicyRunner
+from rlexp.algorithms.policy import Weights
 from rlexp.config.schema import Config
-from rlexp.core import watchdog
 from rlexp.core.episode import Episode
-from rlexp.core.errors import RunError
-from rlexp.core.retrying import FailureStreak, retry
+from rlexp.core.errors import EnvHungError, EnvInterruptedError
 from rlexp.core.seeds import derive_seed
 from rlexp.core.signals import Interrupt
-from rlexp.envs import make_envs
+from rlexp.training.evaluation_envs import EvaluationEnvs
 from rlexp.training.metrics import Counters, Interval
 
-log = logging.getLogger(__name__)
-
-MOST_GYM_ENVS = 10
-MAX_RESTARTS = 9  # in one round of episodes, of envs that raise
+Snapshot = tuple[int, Weights]
+"""A count of frames, and the weights at that point."""
 
 
 class Score(NamedTuple):
     value: float | None
     metrics: dict[str, float]
     source: str | None = None  # for a final score, the result's `objective_source`
+    horizon: int | None = None  # the steps at which episodes were cut, if any was
+    snapshot: Snapshot | None = None  # what was scored, unless that is the current policy
 
 
 def return_metrics(name: str, returns: Sequence[float]) -> dict[str, float]:
     return {name: float(np.mean(returns)), f"{name}_std": float(np.std(returns))}
+
+
+def evaluation_request(config: Config, counters: Counters, final: bool) -> dict[str, Any]:
+    """The arguments of `EvaluationEnvs.play`."""
+    seed = derive_seed(config.seed, "final" if final else "eval", counters.frames)
+    return {"seed": seed, "has_ended_episode": counters.episodes > 0}
+
+
+def score_of(returns: Sequence[float], horizon: int | None, final: bool) -> Score:
+    metrics = return_metrics("eval/final_return" if final else "eval/return", returns)
+    metrics |= {"eval/horizon": horizon} if horizon else {}
+    return Score(float(np.mean(returns)), metrics, "final_evaluation", horizon)
 
 
 class Evaluator(ABC):
@@ -52,6 +59,9 @@ class Evaluator(ABC):
     @abstractmethod
     def evaluate(self, final: bool) -> Score | None:
         """Score the current policy. Returns None if a signal has cut the evaluation short."""
+
+    def wait(self) -> None:  # noqa: B027
+        """Training has ended. Wait for any evaluation that is under way, so that it is due."""
 
     def observe(self, episodes: Sequence[Episode]) -> None:  # noqa: B027
         """Take note of the episodes that the source has reported."""
@@ -80,78 +90,22 @@ class EnvEvaluator(Evaluator):
         return self._interval.has_passed()
 
     def evaluate(self, final: bool) -> Score | None:
-        returns = None
-        if self._envs:
-            self._policy.load(self._learner.weights())
-            seed = derive_seed(self.config.seed, "final" if final else "eval", self.counters.frames)
-            restarts = self._envs.restarts
-            returns = self._envs.returns(self._policy, seed, lambda: bool(self._interrupt))
-            self.counters.evaluation_restarts += self._envs.restarts - restarts
-        if (returns := self._learner.ranks.gather(returns)[0]) is None:
+        played = self._learner.ranks.gather(self._play(self._envs, final) if self._envs else None)[0]
+        return None if played is None else score_of(*played, final)
+
+    def _play(self, envs: EvaluationEnvs, final: bool) -> tuple[list[float], int | None] | None:
+        self._policy.load(self._learner.weights())
+        restarts, request = envs.restarts, evaluation_request(self.config, self.counters, final)
+        try:
+            return envs.play(self._policy, **request, abandon=lambda: bool(self._interrupt))
+        except EnvHungError as error:
+            self._interrupt.halt(str(error))
             return None
-        name = "eval/final_return" if final else "eval/return"
-        return Score(float(np.mean(returns)), return_metrics(name, returns), "final_evaluation")
+        except EnvInterruptedError:
+            return None
+        finally:
+            self.counters.evaluation_restarts += envs.restarts - restarts
 
     def close(self) -> None:
         if self._envs:
             self._envs.close()
-
-
-class EvaluationEnvs:
-    def __init__(self, config: Config) -> None:
-        self._config, self.restarts = config, 0
-        episodes = config.eval.episodes
-        # No more envs than a collector has, since some simulators allow only one in a process.
-        most = min(MOST_GYM_ENVS, config.env.num_envs)
-        self._envs = make_envs(config.env, min(episodes, most) if config.env.name in ("gym", "atari") else episodes)
-
-    def returns(self, policy: Policy, seed: int, abandon: Callable[[], bool] = bool) -> list[float] | None:
-        """The return of each of `eval.episodes` episodes, or None if `abandon()` became true first."""
-        wanted, returns = self._config.eval.episodes, list[float]()
-        # One episode from each env at a time. Taking the first to finish instead would favour short episodes.
-        while len(returns) < wanted:
-            if (more := self._play_round(policy, seed + len(returns), abandon)) is None:
-                return None
-            returns += more
-        return returns[:wanted]
-
-    def _play_round(self, policy: Policy, seed: int, abandon: Callable[[], bool]) -> list[float] | None:
-        failures = FailureStreak(MAX_RESTARTS)
-        return retry(
-            "An env of the evaluation",
-            work=lambda: self._play(policy, seed + failures.count * self._config.eval.episodes, abandon),
-            allows_restart=lambda: failures.allows_restart(made_progress=False),
-            restart=self._replace_envs,
-        )
-
-    def _replace_envs(self) -> None:
-        with suppress(Exception):
-            self._envs.close()
-        self._envs = make_envs(self._config.env, self._envs.count)
-        self.restarts += 1
-
-    @watchdog.stepping()
-    def _play(self, policy: Policy, seed: int, abandon: Callable[[], bool]) -> list[float] | None:
-        envs, limit, runner = self._envs, self._config.eval.max_steps, PolicyRunner(policy)
-        envs.reset(seed)
-        returns, playing = np.zeros(envs.count), np.ones(envs.count, bool)
-        for _ in range(limit):
-            if abandon():
-                return None
-            envs.step(envs.spaces.decode(runner.act(envs.inputs, None, range(envs.count))["action"]))
-            if runner.initial_state:
-                runner.reset(envs.at_episode_start())
-            watchdog.stepped()
-            returns[playing] += envs.score[playing]
-            playing &= ~(envs.terminated | envs.truncated if envs.game_over is None else envs.game_over)
-            envs.infos.clear()
-            if not playing.any():
-                break
-        else:
-            log.warning("An evaluation episode was cut at eval.max_steps=%d. Set env.max_episode_steps.", limit)
-        if not np.isfinite(returns).all():
-            raise RunError(f"The env {self._config.env.id} gave a reward of NaN or infinity during evaluation.")
-        return returns.tolist()
-
-    def close(self) -> None:
-        self._envs.close()

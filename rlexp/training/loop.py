@@ -10,15 +10,17 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from rlexp.algorithms.learner import Learner
 from rlexp.collect.collector import CollectRequest
 from rlexp.collect.sources import Health, Source
 from rlexp.config.schema import Config, StopConfig
+from rlexp.core import watchdog
 from rlexp.core.arrays import as_arrays
 from rlexp.core.episode import Episode
-from rlexp.core.errors import RunError
+from rlexp.core.errors import EnvHungError, RunError
 from rlexp.core.fragment import Fragment
 from rlexp.core.phase import Phase
 from rlexp.core.signals import Interrupt
@@ -30,12 +32,14 @@ from rlexp.training.reporting import Reporter
 
 ROW_S = 10.0
 ROWS_A_RUN, FEWEST_FRAMES_A_ROW = 1000, 500
+BATCHES_TO_JUDGE_DROPS = 100
 
 
-def limit_is_reached(stop: StopConfig, evaluator: Evaluator) -> bool:
-    """The usual stop rule: whether any of the limits under `stop` has been reached."""
+def limit_reached(stop: StopConfig, evaluator: Evaluator) -> str | None:
+    """The usual stop rule: the key of a limit under `stop` that has been reached, if there is one."""
     reached = {**vars(evaluator.counters), "eval_return": evaluator.latest_return()}
-    return any(None not in (limit, reached[key]) and reached[key] >= limit for key, limit in vars(stop).items())
+    limits = [key for key, limit in vars(stop).items() if None not in (limit, reached[key]) and reached[key] >= limit]
+    return f"stop.{limits[-1]}" if limits else None
 
 
 @dataclass
@@ -44,7 +48,7 @@ class Loop:
     learner: Learner
     source: Source
     evaluator: Evaluator
-    should_stop: Callable[[], bool]
+    stop_reason: Callable[[], str | None]
     reporter: Reporter
     checkpointer: Checkpointer
     callbacks: Callbacks
@@ -57,14 +61,15 @@ class Loop:
         self._batch: list[Fragment] = []
         self._metrics: dict[str, float] = {}  # the learner's, until a row takes them
         self._source_metrics = self.source.metrics()  # as of the last row
+        self._is_evaluating = False
         self._publish()
 
     def run(self) -> Result:
         self.reporter.report_progress(self._health, Phase.WAITING_FOR_COLLECTORS, force=True)
-        while not self.should_stop():
+        while not (reason := self.stop_reason()):
             if not self.step():
                 return self._end(Phase.INTERRUPTED)
-        return self._finish()
+        return self._finish(reason)
 
     def step(self) -> bool:
         """Learn from one batch, or wait a moment for it, and then do whatever is due. False if the run must stop."""
@@ -101,10 +106,13 @@ class Loop:
             "replaced": health.replaced,
             "dropped": health.dropped_frames,
             "frozen": len(health.frozen),
+            "env_steps": health.env_steps,
         }
         totals: Counter[str] = Counter(dict(zip(mine, self.ranks.total(*mine.values()), strict=True)))
         frozen = [entry for part in self.ranks.gather(health.frozen) for entry in part] if totals["frozen"] else []
-        self._health = Health(alive=int(totals["alive"]), frozen=frozen, phase=health.phase)
+        self._health = Health(
+            int(totals["alive"]), frozen=frozen, env_steps=int(totals["env_steps"]), phase=health.phase
+        )
         self.counters.seconds = totals["seconds"]
         self.counters.replaced = self._at_start.replaced + int(totals["replaced"])
         self.counters.dropped_frames = self._at_start.dropped_frames + int(totals["dropped"])
@@ -135,6 +143,11 @@ class Loop:
                 "No checkpoint holds those weights. Try a lower algorithm.lr, algorithm.max_grad_norm=0.5, or "
                 "smaller rewards."
             )
+        # Collector jobs work side by side, so the slowest is what the learner waits for.
+        times = [fragment.seconds for fragment in batch] or [np.zeros(2)]
+        self.tracker.explain_collecting(
+            *(max(times, key=sum) if self.config.topology.remote else np.sum(times, 0)).tolist()
+        )
         self.tracker.count_batch(totals, lag, learned=learner.updates > updates)
         self._publish()
         if self.callbacks.want_episodes:
@@ -165,6 +178,8 @@ class Loop:
                 self._save()
             if score := self._evaluate(final=False):
                 self.counters.eval_return = score.value
+            if self.evaluator.can_crash:
+                self.reporter.warn_of_slow_evaluation()
         frames, seconds = self.tracker.since_row()
         enough_frames = frames >= max(FEWEST_FRAMES_A_ROW, (self.config.stop.frames or 0) / ROWS_A_RUN)
         if score or enough_frames or (seconds >= ROW_S and (frames or self.source.metrics() != self._source_metrics)):
@@ -173,10 +188,13 @@ class Loop:
             self._save()
 
     def _evaluate(self, final: bool) -> Score | None:
+        if not final:
+            self.reporter.report_progress(self._health, Phase.EVALUATING)
         with self.tracker.spending("evaluating"):
-            score = self.evaluator.evaluate(final)
-            if score and score.value is not None:
-                self.checkpointer.keep_if_best(score.value, final)
+            self._is_evaluating = True
+            score, self._is_evaluating = self.evaluator.evaluate(final), False
+            if score:
+                self.checkpointer.keep_if_best(score, final)
         return score
 
     def _write_row(self, evaluation: dict[str, float]) -> None:
@@ -184,6 +202,11 @@ class Loop:
         row = {"collectors": self._health.alive, "dropped_frames": self.counters.dropped_frames, **self._source_metrics}
         self.reporter.write_row({**row, **self._metrics, **evaluation, **self.callbacks.take_metrics()})
         self._metrics = {}
+        if self.counters.version >= BATCHES_TO_JUDGE_DROPS:
+            self._warn_of_drops()
+
+    def _warn_of_drops(self) -> None:
+        self.reporter.warn_of_drops(self._source_metrics.get("gateway/dropped_unused", 0), self.source.drop_advice)
 
     def _save(self) -> None:
         if self.tracker.since_row()[0]:  # write a row first, so that the curve has no gap before a checkpoint
@@ -192,23 +215,35 @@ class Loop:
             self.reporter.mirror.log_checkpoint(folder)
             self.callbacks.call("on_checkpoint", folder)
 
-    def _finish(self) -> Result:
+    def _finish(self, reason: str) -> Result:
         self.reporter.report_progress(self._health, Phase.FINISHING, force=True)  # so that no collector is replaced now
         self.source.close(final=True)
         self._take_reported_episodes()
         self._save()
+        with self.tracker.spending("evaluating"):
+            self.evaluator.wait()
+        if self.evaluator.is_due():
+            self._record()
         if (score := self._evaluate(final=True)) is None:
             return self._end(Phase.INTERRUPTED)
         self._write_row(score.metrics)
+        self._warn_of_drops()
         result = self._end(Phase.FINISHED)
+        result.stop_reason, result.eval_horizon = reason, score.horizon
         result.objective, result.objective_source = score.value, score.source
         result.eval_return = None if score.source == "recent_training" else score.value
         return result
+
+    def end_from_another_thread(self) -> None:
+        """Save the run while the main thread is stuck in an env. The interrupt must have been halted."""
+        if self.ranks.size == 1 or not self._is_evaluating:  # otherwise the other ranks wait for an evaluation
+            self._sum_over_ranks([])
+            self._end(Phase.INTERRUPTED)
 
     def _end(self, phase: Phase) -> Result:
         self._save()
         self.checkpointer.save_final_policy()
         if fault := next(filter(None, self.ranks.gather(self.interrupt.fault)), None):
-            raise RunError(fault)
+            raise (EnvHungError if any(self.ranks.gather(watchdog.has_hung())) else RunError)(fault)
         self.reporter.report_progress(self._health, phase, force=True)
         return self.reporter.result(phase.value)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from rlexp.run.time_shares import time_shares
+
 
 @dataclass
 class Counters:
@@ -51,6 +53,8 @@ class Tracker:
         self._steady_since: float | None = None
         self._window: Counter[str] = Counter()
         self._lag = 0
+        self._collecting_s, self._has_batch = counters.spent.get("collecting", 0.0), False
+        counters.spent.setdefault("env", self._collecting_s)
         self._row_frames, self._row_seconds = counters.frames, counters.seconds
 
     def now(self) -> float:
@@ -67,9 +71,22 @@ class Tracker:
         began = time.monotonic()
         yield
         elapsed = time.monotonic() - began
-        self.counters.spent[activity] = self.counters.spent.get(activity, 0.0) + elapsed
+        self._add(activity, elapsed)
         if activity == "evaluating" and self._steady_since is not None:
             self._steady_since += elapsed
+
+    def _add(self, activity: str, seconds: float) -> None:
+        self.counters.spent[activity] = self.counters.spent.get(activity, 0.0) + seconds
+
+    def explain_collecting(self, env_s: float, acting_s: float) -> None:
+        """Put the wait for a batch down to the envs and to acting, as far as the collectors' own times explain it."""
+        waited_s = self.counters.spent.get("collecting", 0.0) - self._collecting_s
+        share = min(1.0, waited_s / (env_s + acting_s)) if env_s + acting_s else 0.0
+        self._add("env", share * env_s)
+        self._add("acting", share * acting_s)
+        if not self._has_batch:  # the rest of the first wait is for jobs to start
+            self._add("starting", waited_s - share * (env_s + acting_s))
+        self._collecting_s, self._has_batch = self._collecting_s + waited_s, True
 
     def count_batch(self, totals: Counter[str], lag: int, learned: bool) -> None:
         """Add a batch's `frames`, `episodes`, `return` and `length`, each summed over all ranks."""
@@ -104,6 +121,7 @@ class Tracker:
         if frames:
             row |= {"perf/fps": frames / (now - self._row_seconds), "policy_lag": self._lag}
         row |= {f"time/{activity}": round(spent, 3) for activity, spent in counters.spent.items()}
+        row |= {f"share/{name}": share for name, share in time_shares(counters.spent).items()}
         self._window, self._lag = Counter(), 0
         self._row_frames, self._row_seconds = counters.frames, now
         return row

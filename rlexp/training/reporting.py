@@ -1,6 +1,8 @@
 """What a run tells the outside: rows of metrics, its progress, and its result."""
 
 import dataclasses
+import logging
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,15 +10,20 @@ from typing import Any
 
 from rlexp.algorithms.learner import Learner
 from rlexp.collect.sources import Health
+from rlexp.core import watchdog
 from rlexp.core.phase import Phase
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import write_json
 from rlexp.run.metrics import append_row, rewind
 from rlexp.run.result import Result
+from rlexp.run.time_shares import MUCH_EVALUATION, evaluation_advice, time_shares
 from rlexp.run.wandb_mirror import WandbMirror
 from rlexp.training.metrics import Tracker
 
-PROGRESS_S = 0.2
+log = logging.getLogger(__name__)
+
+PROGRESS_S, SLOW_S = 0.2, 2.0
+MANY_DROPS = 0.03
 
 
 @dataclass
@@ -32,21 +39,59 @@ class Reporter:
 
     def __post_init__(self) -> None:
         self._is_rank_zero, self._reported_at = self.learner.ranks.rank == 0, 0.0
+        self._health, self._phase, self._lock = Health(), Phase.STARTING, threading.RLock()
+        self._stage: tuple[Any, ...] = ()  # the frames and the phase, with the env steps and the time when they began
+        self._dropped, self._warned = self.tracker.counters.dropped_frames, set[str]()
         if self._is_rank_zero:
             self.tracker.skip_to(rewind(self.run.metrics, self.tracker.counters.frames or -1))
 
     def write_row(self, metrics: dict[str, float]) -> None:
         row = {**self.tracker.take_row(), "updates": self.learner.updates, **metrics}
+        self._dropped = int(row["dropped_frames"])
         if self._is_rank_zero:
             append_row(self.run.metrics, row)
             self.mirror.log(row)
 
+    def warn_of_drops(self, unused: float, advice: str) -> None:
+        """`unused` frames were left over at the end, which biases nothing."""
+        dropped, frames = self._dropped - unused, self.tracker.counters.frames
+        if dropped > MANY_DROPS * (frames + dropped):
+            share = f"{dropped / (frames + dropped):.0%} of the frames ({dropped:,.0f})"
+            self._warn_once("drops", f"{share} were dropped, which can bias what is learned. {advice}")
+
+    def warn_of_slow_evaluation(self) -> None:
+        """A short run is told at its end."""
+        share = time_shares(self.tracker.counters.spent).get("evaluation", 0)
+        if share > MUCH_EVALUATION and self.tracker.now() > 60:
+            self._warn_once("evaluation", evaluation_advice(share, in_background=False))
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if self._is_rank_zero and topic not in self._warned:
+            self._warned.add(topic)
+            log.warning(message)
+
     def report_progress(self, health: Health, phase: Phase, force: bool = False) -> None:
-        if not force and time.monotonic() - self._reported_at <= PROGRESS_S:
-            return
-        self._reported_at = time.monotonic()
+        self._health, self._phase = health, phase
+        self.refresh(force)
+
+    def refresh(self, force: bool = False) -> None:
+        """Another thread calls this too, so that a run shows progress while the loop is inside a slow env."""
+        with self._lock:
+            if force or time.monotonic() - self._reported_at > PROGRESS_S:
+                self._reported_at = time.monotonic()
+                self._write_progress(self._health, self._phase)
+
+    def _steps_in_hand(self, health: Health, phase: Phase) -> int:
+        """The env steps of the batch or the evaluation that is under way, once it has proved slow."""
+        steps = health.env_steps + int(watchdog.pace()["steps"])
+        if self._stage[:2] != (self.tracker.counters.frames, phase):
+            self._stage = self.tracker.counters.frames, phase, steps, time.monotonic()
+        return max(0, steps - self._stage[2]) if time.monotonic() - self._stage[3] > SLOW_S else 0
+
+    def _write_progress(self, health: Health, phase: Phase) -> None:
         progress = {
             **dataclasses.asdict(self.result("running")),
+            "steps_in_hand": self._steps_in_hand(health, phase),
             "run_dir": str(self.run.path),
             "phase": phase,
             "train_return": self.tracker.counters.train_return,
@@ -64,4 +109,5 @@ class Reporter:
         result = Result(self.run.path, status, counters.frames, counters.episodes, self.learner.updates)
         result.seconds, result.fps = round(self.tracker.now(), 3), counters.fps and round(counters.fps, 1)
         result.restarts = self.earlier_starts + counters.replaced + counters.evaluation_restarts
+        result.dropped_frames, result.time_shares = self._dropped, time_shares(counters.spent)
         return result

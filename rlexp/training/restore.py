@@ -6,6 +6,7 @@ from collections import ChainMap
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from rlexp.algorithms.learner import Context, Learner
@@ -13,7 +14,7 @@ from rlexp.config.schema import Config
 from rlexp.core.errors import ConfigError
 from rlexp.core.ranks import Ranks
 from rlexp.core.spaces import Spaces
-from rlexp.envs import probe_spaces
+from rlexp.envs.diagnostics import space_warnings
 from rlexp.nn.devices import choose_compiler, resolve_device
 from rlexp.run.checkpoints import deal_replay, load_newest, pack_state, read_state, unpack_state
 from rlexp.run.directory import RunDirectory
@@ -24,26 +25,37 @@ from rlexp.training.saved_policy import PolicyFile, read_policy
 log = logging.getLogger(__name__)
 
 
-def start_learner(run: RunDirectory, config: Config, ranks: Ranks) -> tuple[Learner, Counters]:
+def start_learner(run: RunDirectory, config: Config, ranks: Ranks, spaces: Spaces) -> tuple[Learner, Counters]:
     device = resolve_device("device", config.device)
     ranks.use_device(device)
     compiler = choose_compiler(config, device, ranks.rank == 0)
-    context = Context(probe_spaces(config.env), config.seed, device, ranks, compiler)
-    config.algorithm.check(context.spaces, config.batch_frames)  # the launcher cannot check an `env_fn`
+    context = Context(spaces, config.seed, device, ranks, compiler)
+    config.algorithm.check(spaces, config.batch_frames)  # the launcher cannot check an env that it may not make
     learner: Learner = config.algorithm.make_learner(context)
     if checkpoint := load_newest(run.checkpoints, ranks):
         learner.load_state_dict(checkpoint.state["learner"])
         for rows in deal_replay(checkpoint, ranks):
             learner.restore_replay(rows)
         counters = Counters(**checkpoint.state["counters"])
+        stored = read_policy(checkpoint.folder / POLICY).about["spaces"] if ranks.rank == 0 else {}
+        _keep_scaling(spaces, ranks.gather(stored)[0])
         if ranks.rank == 0:
             log.warning("Resuming at %s frames.", f"{counters.frames:,}")
         return learner, counters
     if config.init_from:
-        files = pack_state(read_initial_weights(config, context.spaces) if ranks.rank == 0 else {})
+        files = pack_state(read_initial_weights(config, spaces) if ranks.rank == 0 else {})
         weights = unpack_state(*map(ranks.broadcast, files.values()))
         learner.start_from(weights["parameters"], weights["normalizers"])
+        _keep_scaling(spaces, json.loads(weights["spaces"]))
+    for warning in space_warnings(spaces, config.algorithm.encoder) if ranks.rank == 0 else ():
+        log.warning(warning)
     return learner, Counters()
+
+
+def _keep_scaling(spaces: Spaces, stored: dict[str, Any]) -> None:
+    """Stored weights go on meaning the same actions, unless they are moving to an env with other bounds."""
+    if not spaces.discrete and stored["action"] == spaces.to_json()["action"]:
+        spaces.set_scaling(*Spaces.from_json(stored).scaling()[:2])
 
 
 def read_initial_weights(config: Config, spaces: Spaces) -> dict[str, Any]:
@@ -51,12 +63,13 @@ def read_initial_weights(config: Config, spaces: Spaces) -> dict[str, Any]:
     path = Path(str(config.init_from))
     path = newest_sound(list_checkpoints(path / "checkpoints"), [*STATE, POLICY]) or path
     _check_that_it_fits(file := read_policy(find_policy(path)), config, spaces)
+    stored = json.dumps(file.about["spaces"])
     if not (path / MANIFEST).is_file():
-        return {"parameters": file.parameters, "normalizers": {"observation": file.normalizer}}
+        return {"parameters": file.parameters, "normalizers": {"observation": file.normalizer}, "spaces": stored}
     state = read_state(path)["learner"]
     # A target has the same names as the network that it follows, which comes before it and so wins here.
     networks = [network for name, network in state["networks"].items() if not name.startswith("target")]
-    return {"parameters": dict(ChainMap(*networks)), "normalizers": state["normalizers"]}
+    return {"parameters": dict(ChainMap(*networks)), "normalizers": state["normalizers"], "spaces": stored}
 
 
 def _check_that_it_fits(file: PolicyFile, config: Config, spaces: Spaces) -> None:
@@ -71,3 +84,6 @@ def _check_that_it_fits(file: PolicyFile, config: Config, spaces: Spaces) -> Non
     shapes = [{name: x.shape for name, x in each.parameters.named.items()} for each in (their_policy, policy)]
     if shapes[0] != shapes[1]:
         raise ConfigError(f"{refusal}: its networks are for {their_policy.spaces}. Use an env with those.")
+    is_rescaled = config.env.action_scale and not spaces.discrete and their_policy.spaces.action == spaces.action
+    if is_rescaled and not np.array_equal(their_policy.spaces.scaling(), spaces.scaling()):
+        raise ConfigError(f"{refusal}: its actions have another scale. Give env.action_scale the value it had there.")

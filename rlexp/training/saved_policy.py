@@ -20,13 +20,15 @@ from rlexp.config.building import build_option
 from rlexp.core.arrays import section
 from rlexp.core.importing import resolve
 from rlexp.core.spaces import Spaces
-from rlexp.run.manifest import FORMAT, DamagedError, check_format, find_policy
+from rlexp.run.manifest import FORMAT, SCALED_FORMAT, DamagedError, check_format, find_policy
 
 
 def pack_policy(policy: Policy, algorithm: Algorithm, **notes: Any) -> bytes:
     tensors = {f"parameters/{name}": value for name, value in policy.parameters.named.items()}
     tensors |= policy.normalizer.tensors("normalizer/")
     about = {"format": FORMAT, "algorithm": dataclasses.asdict(algorithm), "spaces": policy.spaces.to_json(), **notes}
+    if "scaling" in about["spaces"]:
+        about["format"] = SCALED_FORMAT
     if not type(algorithm).__module__.startswith("rlexp."):
         about["algorithm_module"] = type(algorithm).__module__
     copies = {name: value.to("cpu", copy=True) for name, value in tensors.items()}

@@ -5,6 +5,7 @@ import pytest
 from rlexp.collect import dispatcher
 from rlexp.collect.collector import CollectRequest
 from rlexp.config.schema import AsyncConfig, TopologyConfig
+from rlexp.core import watchdog
 from rlexp.core.ranks import Ranks
 from rlexp.transport.wire import Message
 from tests.algorithms.bench import collect, make_learner, small_config
@@ -16,8 +17,8 @@ def _no_waiting(monkeypatch):
     monkeypatch.setattr(dispatcher, "TICK_S", 0)
 
 
-def serve(topology):
-    source = dispatcher.Dispatcher(topology, Ranks(), {}, lambda index, replacements: replacements, print)
+def serve(topology, **options):
+    source = dispatcher.Dispatcher(topology, Ranks(), {}, lambda index, replacements: replacements, print, **options)
     source.publish({}, CollectRequest(0, 16))
     return source
 
@@ -31,7 +32,7 @@ class Caller:
 
     def call(self, kind, arrays=None, **header):
         return self.source.handle(
-            Message({"kind": kind, "session": self.session, "steps": 0, **header}, arrays or {})
+            Message({"kind": kind, "session": self.session, "pace": watchdog.pace(), **header}, arrays or {})
         ).header
 
     def ask(self, arrays=None):
@@ -76,6 +77,21 @@ def test_async_holds_collectors_at_the_lag():
     source = serve(AsyncConfig(collectors=1, max_lag=2))
     caller = Caller(source, 0)
     assert [caller.ask(), caller.deliver(), caller.deliver(), caller.deliver()] == ["collect"] * 3 + ["wait"]
+
+
+@pytest.mark.parametrize("off_policy", [False, True])
+def test_async_waits_for_a_live_collectors_slow_fragment_unless_any_age_will_do(off_policy):
+    source = serve(AsyncConfig(collectors=2, max_lag=2), one_at_a_time=True, off_policy=off_policy)
+    slow, quick, version = Caller(source, 0), Caller(source, 1), 0
+    assert (slow.ask(), quick.ask()) == ("collect", "collect")
+    for _ in range(6):
+        if quick.ask() == "collect":
+            quick.deliver()
+        if source.collect():
+            source.publish({}, CollectRequest(version := version + 1, 16))
+    assert version == (6 if off_policy else 2)
+    slow.deliver()
+    assert ([fragment.collector for fragment in source.collect()], source.health().dropped_frames) == ([0], 0)
 
 
 def test_a_replacement_gets_a_new_seed_and_dismisses_the_old_collector():

@@ -1,15 +1,16 @@
 """Envs that raise, hang, crash their process or give NaN: now and then, or always."""
 
-import sys
-
 import pytest
 
-from rlexp.core.watchdog import read_watchdog
 from tests.support import SMALL, tiny
 
 GYM = [*SMALL, "env=gym", "logger=none", "topology.stall_s=2", "eval.every_frames=null"]
 ALONE = ["topology.collectors=1", "algorithm.minibatch_size=64"]
-CAUSES = {"raise": "OSError: the simulator fell over", "hang": "no env step for 2 s", "crash": "Segmentation fault"}
+CAUSES = {
+    "raise": "OSError: the simulator fell over",
+    "hang": "The env did not step within 2 s",
+    "crash": "Segmentation fault",
+}
 
 
 @pytest.mark.parametrize("fault", CAUSES)
@@ -64,15 +65,3 @@ def test_a_learner_job_that_its_env_takes_down_goes_on_from_its_checkpoint(shell
     run.path /= "0"
     assert (run.result["frames"], run.result["restarts"]) == (512, 1)
     assert CAUSES[fault] in run.events and "Resuming at 256" in run.events
-
-
-@pytest.mark.parametrize(("compiles", "status"), [(True, 0), (False, 1)])
-def test_only_an_env_that_compiles_may_be_slow_at_its_first_step(shell, compiles, status):
-    script = f"""if True:
-        import pathlib, time
-        from rlexp.core import watchdog
-        with watchdog.recording(pathlib.Path("watchdog"), 0.3, {compiles}), watchdog.stepping():
-            time.sleep(2)
-    """
-    shell.command(sys.executable, "-c", script).wait(status)
-    assert read_watchdog(shell.cwd / "watchdog", 0.3).hung != compiles

@@ -110,7 +110,7 @@ def test_a_run_goes_on_past_a_frozen_env_and_replaces_it(shell, run):
     faulty = tiny("Faulty", fault="hang", once=shell.cwd / "claimed", at=100)
     command = shell.start(*GYM, *faulty, "stop.frames=1e9", "eval.every_frames=null", "topology.stall_s=2", run.arg)
     wait_until(lambda: run.json("progress").get("restarts"), "a new collector")
-    assert "no env step for 2 s" in run.events
+    assert "did not step within 2 s" in run.events
     run.wait_for_collectors(2)
     command.process.terminate()
     command.wait(143)

@@ -15,7 +15,7 @@ from submitit.slurm.slurm import SlurmJob, _make_sbatch_string
 from rlexp.config.schema import Resources
 from rlexp.core.errors import RunError
 from rlexp.launch import jobs
-from rlexp.launch.backend import Backend
+from rlexp.launch.backend import EVALUATOR, Backend, role_of, worker_indices
 from rlexp.launch.local import RANK_VARIABLES
 from rlexp.launch.point import Point, slug
 from rlexp.launch.provenance import code_folders
@@ -57,6 +57,12 @@ def _depend(parameters: dict[str, Any], *conditions: str) -> dict[str, Any]:
     if conditions := tuple(filter(None, (extra.get("dependency"), *conditions))):
         extra["dependency"] = ",".join(conditions)
     return {**parameters, "additional_parameters": extra}
+
+
+def _arrays(indices: Sequence[int]) -> list[list[int]]:
+    """The collectors are one array, and the evaluator is a job of its own."""
+    groups = [each for each in indices if each != EVALUATOR], [each for each in indices if each == EVALUATOR]
+    return [group for group in groups if group]
 
 
 def _command(folder: Path) -> str:
@@ -104,13 +110,15 @@ class SlurmBackend(Backend):
         self._changed = self._answered = time.monotonic()
         self._signalled: set[tuple[str, tuple[str, ...]]] = set()
 
-    def _parameters(self, point: Point, role: str, indices: Sequence[int] = ()) -> dict[str, Any]:
+    def _parameters(self, point: Point, indices: Sequence[int] = ()) -> dict[str, Any]:
+        """For the array of the collectors with these `indices`, or with none for the learner."""
         config, run = point.config, point.run
         name = f"{config.name}-{point.place}" if point.within else str(config.name)
-        if role == "collector":
-            log = f"collector-{'%a' if len(indices) > 1 else indices[0]}.log"
+        if indices:
+            role, index = role_of(indices[0])
+            log = f"{role}-{'%a' if len(indices) > 1 else index}.log"
             return sbatch_parameters(run, name, role, config.launcher.collector, log)
-        parameters = sbatch_parameters(run, name, role, config.launcher.learner, "learner-%t.log")
+        parameters = sbatch_parameters(run, name, "learner", config.launcher.learner, "learner-%t.log")
         per_node = min(config.launcher.learner.tasks_per_node, config.topology.learners)
         parameters["srun_args"].append("--kill-on-bad-exit=1")
         aftermath = shlex.join([sys.executable, "-m", "rlexp.launch.aftermath", str(run.path)])
@@ -118,15 +126,17 @@ class SlurmBackend(Backend):
         return {**parameters, **shape, "teardown": [aftermath]}
 
     def scripts(self, point: Point) -> list[str]:
-        scripts = [_script(point.run, self._parameters(point, "learner"), 1)]
-        if point.config.topology.remote:
-            indices = range(point.config.topology.collectors)
-            scripts.append(_script(point.run, self._parameters(point, "collector", indices), len(indices)))
+        scripts = [_script(point.run, self._parameters(point), 1)]
+        for indices in _arrays(worker_indices(point.config)):
+            scripts.append(_script(point.run, self._parameters(point, indices), len(indices)))
         return scripts
 
     def rehearse(self, points: list[Point]) -> None:
         """Ask SLURM about each kind of job without queueing any."""
-        kinds = {repr((point.config.launcher, point.config.topology)): point for point in points}
+        kinds = {
+            repr((point.config.launcher, point.config.topology, point.config.has_evaluator_job)): point
+            for point in points
+        }
         for point in kinds.values():
             for script in self.scripts(point):
                 commands.call("sbatch", "--test-only", script=script)
@@ -137,18 +147,21 @@ class SlurmBackend(Backend):
             condition = f"afterany:{self._learners[-self._max_parallel]}"
         elif not self._max_parallel and self._last_collectors:
             condition = f"after:{self._last_collectors}"
-        parameters = _depend(self._parameters(point, "learner"), condition)
+        parameters = _depend(self._parameters(point), condition)
         self._learners += submit(point.run, parameters, [(jobs.entries(point)[0], str(point.run.path))])
         return self._learners[-1:]
 
     def start_collectors(self, point: Point, indices: Sequence[int], learners: list[str]) -> dict[int, str]:
-        if not indices:
-            return {}
-        parameters = _depend(self._parameters(point, "collector", indices), f"after:{learners[0]}")
-        ids = submit(point.run, parameters, [(jobs.entries(point)[1], str(point.run.path), index) for index in indices])
-        self._last_collectors = ids[0].partition("_")[0]
-        self._known |= dict.fromkeys(ids, JobState("PENDING"))
-        return dict(zip(indices, ids, strict=True))
+        started: dict[int, str] = {}
+        for array in _arrays(indices):
+            parameters = _depend(self._parameters(point, array), f"after:{learners[0]}")
+            ids = submit(
+                point.run, parameters, [(jobs.entries(point)[1], str(point.run.path), index) for index in array]
+            )
+            started |= zip(array, ids, strict=True)
+            self._last_collectors = ":".join(dict.fromkeys(job.partition("_")[0] for job in started.values()))
+        self._known |= dict.fromkeys(started.values(), JobState("PENDING"))
+        return started
 
     def states(self) -> dict[str, JobState]:
         """Poll squeue: every second while jobs change state, slowing to twice a minute while they do not."""

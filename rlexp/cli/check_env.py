@@ -1,0 +1,155 @@
+"""`rlexp check-env ID [overrides]`: try an env for a few seconds, and say how to train on it."""
+
+import logging
+import math
+import os
+import shlex
+import statistics
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from logging.handlers import BufferingHandler
+
+import numpy as np
+
+from rlexp.algorithms import ALGORITHMS
+from rlexp.cli.arguments import Parser, parse_request
+from rlexp.cli.training import Training
+from rlexp.config.building import config_values
+from rlexp.config.schema import Config
+from rlexp.core import watchdog
+from rlexp.core.errors import BadDataError, ConfigError, RunError, describe
+from rlexp.core.formatting import count
+from rlexp.core.spaces import Spaces
+from rlexp.envs import make_envs
+from rlexp.envs.batched import BatchedEnv
+from rlexp.envs.diagnostics import space_warnings
+from rlexp.launch.display import Terminal
+from rlexp.nn.outliers import OutlierGuard, RewardGuard
+
+PLAY_S, MOST_STEPS, SEEDED_STEPS = 2.0, 5000, 20
+SLOW_STEP_S = 0.002
+
+
+@dataclass
+class Trace:
+    """Random actions after one reset."""
+
+    reset_s: float
+    observations: list[np.ndarray]
+    rewards: list[np.ndarray] = field(default_factory=list)
+    step_s: list[float] = field(default_factory=list)
+    episodes: int = 0
+
+
+def check_env(arguments: list[str]) -> int:
+    parser = Parser("rlexp check-env", description="Try an env for a few seconds, and say how to train on it.")
+    parser.add_argument("id", help="what env.id would be: a Gymnasium id, or the import path of a class or a function")
+    parser.add_argument("overrides", nargs="*", default=[], help="such as env.kwargs.level=3 or env=atari")
+    flags, terminal = parser.parse_args(arguments), Terminal()
+    overrides = [f"env.id={flags.id}", *flags.overrides]
+    config = Training(parse_request(overrides)).config
+    if config.env.name == "external":
+        raise ConfigError("rlexp cannot step env=external. Leave that out, to check the env that it borrows from.")
+    with _noting_warnings() as noted, watchdog.watching(config_values(config), "rlexp check-env"):
+        began = time.perf_counter()
+        with make_envs(config.env, 1) as envs:
+            make_s, spaces = time.perf_counter() - began, envs.spaces
+            terminal.say(f"Observations  {spaces.observation}\nActions       {spaces.action}")
+            first, again = _play(envs, 0, MOST_STEPS, PLAY_S), _play(envs, 0, SEEDED_STEPS, PLAY_S / 2)
+        _look_for_wild_values(first, spaces)
+    step_s = statistics.median(first.step_s) / envs.count
+    times = f"{_time(make_s)} to make, {_time(first.reset_s)} for the first reset, {_time(again.reset_s)} for another"
+    terminal.say(f"Time          {times}, {_time(step_s)} a step")
+    terminal.say(f"Episodes      {first.episodes} ended in {count(len(first.step_s), 'random step')}")
+    repeats = all(map(np.array_equal, first.observations, again.observations))
+    repeats &= all(map(np.array_equal, first.rewards, again.rewards))
+    terminal.say(f"Seeding       {'works' if repeats else 'does not work'}")
+    fitting = [name for name in ALGORITHMS if _fits(name, spaces)]
+    terminal.say(f"Algorithms    {', '.join(fitting)}")
+    found = [*space_warnings(spaces, config.algorithm.encoder), *dict.fromkeys(each.getMessage() for each in noted)]
+    if not repeats:
+        found.append(
+            "The same seed gave other episodes. Draw all chance from self.np_random, after super().reset(seed=seed)."
+        )
+    if not first.episodes and not envs.has_time_limit:
+        found.append(
+            "No episode ended, and there is no time limit. If it is a continuing task, evaluation reports the return "
+            "of its first 1,000 steps. env.max_episode_steps sets a time limit."
+        )
+    for warning in found:
+        terminal.say(f"Warning       {warning}", "yellow")
+    terminal.say(f"To train      {shlex.join(['rlexp', *_suggest(overrides, config, fitting, step_s, found)])}", "bold")
+    return 0
+
+
+def _play(envs: BatchedEnv, seed: int, most_steps: int, most_s: float) -> Trace:
+    spaces, rng, began = envs.spaces, np.random.default_rng(seed), time.perf_counter()
+    try:
+        with envs.watched(watchdog.FIRST_RESET):
+            envs.reset(seed)
+        trace = Trace(time.perf_counter() - began, [envs.observation.copy()])
+        with envs.watched(watchdog.STEP):
+            while len(trace.step_s) < most_steps and time.perf_counter() - began < trace.reset_s + most_s:
+                shape = (envs.count, *spaces.action_shape)
+                actions = rng.integers(spaces.choices, size=shape) if spaces.discrete else rng.uniform(-1, 1, shape)
+                actions, before = spaces.decode(actions), time.perf_counter()
+                envs.step(actions)
+                trace.step_s.append(time.perf_counter() - before)
+                envs.stepped()
+                trace.observations.append(envs.observation.copy())
+                trace.rewards.append(envs.reward.copy())
+                trace.episodes += int((envs.terminated | envs.truncated).sum())
+    except Exception as error:
+        raise RunError(describe(error)) from error
+    return trace
+
+
+def _look_for_wild_values(trace: Trace, spaces: Spaces) -> None:
+    observations, rewards = spaces.layout.floats_of(np.concatenate(trace.observations)), np.concatenate(trace.rewards)
+    for guard, rows in ((OutlierGuard(), observations), (RewardGuard(), rewards[:, None])):
+        if not np.isfinite(rows).all():
+            raise BadDataError(f"The env gave NaN or infinity in a {guard.topic}, which would end a run.")
+        for batch in np.array_split(rows, math.ceil(len(rows) / 256)):
+            guard.tame(batch)
+
+
+def _fits(name: str, spaces: Spaces) -> bool:
+    try:
+        ALGORITHMS[name]().check(spaces, batch_frames=2**31)
+    except ConfigError:
+        return False
+    return True
+
+
+def _suggest(overrides: list[str], config: Config, fitting: list[str], step_s: float, found: list[str]) -> list[str]:
+    """The user's own overrides, and then whatever else would help."""
+    more = {"algorithm": "ppo"}
+    if step_s > SLOW_STEP_S:  # then frames cost more than updates do, and off-policy algorithms need fewer of them
+        more["algorithm"] = next(name for name in ("sac", "dqn", "ppo") if name in fitting)
+        more |= {"topology": "async", "topology.collectors": str(max(2, (os.cpu_count() or 1) - 2))}
+        more |= {"env.num_envs": "1" if config.env.name == "gym" else "8", "eval.background": "true"}
+    for key, value in (("env.action_scale", "1"), ("algorithm.encoder", "cnn")):
+        if any(f"{key}={value}" in warning for warning in found):
+            more[key] = value
+    given = {each.lstrip("+").partition("=")[0] for each in overrides}
+    given |= {"algorithm"} if "experiment" in given else set()
+    return [*overrides, *(f"{key}={value}" for key, value in more.items() if key not in given)]
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
+
+
+@contextmanager
+def _noting_warnings() -> Iterator[list[logging.LogRecord]]:
+    handler, logger = BufferingHandler(capacity=10_000), logging.getLogger("rlexp")
+    handler.setLevel(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield handler.buffer
+    finally:
+        logger.removeHandler(handler)

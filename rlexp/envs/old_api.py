@@ -1,0 +1,100 @@
+"""Envs with the API of gym before 0.26, or with a `reset` that takes no `seed` or `options`."""
+
+import inspect
+import logging
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from rlexp.core.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+
+def adapt(env: Any, force: bool) -> Any:
+    """Put an adapter around the innermost env, if it needs one or if `force`. Wrappers stay around that."""
+    if isinstance(env, gymnasium.Wrapper):
+        env.env = adapt(env.env, force)
+        return env
+    has_our_spaces = all(isinstance(each, gymnasium.Space) for each in (env.observation_space, env.action_space))
+    if has_our_spaces and _takes(env.reset, "seed") and _takes(env.reset, "options") and not force:
+        return env
+    return OldApi(env)
+
+
+def _takes(method: Any, name: str) -> bool:
+    parameters = inspect.signature(method).parameters
+    return name in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+
+class OldApi(gymnasium.Env[Any, Any]):
+    def __init__(self, env: Any) -> None:
+        self._env, self.spec = env, env.spec if isinstance(env, gymnasium.Env) else None
+        self.observation_space, self.action_space = _convert(env.observation_space), _convert(env.action_space)
+        self.metadata, self.render_mode = getattr(env, "metadata", self.metadata), getattr(env, "render_mode", None)
+        self._has_said = False
+        # The old wrappers take any keyword and pass it on, so the env inside them decides.
+        self._takes_seed = "seed" in inspect.signature(getattr(env, "unwrapped", env).reset).parameters
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._env, name)
+
+    def __str__(self) -> str:
+        return str(self._env)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None and not self._takes_seed:
+            if callable(getattr(self._env, "seed", None)):
+                self._env.seed(seed)
+            elif hasattr(self._env, "np_random"):
+                self._env.np_random = np.random.default_rng(seed)
+        reply = self._env.reset(seed=seed) if self._takes_seed else self._env.reset()
+        space = self.observation_space
+        is_observation = isinstance(space, spaces.Tuple) and len(space) == 2 and reply in space
+        has_info = isinstance(reply, tuple) and len(reply) == 2 and isinstance(reply[1], dict) and not is_observation
+        return reply if has_info else (reply, {})
+
+    def step(self, action: Any) -> Any:
+        if len(reply := self._env.step(action)) != 4:
+            return reply
+        observation, reward, done, info = reply
+        truncated = bool(done and info and info.get("TimeLimit.truncated"))
+        if done and not truncated and not self._has_said:
+            self._has_said = True
+            log.warning(
+                "The env has the old Gym API, so each `done` counts as a termination. If some are time limits, set "
+                "info['TimeLimit.truncated'] on those, or leave the limit to env.max_episode_steps.",
+                extra={"once": "old-api"},
+            )
+        return observation, reward, bool(done) and not truncated, truncated, info or {}
+
+    def render(self) -> Any:
+        return self._env.render(mode="rgb_array") if _takes(self._env.render, "mode") else self._env.render()
+
+    def close(self) -> None:
+        if hasattr(self._env, "close"):
+            self._env.close()
+
+
+def _convert(space: Any) -> gymnasium.Space[Any]:
+    """A space of the package `gym` as Gymnasium's. It goes by the names of the classes, and imports no `gym`."""
+    kinds = {cls.__name__ for cls in type(space).__mro__}
+    if isinstance(space, gymnasium.Space):
+        return space
+    if "Box" in kinds:
+        return spaces.Box(space.low, space.high, dtype=space.dtype)
+    if "Discrete" in kinds:
+        return spaces.Discrete(space.n, start=getattr(space, "start", 0))
+    if "MultiDiscrete" in kinds:
+        return spaces.MultiDiscrete(space.nvec)
+    if "MultiBinary" in kinds:
+        return spaces.MultiBinary(space.n)
+    if "Tuple" in kinds:
+        return spaces.Tuple([_convert(part) for part in space.spaces])
+    if "Dict" in kinds:
+        return spaces.Dict([(key, _convert(part)) for key, part in space.spaces.items()])
+    raise ConfigError(f"The env's space {space!r} is not one of Gymnasium's. Use a class from gymnasium.spaces.")

@@ -1,0 +1,106 @@
+"""Keeping a wild value, such as a sensor's -9999 for "no reading", out of running statistics."""
+
+import logging
+
+import numpy as np
+
+log = logging.getLogger(__name__)
+
+ENOUGH_ROWS, UNSURE_FACTOR = 200, 1000.0  # until this many rows have been seen, their range says little
+MEMORY = 2000  # rows over which wild observations are counted
+OCCASION = 5000  # rows within which wild rewards count as one
+
+
+class OutlierGuard:
+    """Tracks the range of each dimension. A value is wild if it lies more than `factor` such ranges outside it.
+
+    Wild values that keep coming are a real change of scale, and widen the range. Values that are not wild pass
+    unchanged. The range is not checkpointed: a resumed run takes it from its first rows.
+    """
+
+    factor, topic = 30.0, "observation"
+
+    def __init__(self) -> None:
+        self.low = self.high = np.zeros(0)
+        self.has_seen_wild = False
+        self._rows, self._recent = 0, np.zeros(0)
+        self._last_wild: dict[int, set[float]] = {}
+
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """Beyond these, a value is wild. A dimension that has never varied has none."""
+        return self._limits_of(self.low, self.high)
+
+    def _limits_of(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        factor = self.factor if self._rows >= ENOUGH_ROWS else UNSURE_FACTOR
+        margin = np.where(high > low, factor * (high - low), np.inf)
+        return low - margin, high + margin
+
+    def tame(self, rows: np.ndarray) -> np.ndarray:
+        """Rows [B, D], with each wild value replaced by the nearest end of the usual range."""
+        if not rows.size:
+            return rows
+        by_dimension = np.ascontiguousarray(rows.T)  # NumPy is slow to reduce along the other axis
+        least, most = by_dimension.min(1).astype(np.float64), by_dimension.max(1).astype(np.float64)
+        if not self._rows:
+            self.low, self.high = _usual_range(by_dimension)
+            self._recent = np.zeros(len(least))
+        floor, ceiling = self.limits()
+        suspects = np.flatnonzero((least < floor) | (most > ceiling) | ((self.low == self.high) & (least < most)))
+        by_dimension = by_dimension.copy() if len(suspects) else by_dimension
+        for i in suspects.tolist():
+            by_dimension[i] = self._tame_dimension(i, by_dimension[i])
+            least[i], most[i] = by_dimension[i].min(), by_dimension[i].max()
+        self.low, self.high = np.minimum(self.low, least), np.maximum(self.high, most)
+        self._rows += len(rows)
+        self._forget(len(rows))
+        return np.ascontiguousarray(by_dimension.T) if len(suspects) else rows
+
+    def _tame_dimension(self, i: int, values: np.ndarray) -> np.ndarray:
+        low, high = _usual_range(values)
+        low, high = (self.low[i], self.high[i]) if self.low[i] < self.high[i] else (low, high)
+        floor, ceiling = self._limits_of(low, high)
+        wild = (values < floor) | (values > ceiling)
+        if not wild.any() or self._is_real(i, values[wild]):
+            return values
+        self.has_seen_wild = True
+        place = f"Number {i} of an observation" if self.topic == "observation" else "A reward"
+        log.warning(
+            f"{place} was {values[wild][0]:g}, where the usual range is {low:.3g} to {high:.3g}. Such values are kept "
+            "out of the running statistics, unless they keep coming. If it is an error code, mend it in the env.",
+            extra={"once": f"wild-{self.topic}"},
+        )
+        return np.where(wild, values.clip(low, high), values)
+
+    def _is_real(self, i: int, wild: np.ndarray) -> bool:
+        """An error code is the same number each time, so only different values count."""
+        distinct = set(wild.tolist())
+        self._recent[i] += len(distinct - self._last_wild.get(i, set()))
+        self._last_wild[i] = distinct
+        return bool(self._recent[i] > 0.01 * MEMORY)
+
+    def _forget(self, rows: int) -> None:
+        self._recent *= np.exp(-rows / MEMORY)
+
+
+class RewardGuard(OutlierGuard):
+    """A rare large reward is often the whole point of a task, and the same number each time. So the limit is wide,
+    and it is believed on the third occasion. Envs that run side by side may glitch together, which is one occasion."""
+
+    factor, topic = 1000.0, "reward"
+    _next_occasion = 0
+
+    def _is_real(self, i: int, wild: np.ndarray) -> bool:
+        if self._rows >= self._next_occasion:
+            self._recent[i], self._next_occasion = self._recent[i] + 1, self._rows + OCCASION
+        return bool(self._recent[i] >= 3)
+
+    def _forget(self, rows: int) -> None:
+        pass
+
+
+def _usual_range(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The range along the last axis, without the twentieth at each end."""
+    count = values.shape[-1]
+    cut = min(max(1, count // 20), (count - 1) // 2)
+    ordered = np.sort(values, -1).astype(np.float64)
+    return ordered[..., cut], ordered[..., -1 - cut]

@@ -1,0 +1,57 @@
+"""Where the learner's time goes, and what would make a run faster."""
+
+from collections.abc import Mapping
+
+MUCH_EVALUATION = 0.2
+
+
+def time_shares(spent: Mapping[str, float]) -> dict[str, float]:
+    """From the seconds of the `time/*` metrics to shares that add up to 1. Empty if nothing has been timed."""
+    collecting = spent.get("collecting", 0)
+    env, acting = spent.get("env", collecting), spent.get("acting", 0)  # release 0.1 did not tell the two apart
+    seconds = {
+        "env": env,
+        "acting": acting,
+        "learning": spent.get("learning", 0),
+        "waiting": max(0, collecting - env - acting - spent.get("starting", 0)) + spent.get("waiting", 0),
+        "evaluation": spent.get("evaluating", 0),
+        "checkpointing": spent.get("checkpointing", 0),
+    }
+    total = sum(seconds.values())
+    return {name: round(each / total, 4) for name, each in seconds.items()} if total else {}
+
+
+def describe_shares(shares: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005)
+
+
+def evaluation_advice(share: float, in_background: bool) -> str:
+    fix = "Lower eval.episodes." if in_background else "eval.background=true moves it to a job of its own."
+    return f"Evaluation takes {share:.0%} of the time. {fix}"
+
+
+def advice(shares: Mapping[str, float], topology: str, collectors: int, in_background: bool) -> list[str]:
+    """Name the bottleneck, and the override that would help."""
+    if not shares:
+        return []
+    more = f"topology.collectors={2 * collectors}"
+    if topology == "external":
+        collecting = "The learner waits for the simulators: more of them would help."
+    elif topology == "inline":
+        collecting = f"The env is the bottleneck: topology=async {more} steps envs in parallel, given free CPUs."
+    else:
+        more = "a higher topology.learners" if topology == "decentralized" else more
+        collecting = f"The env is the bottleneck, so more collectors would help, given free CPUs: {more}."
+    waiting = "Waiting for messages or other learners is the bottleneck: raise env.num_envs, for larger fragments."
+    fixes = {
+        "env": collecting,
+        "acting": "Acting is the bottleneck: a higher env.num_envs acts for more envs in one call.",
+        "learning": "Learning is the bottleneck: device=cuda or a higher topology.learners would help.",
+        "waiting": collecting if topology == "external" else waiting,
+        "checkpointing": "Checkpoints are the bottleneck: raise checkpoint.every_seconds and checkpoint.every_frames.",
+    }
+    lines = [evaluation_advice(shares["evaluation"], in_background)] if shares["evaluation"] > MUCH_EVALUATION else []
+    largest = max(shares, key=shares.__getitem__)
+    return (
+        [fixes[largest], *lines] if largest in fixes else lines or [evaluation_advice(shares[largest], in_background)]
+    )
