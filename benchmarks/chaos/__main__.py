@@ -39,7 +39,7 @@ if __name__ == "__main__":
         outcomes = list(pool.map(play, trials))
     if any(outcome["problems"] for outcome in outcomes):
         sys.exit(f"The runs, with their logs and lists of faults, are in {KEPT}")
-    header = ["Algorithm", "Transport", "Learners", "Faults", "Restarts", "Frames", "Return", "Longest gap, s"]
+    header = ["Algorithm", "Transport", "Learners", "Env", "Faults", "Restarts", "Frames", "Return", "Longest gap, s"]
     rows = [
         [*trial.setting, len(trial.faults), it["restarts"], f"{it['frames']:,}", it["eval_return"], f"{it['gap']:.1f}"]
         for trial, it in zip(trials, outcomes, strict=True)

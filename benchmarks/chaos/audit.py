@@ -4,7 +4,7 @@ import itertools
 from typing import Any
 
 from chaos.inside import LENGTH
-from chaos.trial import Trial
+from chaos.trial import SLOW_RESET_S, Trial
 from rlexp.run.files import read_json
 from rlexp.run.metrics import read_metrics
 
@@ -39,10 +39,11 @@ def audit(trial: Trial, timed: bool = True) -> dict[str, Any]:
     result, ledger = read_json(trial.run / "result.json"), trial.ledger()
     rows, gap = read_metrics(trial.run / "metrics.jsonl"), longest_gap(ledger, trial.collector_deaths)
     frames = [row["frames"] for row in rows]
+    allowed_gap = LONGEST_GAP_S + (SLOW_RESET_S if trial.setting.env == "slow" else 0)
     wanted = {
         f"it ended as {result['status']}": result["status"] == "finished",
         f"its return is {result['eval_return']}": (result["eval_return"] or 0) >= LEARNED,
-        f"it made no update for {gap:.1f} s after a collector's death": not timed or gap <= LONGEST_GAP_S,
+        f"it made no update for {gap:.1f} s after a collector's death": not timed or gap <= allowed_gap,
         "its curve goes back": frames == sorted(frames),
         "its replay differs from its frames": all(
             row.get("replay_size", row["frames"]) == row["frames"] for row in rows

@@ -29,17 +29,23 @@ class Echo(gymnasium.Env):
     """Repeat the cue, and be paid one step later. Chance scores 3.5 and a perfect policy 7.
 
     Episodes have one length and a serial number, so every frame can be traced. Training is slow until the file `gate`
-    exists, so that a run lasts for all its faults.
+    exists, so that a run lasts for all its faults. Until then, a collector's envs also take `start_s` for their
+    first reset, and `reset_s` for one in 200 of the later ones.
     """
 
     observation_space = gymnasium.spaces.Box(-1, 1, (3,))
     action_space = gymnasium.spaces.Discrete(2)
     serials = itertools.count()
 
+    def __init__(self, start_s: float = 0.0, reset_s: float = 0.0) -> None:
+        self.start_s, self.reset_s = start_s, reset_s
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
         self.age, self.owed = 0, 0.0
         self.slow = os.environ.get("RLEXP_JOB_ID", "").startswith("collector") and not (home() / "gate").exists()
+        if self.slow:
+            time.sleep(self.start_s if seed is not None else self.reset_s if random.random() < 1 / 200 else 0)
         return self.look(), {}
 
     def look(self) -> np.ndarray:

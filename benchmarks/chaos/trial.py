@@ -24,18 +24,22 @@ DEADLINE_S = 90
 COMMON = [
     *("imports=[chaos.inside]", "env.id=chaos.inside.Echo", "callbacks=[chaos.inside.Ledger]", "env.num_envs=4"),
     *("algorithm.rollout_length=16", "algorithm.hidden=[32]", "algorithm.lr=3e-3", "algorithm.gamma=0.8"),
-    *("checkpoint.every_seconds=1", "topology.stall_s=6", "compile=false", "logger=none", "eval.episodes=20"),
+    *("checkpoint.every_seconds=1", "compile=false", "logger=none", "eval.episodes=20"),
 ]
 ALGORITHMS = {
     "ppo": ["algorithm=ppo", "topology=sync", "algorithm.minibatch_size=64", "algorithm.epochs=2"],
     "dqn": ["algorithm=dqn", "topology=async", "algorithm.warmup_frames=0", "algorithm.updates_per_frame=0.03125"],
 }
+# The slow env's reset outlasts a lease, and its limits are the default ones, which are learned.
+SLOW_RESET_S = 4.0
+ENVS = {"quick": ["topology.stall_s=6"], "slow": ["env.kwargs.start_s=2", f"env.kwargs.reset_s={SLOW_RESET_S}"]}
 
 
 class Setting(NamedTuple):
     algorithm: str
     transport: str
     learners: int
+    env: str = "quick"
 
 
 class Fault(NamedTuple):
@@ -57,9 +61,10 @@ class Trial:
 
     def play(self) -> None:
         """Raises if the run does not recover from a fault, does not finish, or leaves a process."""
-        algorithm, transport, learners = self.setting
+        algorithm, transport, learners, env = self.setting
         frames = 6000 + 2500 * len(self.faults)
         own = [f"transport={transport}", f"topology.learners={learners}", f"stop.frames={frames}", f"seed={self.seed}"]
+        own += ENVS[env]
         self.home.mkdir(parents=True)
         try:
             self._launch(*ALGORITHMS[algorithm], *COMMON, *own, f"run_dir={self.run}")

@@ -1,0 +1,52 @@
+"""A simulator that only the collectors' nodes can run."""
+
+import os
+import signal
+
+import pytest
+
+from tests.envs.test_rough_envs import LEARNED, QUICK
+from tests.rough_envs import notes
+from tests.support import wait_until
+
+pytestmark = pytest.mark.cluster
+
+MODULE = """
+import os, time
+from tests.rough_envs import Heavy
+
+if os.environ.get("SLURM_JOB_PARTITION") != "preemptible":
+    raise ImportError("there is no licence here")
+
+
+class Licensed(Heavy):
+    def step(self, action):
+        time.sleep(0 if (self.folder / "gate").exists() else 0.01)
+        return super().step(action)
+"""
+
+
+def test_it_trains_and_is_evaluated_through_a_killed_collector_and_a_killed_evaluator(cluster, login, run, tmp_path):
+    (tmp_path / "licensed.py").write_text(MODULE)
+    env = ["env=gym", "env.id=licensed.Licensed", f"env.kwargs.folder={tmp_path}", "env.num_envs=2"]
+    env += ["env.index_kwarg=worker", "env.only_on_collectors=true"]
+    limits = ["stop.frames=30000", "eval.every_frames=256", "eval.episodes=4", "logger=none"]
+    jobs = ["launcher=slurm", "launcher.collector.partition=preemptible"]
+    jobs += [f"launcher.{role}.additional_parameters.exclusive=true" for role in ("learner", "collector")]
+    command = login.start(*QUICK, *env, *limits, *jobs, run.arg)
+
+    def scores():
+        return sum("eval/return" in row for row in run.metrics)
+
+    wait_until(scores, "an evaluation", 120)
+    for role in ("collector", "evaluator"):
+        os.kill(pid := run.pid(role), signal.SIGKILL)
+        wait_until(lambda: run.json(f"processes/{role}-0").get("pid", pid) != pid, f"a new {role}")  # noqa: B023
+        run.wait_for_collectors(2)
+        wait_until(lambda before=scores(): scores() > before + 1, "two more evaluations")  # noqa: B008
+    (tmp_path / "gate").touch()
+    command.wait()
+    assert run.result["eval_return"] > LEARNED and run.result["restarts"] == 2
+    assert [worker for worker, _ in notes(tmp_path, "made")] == list("0011234455")
+    run.assert_one_curve()
+    cluster.wait_until_empty()
