@@ -45,7 +45,6 @@ def simulate(folder):
         pytest.param(topology, name, marks=[] if (topology, name) == ("async", "impala") else pytest.mark.slow)
         for topology in TOPOLOGIES
         for name in SETTINGS
-        if topology != "decentralized" or name == "ppo"
     ],
 )
 def test_the_share_of_endings_is_the_envs_own(shell, run, topology, name):
