@@ -3,15 +3,21 @@
 import pkgutil
 from typing import Any
 
+from rlexp.algorithms.a3c.config import A3C
 from rlexp.algorithms.actor_critic import ActorCritic, ActorCriticLearner, ActorPolicy
+from rlexp.algorithms.apex.config import ApeX
+from rlexp.algorithms.appo.config import APPO
 from rlexp.algorithms.config import SCHEDULES, OffPolicy, OnPolicy, require_bounded_box, scheduled, with_default
-from rlexp.algorithms.dqn.config import QLearning
+from rlexp.algorithms.dqn.config import DQN, QLearning
+from rlexp.algorithms.impala.config import IMPALA
 from rlexp.algorithms.learner import Context, Learner
-from rlexp.algorithms.off_policy import OffPolicyLearner, TwinCritics, uniform_actions
+from rlexp.algorithms.off_policy import OffPolicyLearner, TwinCritics
 from rlexp.algorithms.policy import Exploration, Policy, Weights
 from rlexp.algorithms.ppo.config import PPO
 from rlexp.algorithms.prioritized import PrioritizedReplay
 from rlexp.algorithms.returns import gae, n_step_transitions, vtrace
+from rlexp.algorithms.sac.config import SAC
+from rlexp.algorithms.td3.config import TD3
 from rlexp.config.fields import setting
 from rlexp.core.columns import LOG_PROB, Column
 from rlexp.core.errors import ConfigError
@@ -24,17 +30,18 @@ from rlexp.nn.parameters import Params, detached
 from rlexp.nn.step import Batch, Rows, Step
 
 # These are loaded on first use, since their own files import this one.
-_BUILT_IN = {"PPOLearner": "ppo.ppo", "DQNPolicy": "dqn.dqn", "DQNLearner": "dqn.dqn"}
+_BUILT_IN = {f"{name}Learner": name.lower() for name in ("PPO", "APPO", "IMPALA", "A3C", "SAC", "TD3", "DQN", "ApeX")}
+_BUILT_IN |= {f"{name}Policy": name.lower() for name in ("A3C", "SAC", "TD3", "DQN", "ApeX")}
 
 __all__ = ["SCHEDULES", "ConfigError", "OffPolicy", "OnPolicy", "require_bounded_box", "setting", "with_default"]
-__all__ += ["LOG_PROB", "ActorPolicy", "Column", "Exploration", "Fragment", "Policy", "Spaces", "uniform_actions"]
+__all__ += ["LOG_PROB", "ActorPolicy", "Column", "Exploration", "Fragment", "Policy", "Spaces"]
 __all__ += ["ActorCriticLearner", "Batch", "Context", "Learner", "OffPolicyLearner", "Params", "Rows", "Weights"]
 __all__ += ["MLP", "ActorCritic", "PrioritizedReplay", "RewardNormalizer", "Step", "TwinCritics"]
 __all__ += ["detached", "distributions", "gae", "n_step_transitions", "scheduled", "vtrace"]
-__all__ += ["PPO", "QLearning", *_BUILT_IN]
+__all__ += ["PPO", "APPO", "IMPALA", "A3C", "SAC", "TD3", "DQN", "ApeX", "QLearning", *_BUILT_IN]
 
 
 def __getattr__(name: str) -> Any:
     if name not in _BUILT_IN:
         raise AttributeError(f"module 'rlexp.extend' has no attribute {name!r}")
-    return pkgutil.resolve_name(f"rlexp.algorithms.{_BUILT_IN[name]}:{name}")
+    return pkgutil.resolve_name(f"rlexp.algorithms.{_BUILT_IN[name]}.{_BUILT_IN[name]}:{name}")

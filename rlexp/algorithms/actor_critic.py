@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlexp.algorithms.config import OnPolicy, scheduled
+from rlexp.algorithms.config import OnPolicy
 from rlexp.algorithms.learner import Context, Learner
 from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.core.columns import RESERVED
 from rlexp.core.fragment import Fragment, side_by_side
 from rlexp.core.spaces import Spaces
 from rlexp.nn import distributions
-from rlexp.nn.networks import MLP
 from rlexp.nn.normalizers import Moments, ObservationNormalizer, RewardNormalizer
 from rlexp.nn.parameters import Params
 from rlexp.nn.step import Batch, Rows
@@ -27,13 +26,11 @@ if TYPE_CHECKING:
 class ActorCritic:
     """An actor and a critic that share one encoder. The actor is categorical, or Gaussian with a learned spread."""
 
-    DIAGNOSTICS = ("loss/policy", "loss/value", "entropy")
-
     def __init__(self, config: OnPolicy, spaces: Spaces) -> None:
         self.config, self.spaces = config, spaces
         self.encoder = config.make_encoder("encoder", spaces)
-        self.actor = MLP("actor", self.encoder.size, config.hidden, spaces.action_size, config.activation)
-        self.critic = MLP("critic", self.encoder.size, config.hidden, 1, config.activation)
+        self.actor = config.make_mlp("actor", self.encoder.size, spaces.action_size)
+        self.critic = config.make_mlp("critic", self.encoder.size, 1)
 
     def initial_actor(self, generator: torch.Generator) -> dict[str, Tensor]:
         params = self.encoder.initial(generator) | self.actor.orthogonal(generator, output_gain=0.01)
@@ -94,7 +91,7 @@ class ActorCritic:
         loss = policy_loss + self.config.value_weight * value_loss
         if self.config.entropy_weight:
             loss = loss - self.config.entropy_weight * entropy
-        return loss, dict(zip(self.DIAGNOSTICS, (policy_loss, value_loss, entropy), strict=True))
+        return loss, {"loss/policy": policy_loss, "loss/value": value_loss, "entropy": entropy}
 
 
 class ActorPolicy(Policy):
@@ -147,7 +144,7 @@ class ActorCriticLearner(Learner):
         steps = raw.to(self.device).copy()
         self.rewards.observe(fragments, self.ranks)
         self.model.normalize_and_value(self.parameters.named, steps, self.normalizer, self.rewards)
-        lr = scheduled(self.model.config.lr, self.model.config.lr_schedule, progress)
+        lr = self.model.config.lr_at(progress)
         metrics = self.learn(steps, lr, progress)
         # Update the normaliser after learning, so that log-probabilities match the ones the collectors recorded.
         self.normalizer.update(raw["observation"][raw["valid"]], self.ranks)

@@ -3,18 +3,20 @@
 import math
 import pkgutil
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-from rlexp.config.fields import setting
+from rlexp.config.fields import added_keys, setting
 from rlexp.core.errors import ConfigError
 from rlexp.core.spaces import Spaces
 
 SCHEDULES = ("constant", "linear", "cosine")
+NOISES = ("white", "pink", "ou")
 
 
-def scheduled(value: float, schedule: str, progress: float) -> float:
-    """Scale `value` down to zero as `progress` goes from 0 to 1. A constant schedule leaves it unchanged."""
-    return value * {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[schedule]
+def scheduled(value: float, schedule: str, progress: float, end: float = 0.0) -> float:
+    """Move from `value` to `end` as `progress` goes from 0 to 1. A constant schedule stays at `value`."""
+    share = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[schedule]
+    return value * share + end * (1 - share)
 
 
 def with_default(cls: type, key: str, default: object) -> Any:
@@ -25,11 +27,21 @@ def with_default(cls: type, key: str, default: object) -> Any:
 @dataclass
 class Algorithm:
     name: str = ""
-    lr: float = setting(3e-4, "Adam's learning rate.", above=0)
-    lr_schedule: str = setting("constant", "How `lr` falls to zero over `schedule_frames`.", choices=SCHEDULES)
+    lr: float = setting(3e-4, "The learning rate.", above=0)
+    lr_schedule: str = setting("constant", "How `lr` moves to `lr_end` over `schedule_frames`.", choices=SCHEDULES)
+    lr_end: float = setting(0.0, "The learning rate at the end of `lr_schedule`.", least=0, added=True)
+    optimizer: str = setting(
+        "adam", "`adam`, `adamw`, `rmsprop`, `sgd`, or the import path of a torch optimiser.", fixed=True, added=True
+    )
+    optimizer_kwargs: dict[str, Any] = setting({}, "Its other arguments, such as `momentum`.", fixed=True, added=True)
+    weight_decay: float = setting(0.0, "The optimiser's weight decay, as in torch.", least=0, added=True)
+    adam_epsilon: float | None = setting(
+        None, "The optimiser's `eps`; null is 1e-5 for on-policy Adam, and otherwise 1e-8.", above=0, added=True
+    )
     gamma: float = setting(0.99, "Discount factor.", least=0, most=1)
     hidden: list[int] = setting([64, 64], "Widths of each network's hidden layers.", least=1, fixed=True)
     activation: str = setting("tanh", "Between hidden layers.", choices=("tanh", "relu", "elu", "silu"), fixed=True)
+    layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.", fixed=True, added=True)
     rollout_length: int = setting(128, "Steps of each env in one fragment.", least=1)
     max_grad_norm: float | None = setting(0.5, "Longer gradients are scaled down to this; null never clips.", above=0)
     normalize_observations: bool = setting(True, "Standardise observations by running statistics.", fixed=True)
@@ -40,7 +52,8 @@ class Algorithm:
 
     gradients_on_collectors = False
     # The built-in algorithms name their classes by import path, so that reading a config does not import torch.
-    policy_class = learner_class = ""
+    policy_class: ClassVar[str | type] = ""
+    learner_class: ClassVar[str | type] = ""
 
     def make_policy(self, spaces: Spaces, device: Any) -> Any:
         return self._resolve(self.policy_class, "make_policy(spaces, device)")(self, spaces, device)
@@ -48,10 +61,25 @@ class Algorithm:
     def make_learner(self, context: Any) -> Any:
         return self._resolve(self.learner_class, "make_learner(context)")(self, context)
 
-    def _resolve(self, path: str, method: str) -> Any:
+    def _resolve(self, path: str | type, method: str) -> Any:
         if not path:
             raise ConfigError(f"algorithm={self.name} is incomplete. Give {type(self).__name__} a method {method}.")
-        return pkgutil.resolve_name(path)
+        return pkgutil.resolve_name(path) if isinstance(path, str) else path
+
+    def built_in(self, key: str) -> Any:
+        """The value of one of rlexp's `added` keys. None if a subclass has a key of its own by that name."""
+        return getattr(self, key) if key in added_keys(type(self)) else None
+
+    def lr_at(self, progress: float) -> float:
+        return scheduled(self.lr, self.lr_schedule, progress, self.built_in("lr_end") or 0.0)
+
+    def make_mlp(self, name: str, inputs: int, outputs: int) -> Any:
+        """A network as the settings describe it. It is a critic if its name starts with `critic`."""
+        from rlexp.nn.networks import MLP
+
+        hidden = self.built_in("critic_hidden") if name.startswith("critic") else None
+        hidden = self.hidden if hidden is None else hidden
+        return MLP(name, inputs, hidden, outputs, self.activation, bool(self.built_in("layer_norm")))
 
     def make_encoder(self, name: str, spaces: Spaces) -> Any:
         from rlexp.nn.encoders import make_encoder
@@ -79,6 +107,12 @@ class OwnLoop:
 
 @dataclass
 class OnPolicy(Algorithm):
+    critic_lr: float | None = setting(
+        None, "The critics' first learning rate, scheduled in proportion; null is `lr`.", above=0, added=True
+    )
+    critic_hidden: list[int] | None = setting(
+        None, "Widths of the critics' hidden layers; null is `hidden`.", least=1, fixed=True, added=True
+    )
     gae_lambda: float = setting(0.95, "Trades the advantages' bias (0) for variance (1).", least=0, most=1)
     value_weight: float = setting(0.5, "Weight of the critic's squared error in the loss.", least=0)
     entropy_weight: float = setting(0.0, "Weight of the entropy bonus.", least=0)
@@ -117,6 +151,19 @@ class OffPolicy(Algorithm):
 
     def planned_steps(self, frames: int) -> float:
         return (frames - self.warmup_frames) * self.updates_per_frame
+
+
+@dataclass
+class OffPolicyWithCritic(OffPolicy):
+    """What SAC and TD3 share."""
+
+    critic_lr: float | None = with_default(OnPolicy, "critic_lr", None)
+    critic_hidden: list[int] | None = with_default(OnPolicy, "critic_hidden", None)
+    tau: float = setting(0.005, "The share of the way that target networks move at each update.", above=0, most=1)
+
+    def check(self, spaces: Spaces, batch_frames: int) -> None:
+        require_bounded_box(self, spaces)
+        super().check(spaces, batch_frames)
 
 
 def require_bounded_box(algorithm: Algorithm, spaces: Spaces) -> None:

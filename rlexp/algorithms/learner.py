@@ -21,6 +21,7 @@ from rlexp.core.seeds import derive_seed
 from rlexp.core.spaces import Spaces
 from rlexp.nn.compiler import Compiler, eager
 from rlexp.nn.normalizers import Moments, ObservationNormalizer
+from rlexp.nn.optimizers import OptimizerSettings
 from rlexp.nn.parameters import FlatParameters, TargetParameters
 from rlexp.nn.step import Rows, Step
 
@@ -38,6 +39,16 @@ class Context:
     compiler: Compiler = eager
 
 
+def optimizer_settings(config: Algorithm) -> OptimizerSettings:
+    return OptimizerSettings(
+        config.built_in("optimizer") or "adam",
+        config.built_in("optimizer_kwargs") or {},
+        config.built_in("weight_decay") or 0.0,
+        config.built_in("adam_epsilon"),
+        (config.built_in("critic_lr") or config.lr) / config.lr,
+    )
+
+
 class Learner(ABC):
     """A subclass declares its parts with `add_network`, `add_target` and `add_step`. All are checkpointed by name."""
 
@@ -47,6 +58,7 @@ class Learner(ABC):
         self.config: Any = config  # a subclass declares its own type
         self.spaces, self.device, self.ranks = context.spaces, context.device, context.ranks
         self._compiler, self._max_grad_norm = context.compiler, config.max_grad_norm
+        self._optimizer_settings = optimizer_settings(config)
         # Every rank starts from the same weights, but draws its own minibatches and noise.
         self.generator = torch.Generator().manual_seed(derive_seed(context.seed, "weights"))
         self.rng = np.random.default_rng(derive_seed(context.seed, "learner", self.ranks.rank))
@@ -84,6 +96,7 @@ class Learner(ABC):
     def add_step(self, name: str, loss: Callable[..., Rows], trained: FlatParameters, *fixed: FlatParameters) -> Step:
         """An optimiser of `trained`. The loss is called with a batch, `trained`, and then each of `fixed`."""
         options: dict[str, Any] = {"max_grad_norm": self._max_grad_norm, "epsilon": self.adam_epsilon}
+        options["optimizer"] = self._optimizer_settings
         self.steps[name] = Step(loss, trained, fixed, ranks=self.ranks, compiler=self._compiler, **options)
         return self.steps[name]
 
@@ -123,7 +136,7 @@ class Learner(ABC):
     def divergence(self) -> str | None:
         """Name the first loss, weight or statistic that is NaN or infinite. None if all are finite."""
         places = {f"the {name} normaliser": each.variance for name, each in self.normalizers.items()}
-        places |= {f"the optimiser of {name}": each.state_dict()["square"] for name, each in self.steps.items()}
+        places |= {f"the optimiser of {name}": each.largest_state() for name, each in self.steps.items()}
         places |= {f"the weights of {name}": each.flat for name, each in self.networks.items()}
         # NaN and infinity both carry through to the largest magnitude, which is cheaper than a test of each number.
         stored = (name for name, x in places.items() if x.numel() and not math.isfinite(x.abs().max()))

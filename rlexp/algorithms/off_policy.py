@@ -9,14 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlexp.algorithms.config import OffPolicy, scheduled
+from rlexp.algorithms.config import OffPolicy
 from rlexp.algorithms.learner import Context, Learner
 from rlexp.algorithms.replay import Replay
 from rlexp.algorithms.returns import n_step_transitions
 from rlexp.core.arrays import as_tensors
 from rlexp.core.fragment import Fragment
 from rlexp.core.spaces import Spaces
-from rlexp.nn.networks import MLP
 from rlexp.nn.outliers import RewardGuard
 from rlexp.nn.parameters import Params
 
@@ -51,7 +50,7 @@ class OffPolicyLearner(Learner):
         self._owed += min(added, max(0, self._frames - config.warmup_frames)) * config.updates_per_frame
         # Weight this rank's rows by its share of all replay, so that the ranks together sample it uniformly.
         self._row_weight = self.tensor(np.full(self.batch_size, self.replay.size / held / self.batch_size))
-        lr = scheduled(config.lr, config.lr_schedule, progress)
+        lr = config.lr_at(progress)
         while self._owed > 1 - 1e-9:
             self.learn(lr, progress)
             self._owed -= 1
@@ -103,7 +102,7 @@ class TwinCritics:
     def __init__(self, config: OffPolicy, spaces: Spaces) -> None:
         self.encoder = config.make_encoder("critic_encoder", spaces)
         inputs = self.encoder.size + spaces.action_size
-        self._critics = [MLP(f"critic{i}", inputs, config.hidden, 1, config.activation) for i in (1, 2)]
+        self._critics = [config.make_mlp(f"critic{i}", inputs, 1) for i in (1, 2)]
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
         first, second = self._critics
@@ -113,8 +112,3 @@ class TwinCritics:
         """The estimates [B] of the first `count` critics."""
         inputs = torch.cat([self.encoder(params, observation), action], 1)
         return [critic(params, inputs)[:, 0] for critic in self._critics[:count]]
-
-
-def uniform_actions(spaces: Spaces, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Uniformly random actions [count, A] for the warm-up, where the env's bounds are -1 and 1."""
-    return rng.uniform(-1, 1, (count, spaces.action_size)).astype(np.float32)

@@ -32,6 +32,18 @@ class Exploration:
     progress: float = 1.0
     collector: int = 0
     collectors: int = 1
+    noise: np.ndarray | None = None
+    """This step's draw [N, A] of the correlated noise that the policy's `noise_kind` asks for."""
+
+    def normal(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Standard normal noise for actions [N, A]."""
+        return self.rng.standard_normal(shape, np.float32) if self.noise is None else self.noise
+
+    def uniform(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Actions [N, A] that are uniform from -1 to 1, and correlated as the noise is."""
+        if self.noise is None:
+            return self.rng.uniform(-1, 1, shape).astype(np.float32)
+        return torch.erf(torch.from_numpy(self.noise) / 2**0.5).numpy()
 
 
 class Policy:
@@ -39,6 +51,8 @@ class Policy:
 
     declared_columns: Sequence[Column] = (LOG_PROB,)
     """What this policy records for the loss. Each column gets its values from acting, or else from `prepare`."""
+    noise_kind = "white"
+    """How `Exploration.normal` is correlated within an episode: `white`, `pink` or `ou`."""
 
     def __init__(
         self, config: Algorithm, spaces: Spaces, device: torch.device, layout: Params, encoder: Encoder

@@ -1,10 +1,12 @@
 """Stepping a policy. Collectors, evaluation, gateways, local clients and loaded policies all do it through here."""
 
-from collections.abc import Hashable, Iterable, Sequence
+import dataclasses
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from rlexp.algorithms.noise import CorrelatedNoise
 from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.core.arrays import Arrays
 from rlexp.core.errors import BadDataError
@@ -20,11 +22,16 @@ class PolicyRunner:
         self._is_plain = type(policy).act_with_state is Policy.act_with_state
         self.initial_state = {} if self._is_plain else policy.initial_state()
         self._states: dict[Hashable, Arrays] = {}
+        kind = policy.noise_kind
+        self._noise = None if kind == "white" else CorrelatedNoise(kind, policy.spaces.action_size)
+        self.needs_resets = bool(self.initial_state or self._noise)
         for name in self._declared.keys() & {column.name for column in policy.spaces.columns}:
             raise BadDataError(f"The env and {self._name} both declare a column {name}. Rename one of them.")
 
     def act(self, inputs: Arrays, exploration: Exploration | None, streams: Sequence[Hashable]) -> dict[str, Any]:
         """The `action` and the recorded columns for `inputs`, whose rows belong to `streams`."""
+        if self._noise and exploration:
+            exploration = dataclasses.replace(exploration, noise=self._noise.draw(streams, exploration.rng))
         if self._is_plain:
             return self.policy.act_with_state(inputs, {}, exploration)[0]
         rows = [self._states.get(stream, self.initial_state) for stream in streams]
@@ -38,10 +45,12 @@ class PolicyRunner:
             self._check_shape(name, outputs[name], [(len(streams),)])
         return outputs
 
-    def reset(self, streams: Iterable[Hashable]) -> None:
+    def reset(self, streams: Sequence[Hashable]) -> None:
         """These streams start a new episode, or will not be seen again."""
         for stream in streams:
             self._states.pop(stream, None)
+        if self._noise:
+            self._noise.reset(streams)
 
     def complete(self, fragment: Fragment) -> None:
         """Let the policy `prepare` the fragment, and make sure that it then holds every declared column."""

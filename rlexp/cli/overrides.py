@@ -74,7 +74,7 @@ def escape(value: Any) -> Any:
 
 def whole_numbers(value: Any, key: str) -> Any:
     """Turn 1e6 into an integer. Float fields convert it back. An env's arguments have no types, and are left alone."""
-    if {"kwargs", "wrappers", "encoder_kwargs"} & set(key.split(".")):
+    if any(part.endswith("kwargs") or part in ("wrappers", "vars") for part in key.split(".")):
         return value
     if isinstance(value, dict):
         return {name: whole_numbers(item, str(name)) for name, item in value.items()}

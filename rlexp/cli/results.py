@@ -23,6 +23,7 @@ from rlexp.core.process import tuned_torch
 from rlexp.core.seeds import derive_seed
 from rlexp.envs import probe_spaces
 from rlexp.envs.factory import with_index
+from rlexp.envs.wrapper_checks import try_dropped
 from rlexp.launch.display import Terminal
 from rlexp.launch.ensemble.reporting import compare_runs
 from rlexp.launch.jobs import load_config
@@ -87,7 +88,7 @@ def _choose(run: RunDirectory, checkpoint: str) -> Path:
 
 
 def evaluate(arguments: list[str]) -> int:
-    parser = Parser("rlexp eval", description="Play a trained policy's deterministic actions on fresh episodes.")
+    parser = Parser("rlexp eval", description="Play a trained policy on fresh episodes, as its run's evaluation did.")
     parser.add_argument("dir", help="a run, a sweep, an ensemble, or a checkpoint or policy file inside a run")
     parser.add_argument("overrides", nargs="*", default=[], help="changes to the env, such as env.kwargs.g=12")
     parser.add_argument("--episodes", type=int, help="how many (the run's eval.episodes)")
@@ -107,6 +108,7 @@ def evaluate(arguments: list[str]) -> int:
         if run is None:
             raise ConfigError(f"{file} is not inside a run, so its env is unknown. Use rlexp.load_policy in Python.")
         config = changed_config(run, [normalize(each, sweeping=False) for each in flags.overrides])
+        _put_overrides_first(config, [each.lstrip("+").partition("=")[0] for each in flags.overrides])
         config.eval.episodes = flags.episodes or config.eval.episodes
         outcomes.append({"policy": str(file), **_play(run, config, file, flags.seed, flags.video)})
     if flags.json:
@@ -121,24 +123,44 @@ def evaluate(arguments: list[str]) -> int:
     return 0
 
 
+def _put_overrides_first(config: Config, keys: list[str]) -> None:
+    """What the command says of the env holds, also where the run has another value for evaluation."""
+    if "eval.wrappers" not in keys and "env.wrappers" in keys:
+        config.eval.wrappers = None
+    for key in keys:
+        if key.split(".")[:2] != ["env", "kwargs"] or key.replace("env.kwargs", "eval.env_kwargs") in keys:
+            continue
+        *parents, last = key.split(".")[1:]
+        holder: Any = {"kwargs": config.eval.env_kwargs}
+        for parent in parents:
+            holder = holder.get(parent) or {}
+        if parents:
+            holder.pop(last, None)
+        else:
+            config.eval.env_kwargs = None
+
+
 def _play(run: RunDirectory, config: Config, file: Path, seed: int, video: str | None) -> dict[str, Any]:
     if isinstance(config.env, ExternalEnvConfig):
         if config.env.id == ExternalEnvConfig.id:
             raise ConfigError("Only your simulator can play this policy. Use `rlexp serve`, or add env.id=ID.")
         config.env = build_option("env", switch_option("env", vars(config.env), "gym"))
-    from rlexp.analysis.video import choose_file, film
     from rlexp.training.evaluation_envs import EvaluationEnvs
-    from rlexp.training.saved_policy import SavedPolicy, read_policy
+    from rlexp.training.saved_policy import read_policy
+    from rlexp.training.video import choose_file, film
 
     target, policy = None if video is None else choose_file(video, run.path), read_policy(file).policy()
     filmed, index = {}, config.first_env_index(None)
     watching = watchdog.watching(config_values(config), "rlexp eval")
     has_ended_episode = read_json(run.result).get("episodes") != 0
     with watching, tuned_torch(1), contextlib.chdir(code_folders(run)[0]), warnings.catch_warnings(action="ignore"):
-        if not (spaces := probe_spaces(config.env, index)).fits(policy.spaces):
+        if not (spaces := probe_spaces(config.eval_env, index)).fits(policy.spaces):
             raise ConfigError(f"The policy is for {policy.spaces}, and the env has {spaces}.")
+        if config.eval.wrappers != run.read_config()["eval"].get("wrappers"):
+            try_dropped(config)
         if target:
-            shown = film(SavedPolicy(policy), with_index(config.env, index), derive_seed(seed, "video"), target)
+            env = with_index(config.eval_env, index)
+            shown = film(policy, env, derive_seed(seed, "video"), target, config.eval.deterministic)
             filmed = {"video": str(target), "video_return": shown}
         with contextlib.closing(EvaluationEnvs(config)) as envs:
             played = envs.play(policy, derive_seed(seed, "command"), has_ended_episode)

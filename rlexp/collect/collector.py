@@ -22,6 +22,7 @@ from rlexp.core.seeds import derive_seed
 from rlexp.core.spaces import Spaces
 from rlexp.envs import make_envs
 from rlexp.envs.batched import BatchedEnv
+from rlexp.envs.wrapper_checks import watch_dropped
 from rlexp.nn.devices import resolve_device
 from rlexp.transport.wire import Message
 
@@ -72,7 +73,8 @@ class Collector(Worker):
         runtime._seed(seed)  # also under `inline`, so that envs get the same keys as under `sync`
         device = resolve_device("collector_device", config.collector_device)
         with ExitStack() as on_failure:
-            envs = on_failure.enter_context(make_envs(config.env, config.env.num_envs, config.first_env_index(index)))
+            env = watch_dropped(config)
+            envs = on_failure.enter_context(make_envs(env, env.num_envs, config.first_env_index(index)))
             policy = config.algorithm.make_policy(envs.spaces, device)
             collector = cls(envs, policy, config.env.id, index, config.topology.collectors, seed)
             on_failure.pop_all()
@@ -120,7 +122,7 @@ class Collector(Worker):
                 self._began += ~envs.valid
             self._steps += 1
             envs.stepped()
-            if self._runner.initial_state:
+            if self._runner.needs_resets:
                 self._runner.reset(envs.at_episode_start())
             if np.count_nonzero(done := envs.terminated | envs.truncated):
                 finals.append({name: values[done] for name, values in envs.final_inputs.items()})

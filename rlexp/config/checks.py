@@ -24,6 +24,12 @@ def check_config(config: Config) -> None:
             f"topology={config.topology.name} runs the envs in the learner, which env.only_on_collectors forbids. "
             "Use topology=sync or async."
         )
+    if config.eval.video and config.env.name in ("jax", "warp"):
+        raise ConfigError(f"env={config.env.name} draws nothing, so leave out eval.video. See `rlexp eval --video`.")
+    if config.env.index_kwarg in (config.eval.env_kwargs or {}):
+        raise ConfigError(
+            f"env.index_kwarg sets {config.env.index_kwarg} for each env. Leave it out of eval.env_kwargs."
+        )
     _check_topology(config)
 
 
@@ -64,6 +70,8 @@ def _check_gateways(config: Config, topology: ExternalConfig) -> None:
             "With topology=external, rlexp runs no env: simulators evaluate with training_enabled=False. Leave out "
             "eval.background, env.only_on_collectors and env.index_kwarg."
         )
+    if keys := [*config.eval.task(), *(["video"] if config.eval.video else [])]:
+        raise ConfigError(f"With topology=external, simulators play the evaluations. Leave out eval.{keys[0]}.")
     if topology.learners > 1:
         raise ConfigError("topology=external has one learner. For more capacity, raise topology.collectors.")
     if (topology.max_queued_frames or config.batch_frames) < config.batch_frames:

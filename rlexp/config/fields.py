@@ -22,12 +22,17 @@ def setting(default: Any, doc: str, **rules: Any) -> Any:
     """A dataclass field with the one-line explanation that the config reference shows.
 
     Rules: `above`, `least` and `most` bound a number, or each number of a list; `choices` lists the allowed
-    values; `fixed=True` marks a key that a checkpoint depends on, so that a resume cannot change it.
+    values; `fixed=True` marks a key that a checkpoint depends on, so that a resume cannot change it;
+    `added=True` marks a key that release 0.1 lacks, which is kept out of the way of programs written for that.
     """
-    metadata = {"doc": doc, **rules}
+    options = {"metadata": {"doc": doc, **rules}, "kw_only": rules.get("added", dataclasses.MISSING)}
     if type(default).__hash__ is None:
-        return dataclasses.field(default_factory=lambda: copy.deepcopy(default), metadata=metadata)
-    return dataclasses.field(default=default, metadata=metadata)
+        return dataclasses.field(default_factory=lambda: copy.deepcopy(default), **options)
+    return dataclasses.field(default=default, **options)
+
+
+def added_keys(cls: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls) if field.metadata.get("added")]
 
 
 def unknown_key(key: str, cls: type, prefix: str, meant: str | None = None) -> ConfigError:

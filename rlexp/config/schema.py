@@ -1,6 +1,6 @@
 """The config of a run, apart from the algorithm's own keys. Defaults live here and nowhere else."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rlexp.config.fields import setting
@@ -262,11 +262,21 @@ class StopConfig:
 @dataclass
 class EvalConfig:
     every_frames: int | None = setting(20_000, "Frames between evaluations; null evaluates only at the end.", least=1)
-    episodes: int = setting(10, "Episodes of each evaluation, with deterministic actions.", least=1)
+    episodes: int = setting(10, "Episodes of each evaluation.", least=1)
     max_steps: int = setting(100_000, "An evaluation episode that has not ended by now is cut.", least=1)
     background: bool = setting(
         False, "Evaluate in a job of its own, with a collector's resources, while training goes on."
     )
+    wrappers: list[Any] | None = setting(None, "Evaluation's wrappers, in place of `env.wrappers`; null keeps those.")
+    env_kwargs: dict[str, Any] | None = setting(None, "Arguments that are laid over `env.kwargs` in evaluation.")
+    deterministic: bool = setting(True, "Take the best action; false samples actions as in training.")
+    video: bool = setting(False, "Film one more episode at each evaluation, into `videos/`.")
+
+    def task(self) -> dict[str, Any]:
+        """The settings that change what a score means, where they are not the defaults."""
+        changed: dict[str, Any] = {"wrappers": self.wrappers, "env_kwargs": self.env_kwargs or None}
+        changed["deterministic"] = None if self.deterministic else False
+        return {key: value for key, value in changed.items() if value is not None}
 
 
 @dataclass
@@ -309,10 +319,16 @@ class Config:
     schedule_frames: int | None = setting(
         None, "Frames over which schedules run; null is `stop.frames` at the first start.", least=1
     )
+    vars: dict[str, Any] = setting({}, "Values of your own, for interpolations such as `${vars.width}`.")
 
     @property
     def batch_frames(self) -> int:
         return self.topology.fragments_per_batch() * self.env.num_envs * self.algorithm.rollout_length
+
+    @property
+    def eval_env(self) -> EnvConfig:
+        wrappers = self.env.wrappers if self.eval.wrappers is None else self.eval.wrappers
+        return replace(self.env, wrappers=wrappers, kwargs=_laid_over(self.env.kwargs, self.eval.env_kwargs or {}))
 
     @property
     def has_evaluator_job(self) -> bool:
@@ -327,6 +343,12 @@ class Config:
     def progress(self, frames: int) -> float:
         """How far the schedules have run, from 0 to 1."""
         return min(1.0, frames / self.schedule_frames) if self.schedule_frames else 0.0
+
+
+def _laid_over(under: Any, over: Any) -> Any:
+    if isinstance(under, dict) and isinstance(over, dict):
+        return under | {key: _laid_over(under.get(key), value) for key, value in over.items()}
+    return over
 
 
 def options(*classes: Any) -> dict[str, type]:

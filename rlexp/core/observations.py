@@ -10,7 +10,7 @@ from gymnasium import spaces as gym
 
 from rlexp.core.errors import ConfigError
 
-SMALLEST_IMAGE = 8
+SMALLEST_IMAGE, SMALLEST_GRID = 8, 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,20 @@ class Part:
         for key in self.path:
             observation = observation[key]
         return observation
+
+    def as_grid(self) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+        """If a convolution fits the part: its shape as a grid, and the order of axes that puts the channels first."""
+        shape, space = self.shape, self.space
+        if self.axes:
+            return shape, (0, 1, 2)
+        if isinstance(space, gym.MultiDiscrete):
+            is_grid = (
+                space.nvec.ndim > 1 and min(space.shape[:2]) >= SMALLEST_GRID and (space.nvec == space.nvec[0, 0]).all()
+            )
+            return ((*space.shape[:2], int(space.nvec[0, 0].sum())), (2, 0, 1)) if is_grid else None
+        if len(shape) == 3 and len(set(shape)) == 1 and shape[0] >= SMALLEST_GRID:
+            return shape, (2, 0, 1)  # a cube is taken to have its channels last, as MinAtar's have
+        return (shape, axes) if (axes := grid_axes(shape, SMALLEST_GRID)) else None
 
     def one_hot(self) -> tuple[np.ndarray, np.ndarray] | None:
         """For a discrete part: which of its numbers each one-hot column tests, and for which value. Otherwise None."""

@@ -87,3 +87,11 @@ def probe_spaces(config: EnvConfig, index: int = 0) -> Spaces:
         return describe_external(config)[0]
     with make_envs(config, 1, index) as envs:
         return envs.spaces
+
+
+def require_same_spaces(training: Spaces, evaluation: Spaces) -> None:
+    if not evaluation.fits(training):
+        raise ConfigError(
+            f"Training has {training}, but evaluation would have {evaluation}. eval.wrappers replaces env.wrappers, "
+            "so it must repeat those that change observations or actions, and eval.env_kwargs must keep the spaces."
+        )

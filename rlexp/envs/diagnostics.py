@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from rlexp.core.observations import Layout, Part, grid_axes
+from rlexp.core.observations import Layout, Part
 from rlexp.core.spaces import Spaces
 
 log = logging.getLogger(__name__)
@@ -23,10 +23,12 @@ def space_warnings(spaces: Spaces, encoder: str | None) -> list[str]:
             'If the bounds only mean "no limit", say env.action_scale=1 to act on the unit scale.'
         )
     for part in spaces.layout.parts if not encoder else ():
-        if not part.axes and isinstance(part.space, Box) and grid_axes(part.shape, smallest=8):
+        shape = part.space.shape or ()
+        # A small table is more often a stack of vectors than a board.
+        if not part.axes and part.as_grid() and (len(shape) > 2 or min(shape) >= 5):
             found.append(
-                f"{_name(part)} has the shape {list(part.shape)} of an image, but is {part.space.dtype} and not uint8, "
-                "so it is flattened. For a convolutional encoder, say algorithm.encoder=cnn."
+                f"{_name(part)} is a grid of {'x'.join(map(str, shape))} {part.space.dtype}, which is flattened: only "
+                "uint8 images of at least 8x8 are convolved unasked. For a convolution, say algorithm.encoder=cnn."
             )
     return found
 

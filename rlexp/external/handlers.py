@@ -60,7 +60,9 @@ class Handlers:
     async def policy(self, body: Any) -> bytes:
         with self.lock:
             episodes = self.episodes
-            exploration = {key: value for key, value in vars(episodes.exploration).items() if key != "rng"}
+            exploration = {
+                key: value for key, value in vars(episodes.exploration).items() if key not in ("rng", "noise")
+            }
             return pack_policy(episodes.policy, self._algorithm, version=episodes.version, exploration=exploration)
 
     async def start(self, body: Any) -> dict[str, Any]:

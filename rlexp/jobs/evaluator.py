@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from typing import Any
 
 from rlexp import runtime
 from rlexp.config.schema import Config
@@ -13,6 +14,7 @@ from rlexp.core.seeds import derive_seed
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json, write_json
 from rlexp.training.background import POLICY, POLL_S, REPLY, REQUEST, STATUS
+from rlexp.training.evaluation import play_and_film
 from rlexp.training.evaluation_envs import EvaluationEnvs
 from rlexp.training.saved_policy import read_policy
 
@@ -21,7 +23,7 @@ LOOK_S = 1.0
 
 class EvaluatorJob:
     def __init__(self, run: RunDirectory, config: Config, is_wanted: Callable[[], bool]) -> None:
-        self._folder, self._config, self._is_wanted = run.evaluations, config, is_wanted
+        self._run, self._folder, self._config, self._is_wanted = run, run.evaluations, config, is_wanted
         self._folder.mkdir(exist_ok=True)
         self._restarts = read_json(self._folder / STATUS).get("restarts", -1) + 1
         self._looked_at = 0.0
@@ -38,14 +40,16 @@ class EvaluatorJob:
                 else:
                     time.sleep(POLL_S)
 
-    def _answer(self, envs: EvaluationEnvs, id: str, seed: int, has_ended_episode: bool) -> None:
+    def _answer(self, envs: EvaluationEnvs, id: str, seed: int, **request: Any) -> None:
         if (file := read_policy(self._folder / POLICY)).about["id"] != id:  # a restarted learner is writing another
             return time.sleep(POLL_S)
         if self._restarts:  # the same episodes may be what ended the last evaluator
             seed = derive_seed(seed, self._restarts)
-        if played := envs.play(file.policy(), seed, has_ended_episode, lambda: self._should_abandon(envs, id)):
+        if reply := play_and_film(
+            envs, file.policy(), self._run, lambda: self._should_abandon(envs, id), seed, **request
+        ):
             self._write_status(envs.restarts)
-            write_json(self._folder / REPLY, {"id": id, "returns": played[0], "horizon": played[1]}, durable=False)
+            write_json(self._folder / REPLY, {"id": id, **reply}, durable=False)
             watchdog.reached(watchdog.ENDED_EPISODE)
 
     def _should_abandon(self, envs: EvaluationEnvs, id: str) -> bool:

@@ -73,7 +73,7 @@ def make_evaluator(
         return BackgroundEvaluator(config, counters, learner, interrupt, run)
     if isinstance(config.topology, ExternalConfig):
         return ReportedEvaluator(config, counters)
-    return EnvEvaluator(config, counters, learner, interrupt)
+    return EnvEvaluator(config, counters, learner, interrupt, run)
 
 
 def make_source(config: Config, counters: Counters, ranks: Ranks, earlier_starts: int, interrupt: Interrupt) -> Source:

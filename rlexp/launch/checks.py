@@ -14,7 +14,7 @@ from rlexp.core import watchdog
 from rlexp.core.errors import ConfigError, EnvHungError, EnvInterruptedError
 from rlexp.core.importing import import_user_code
 from rlexp.core.spaces import Spaces
-from rlexp.envs import probe_spaces
+from rlexp.envs import probe_spaces, require_same_spaces
 from rlexp.launch.ensemble.env_fn import ENV_FN_ID
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
@@ -34,7 +34,7 @@ def check_points(points: list[Point], may_make_env: bool = True) -> None:
             import_user_code(config.imports, code_folders(point.run))
             check_config(config)
             is_for_jobs_only = config.env.only_on_collectors or config.env.id == ENV_FN_ID
-            if (env := repr(config.env)) not in spaces and may_make_env and not is_for_jobs_only:
+            if (env := repr([config.env, config.eval_env])) not in spaces and may_make_env and not is_for_jobs_only:
                 spaces[env] = _probe(config)
             _check(point, spaces.get(env))
         except ConfigError as error:
@@ -54,11 +54,21 @@ def _probe(config: Config) -> Spaces:
     try:
         # Python's warnings are left for the jobs to log.
         with warnings.catch_warnings(action="ignore"), watchdog.watching(config_values(config), "The launcher"):
-            return probe_spaces(config.env)
+            spaces = probe_spaces(config.env)
+            if config.eval_env != config.env:
+                require_same_spaces(spaces, _probe_evaluation(config))
+            return spaces
     except EnvHungError as error:
         raise ConfigError(str(error)) from error
     except EnvInterruptedError:
         raise KeyboardInterrupt from None
+
+
+def _probe_evaluation(config: Config) -> Spaces:
+    try:
+        return probe_spaces(config.eval_env)
+    except ConfigError as error:
+        raise ConfigError(f"With eval.wrappers and eval.env_kwargs: {error}") from error
 
 
 def _check(point: Point, spaces: Spaces | None) -> None:
@@ -68,6 +78,11 @@ def _check(point: Point, spaces: Spaces | None) -> None:
         check_replay_fits(config, spaces)
         if config.algorithm.encoder:
             config.algorithm.make_encoder("encoder", spaces)
+    if config.algorithm.built_in("optimizer") not in (None, "adam") or config.algorithm.built_in("optimizer_kwargs"):
+        from rlexp.algorithms.learner import optimizer_settings
+        from rlexp.nn.optimizers import check_optimizer
+
+        check_optimizer(optimizer_settings(config.algorithm))
     for path in config.callbacks:
         find_callback(path)
     for role, key in ROLES.items():

@@ -136,6 +136,10 @@ class Display:
         for line in row.events.new_lines():
             if not row.point.within:
                 self.say(line)
+            elif line.startswith("Network: "):  # the runs of a sweep mostly share theirs
+                if line not in self._said:
+                    self._said.add(line)
+                    self.say(f"{row.point.label}: {line}")
             elif line.startswith("wandb is offline"):
                 every = row.point.within.joinpath(*("*" for _ in Path(row.point.place).parts))
                 self.say_once(line.replace(str(row.point.run.path), str(every)))

@@ -4,6 +4,7 @@ import math
 from contextlib import suppress
 from pathlib import Path
 
+from rlexp.algorithms.config import Algorithm
 from rlexp.config.building import build_config
 from rlexp.config.fields import walk
 from rlexp.config.schema import Config, StopConfig
@@ -67,8 +68,16 @@ def _refuse_changes(stored: Config, point: Point, deliberate: bool) -> None:
 def notes(config: Config) -> list[str]:
     """Lines for the start of a run: when it stops, and settings that may not do what the user expects."""
     found, length = [_stop_conditions(config.stop)], config.schedule_frames or 0
+    lr_end = isinstance(config.algorithm, Algorithm) and config.algorithm.built_in("lr_end")
+    if lr_end and config.algorithm.lr_schedule == "constant":
+        found.append(
+            "algorithm.lr_end does nothing on a constant schedule. Add algorithm.lr_schedule=linear or cosine."
+        )
     for key, name in (("lr_schedule", "learning rate"), ("clip_schedule", "clip range")):
-        if getattr(config.algorithm, key, "constant") != "constant" and length < (config.stop.frames or math.inf):
+        ends_at_zero = getattr(config.algorithm, key, "constant") != "constant" and not (
+            key == "lr_schedule" and lr_end
+        )
+        if ends_at_zero and length < (config.stop.frames or math.inf):
             found.append(
                 f"The {name} reaches 0 at {length:,} frames, and the policy learns next to nothing from there on. "
                 f"schedule_frames={config.stop.frames or 2 * length} stretches its schedule, and "

@@ -12,14 +12,14 @@ from torch.nn import functional
 
 from rlexp.core.errors import ConfigError
 from rlexp.core.importing import resolve
-from rlexp.core.observations import Part, grid_axes
+from rlexp.core.observations import Part
 from rlexp.core.spaces import Spaces
 from rlexp.nn.parameters import Params
 
 # Channels, kernel and stride of each layer, then the features. The first is from Mnih et al. (2015).
 LARGE, SMALL = ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512), ([(16, 4, 2), (32, 3, 1)], 128)
-TINY = [(16, 2, 1), (32, 2, 1)], 128
-SMALLEST_LARGE, SMALLEST_SMALL, SMALLEST_TINY = 48, 8, 3
+# In a board, each cell counts, so there is no stride. The first is from Young and Tian (2019).
+BOARD, TINY = ([(16, 3, 1)], 128), ([(16, 2, 1), (32, 2, 1)], 128)
 
 
 class Encoder:
@@ -46,22 +46,28 @@ def _brightest(part: Part) -> float:
     return max(1.0, float(np.max(getattr(part.space, "high", 1))))
 
 
+def _design(side: int, is_image: bool) -> tuple[list[tuple[int, int, int]], int]:
+    if side >= 48:
+        return LARGE
+    if side >= 16 or is_image:
+        return SMALL
+    return BOARD if side >= 8 else TINY
+
+
 class ConvEncoder(Encoder):
     """A convolutional network for each image, or with `any_grid` for each part of that shape. The rest is appended."""
 
     def __init__(self, name: str, spaces: Spaces, any_grid: bool = False) -> None:
         super().__init__(name, spaces)
         self._towers: dict[int, list[tuple[str, tuple[int, ...], int]]] = {}  # each layer's name, shape and stride
-        self._axes: dict[int, tuple[int, ...]] = {}
+        self._grids: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = {}  # shape, and order of axes
         for i, part in enumerate(spaces.layout.parts):
-            axes = (0, 1, 2) if part.axes else grid_axes(part.shape, SMALLEST_TINY) if any_grid else None
-            if axes is None:
+            if not (part.axes or any_grid) or not (grid := part.as_grid()):
                 continue
-            self._axes[i], self.size = axes, self.size - (0 if part.axes else part.size)
-            *stacked, height, width = (part.shape[axis] for axis in axes)
+            self._grids[i], self.size = grid, self.size - (0 if part.axes else part.size)
+            *stacked, height, width = (grid[0][axis] for axis in grid[1])
             channels, sides, tower = math.prod(stacked), [height, width], []
-            shortest = min(sides)
-            layers, features = LARGE if shortest >= SMALLEST_LARGE else SMALL if shortest >= SMALLEST_SMALL else TINY
+            layers, features = _design(min(sides), is_image=bool(part.axes))
             for j, (outputs, kernel, stride) in enumerate(layers):
                 tower.append((f"{name}.{i}.{j}", (outputs, channels, kernel, kernel), stride))
                 channels, sides = outputs, [(side - kernel) // stride + 1 for side in sides]
@@ -83,7 +89,8 @@ class ConvEncoder(Encoder):
             if i not in self._towers:
                 features.append(x.reshape(x.shape[0], -1))
                 continue
-            x = x.permute(0, *(axis + 1 for axis in self._axes[i]))
+            shape, axes = self._grids[i]
+            x = x.reshape(-1, *shape).permute(0, *(axis + 1 for axis in axes))
             x = x.reshape(x.shape[0], -1, *x.shape[-2:])
             *layers, (dense, _, _) = self._towers[i]
             for name, _, stride in layers:

@@ -1,4 +1,4 @@
-"""The one optimiser step: the gradient of a pure loss, a sum over ranks, clipping and Adam."""
+"""The one optimiser step: the gradient of a pure loss, a sum over ranks, clipping, and the optimiser's move."""
 
 import itertools
 import math
@@ -10,14 +10,14 @@ from torch import Tensor
 
 from rlexp.core.ranks import Ranks
 from rlexp.nn.compiler import Compiler, eager
+from rlexp.nn.optimizers import FlatAdam, OptimizerSettings, TorchOptimizer
 from rlexp.nn.parameters import FlatParameters, Params
 
 Batch = Mapping[str, Tensor]
 Rows = tuple[Tensor, dict[str, Tensor]]
 """A loss for each row of the batch [B], and named diagnostics, each [B]."""
 
-BETA1, BETA2 = 0.9, 0.999
-ONE_RANK = Ranks()
+ONE_RANK, ADAM = Ranks(), OptimizerSettings()
 
 
 def _leaves(params: Params) -> dict[str, Tensor]:
@@ -41,18 +41,18 @@ class Step:
         compiler: Compiler = eager,
         max_grad_norm: float | None = None,
         epsilon: float = 1e-8,
+        optimizer: OptimizerSettings = ADAM,
     ) -> None:
+        """`epsilon` is Adam's, unless `optimizer` has one."""
         self._loss, self._parameters, self._fixed, self._ranks = loss, parameters, fixed, ranks
-        self._max_grad_norm, self._epsilon = max_grad_norm, epsilon
-        flat = parameters.flat
-        self._adam = {"mean": torch.zeros_like(flat), "square": torch.zeros_like(flat), "count": flat.new_zeros(())}
-        self._lr = flat.new_zeros(())
+        self._max_grad_norm, self._lr = max_grad_norm, parameters.flat.new_zeros(())
+        self._optimizer = (FlatAdam if optimizer.is_flat_adam else TorchOptimizer)(parameters, optimizer, epsilon)
         self._keys: list[str] = []
         self.names: list[str] = []  # the diagnostics' names, known after the first gradient
         self.fault = ""  # names the first diagnostics that were NaN or infinite
         self._reports: list[Tensor] = []
         self._leaves = _leaves(parameters.named)
-        self._gradient_half, self._apply_half = compiler(self._gradient), compiler(self._apply)
+        self._gradient_half, self._apply_half = compiler(self._gradient), compiler(self._apply_adam)
         self._is_rehearsed = compiler is eager
 
     def __call__(self, batch: Batch, lr: float) -> dict[str, Tensor]:
@@ -69,12 +69,18 @@ class Step:
 
     def apply(self, sums: Tensor, lr: float) -> None:
         """The second half: divide the sums by their weight, clip, and move the parameters."""
+        optimizer = self._optimizer
+        if isinstance(optimizer, TorchOptimizer):
+            gradient, report = self._mean_gradient(sums)
+            optimizer.move(gradient, lr)
+            return self._reports.append(report)
+        state = [self._parameters.flat, *optimizer.state.values()]
         if not self._is_rehearsed:
             # A compiler checks itself at its first call. Make that one move the weights, even if the real `lr` is 0.
-            state = [torch.zeros_like(x) for x in (self._parameters.flat, *self._adam.values())]
-            self._apply_half(*state, torch.linspace(-1, 1, len(sums), device=sums.device), self._lr.fill_(0.1))
+            made_up = torch.linspace(-1, 1, len(sums), device=sums.device)
+            self._apply_half(made_up, self._lr.fill_(0.1), *map(torch.zeros_like, state), *optimizer.rates)
             self._is_rehearsed = True
-        self._reports.append(self._apply_half(self._parameters.flat, *self._adam.values(), sums, self._lr.fill_(lr)))
+        self._reports.append(self._apply_half(sums, self._lr.fill_(lr), *state, *optimizer.rates))
 
     def report(self) -> dict[str, float]:
         """The mean of each diagnostic, and of the gradient's norm, since the last report. Equal on all ranks."""
@@ -105,22 +111,29 @@ class Step:
             rows = torch.stack([*diagnostics.values(), torch.ones_like(weight)])
             return torch.cat([*(gradient.reshape(-1) for gradient in gradients), (rows * weight).sum(1)]), rows
 
-    def _apply(self, flat: Tensor, mean: Tensor, square: Tensor, count: Tensor, sums: Tensor, lr: Tensor) -> Tensor:
-        share = 1 / sums[-1].clamp(min=1e-12)
-        gradient = sums[: len(flat)]
+    def _mean_gradient(self, sums: Tensor) -> tuple[Tensor, Tensor]:
+        """The clipped gradient, and the means of the diagnostics followed by the gradient's norm."""
+        share, size = 1 / sums[-1].clamp(min=1e-12), len(self._parameters.flat)
+        gradient = sums[:size]
         norm = torch.linalg.vector_norm(gradient) * share
         clip = 1.0 if self._max_grad_norm is None else (self._max_grad_norm / (norm + 1e-6)).clamp(max=1)
-        gradient = gradient * (share * clip)
-        count.add_(1)
-        mean.lerp_(gradient, 1 - BETA1)
-        square.lerp_(gradient * gradient, 1 - BETA2)
-        root = (1 - BETA2**count).sqrt()
-        flat.sub_(mean / (square.sqrt() + self._epsilon * root) * (lr * root / (1 - BETA1**count)))
-        return torch.cat([sums[len(flat) : -1] * share, norm[None]])
+        return gradient * (share * clip), torch.cat([sums[size:-1] * share, norm[None]])
+
+    def _apply_adam(self, sums: Tensor, lr: Tensor, flat: Tensor, *state_and_rates: Tensor) -> Tensor:
+        assert isinstance(self._optimizer, FlatAdam)
+        gradient, report = self._mean_gradient(sums)
+        self._optimizer.move(flat, gradient, lr, *state_and_rates)
+        return report
+
+    def largest_state(self) -> Tensor:
+        """The part of the optimiser's state that overflows first."""
+        if isinstance(self._optimizer, FlatAdam):
+            return self._optimizer.state["square"]
+        each = (x for values in self._optimizer.state_dict()["state"].values() for x in values.values())
+        return torch.tensor([float(x.abs().max()) for x in each if isinstance(x, Tensor) and x.numel()])
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(self._adam)
+        return self._optimizer.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for key, tensor in self._adam.items():
-            tensor.copy_(state[key])
+        self._optimizer.load_state_dict(state)

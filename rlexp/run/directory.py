@@ -30,6 +30,7 @@ class RunDirectory:
         self.policy = self.path / "policy.safetensors"
         self.best = self.path / "best.safetensors"
         self.curve = self.path / "curve.png"
+        self.videos = self.path / "videos"
         self.processes = self.path / "processes"
         self.halt = self.processes / ".halt"
         self.deaths = self.processes / ".deaths"

@@ -11,9 +11,9 @@ from rlexp.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
-FORMAT, SCALED_FORMAT = 1, 2
-"""The version of checkpoints and policy files. A policy whose actions have a `scaling` of their own has the second,
-so that an rlexp which would ignore it refuses the file."""
+FORMAT, NEWEST_FORMAT = 1, 2
+"""The version of checkpoints and policy files. A policy has the second if an rlexp that reads only the first would
+act wrongly with it: it has layer norm, `encoder=cnn`, or a `scaling` of its own for actions."""
 
 MANIFEST, POLICY = "manifest.json", "policy.safetensors"
 STATE = ("state.json", "state.safetensors")
@@ -24,9 +24,9 @@ class DamagedError(ConfigError):
 
 
 def check_format(found: int, path: Path | str) -> None:
-    if found > SCALED_FORMAT:
+    if found > NEWEST_FORMAT:
         raise ConfigError(
-            f"{path} has format {found}, and this rlexp reads up to format {SCALED_FORMAT}. Upgrade rlexp."
+            f"{path} has format {found}, and this rlexp reads up to format {NEWEST_FORMAT}. Upgrade rlexp."
         )
 
 

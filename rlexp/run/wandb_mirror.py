@@ -68,6 +68,14 @@ class WandbMirror:
     def log_checkpoint(self, folder: Path) -> None:
         self._submit(lambda session: _log_checkpoint(session, folder))
 
+    def log_video(self, file: str, frames: int) -> None:
+        def task(session: Any) -> None:
+            import wandb
+
+            session.log({"eval/video": wandb.Video(file, format=file[-3:]), "frames": frames})  # type: ignore[arg-type]
+
+        self._submit(task)
+
     def log_report(self, rows: Sequence[Mapping[str, Any]], picture: Path) -> None:
         """`rows` are a report's settings, the best first."""
 

@@ -67,7 +67,7 @@ class BackgroundEvaluator(Evaluator):
         reply, snapshot, self._reply, self._snapshot = self._reply, self._snapshot, {}, None
         if not (reply and snapshot):
             return None
-        score = score_of(reply["returns"], reply["horizon"], final)
+        score = score_of(reply, final)
         return score._replace(metrics={**score.metrics, "eval/frames": snapshot[0]}, snapshot=snapshot)
 
     def _request(self, final: bool) -> None:

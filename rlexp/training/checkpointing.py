@@ -35,9 +35,16 @@ class Checkpointer:
         if self._is_rank_zero:
             run.policy.unlink(missing_ok=True)  # it is no longer final, and its checkpoint has a copy
             try:
-                self._best = read_policy(run.best).about["eval_return"] if run.best.exists() else -math.inf
+                self._best = self._stored_best() if run.best.exists() else -math.inf
             except DamagedError as error:
                 log.warning("%s The next evaluation replaces it.", error)
+
+    def _stored_best(self) -> float:
+        about = read_policy(self._run.best).about
+        if about.get("evaluation", {}) == self._config.eval.task():
+            return about["eval_return"]
+        log.warning("best.safetensors was chosen under other settings of eval. The next evaluation replaces it.")
+        return -math.inf
 
     def is_due(self) -> bool:
         seconds = self._config.checkpoint.every_seconds or math.inf
@@ -61,9 +68,10 @@ class Checkpointer:
         """The final evaluation must stay unbiased, so it chooses the best policy only if there has been no other."""
         if score.value is None or not self._is_rank_zero:
             return
-        if not self._run.best.exists() if final else score.value > self._best:
+        if self._best == -math.inf if final else score.value > self._best:
             self._best = score.value
-            write_atomic(self._run.best, self._pack_policy(score.snapshot, eval_return=score.value))
+            policy = self._pack_policy(score.snapshot, eval_return=score.value, evaluation=self._config.eval.task())
+            write_atomic(self._run.best, policy)
 
     def save_final_policy(self) -> None:
         if self._is_rank_zero:

@@ -1,19 +1,20 @@
-"""Evaluation: how good the policy is, from deterministic actions on envs that training never touches."""
+"""Evaluation: how good the policy is, on envs that training never touches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from rlexp.algorithms.learner import Learner
-from rlexp.algorithms.policy import Weights
+from rlexp.algorithms.policy import Policy, Weights
 from rlexp.config.schema import Config
 from rlexp.core.episode import Episode
 from rlexp.core.errors import EnvHungError, EnvInterruptedError
 from rlexp.core.seeds import derive_seed
 from rlexp.core.signals import Interrupt
+from rlexp.run.directory import RunDirectory
 from rlexp.training.evaluation_envs import EvaluationEnvs
 from rlexp.training.metrics import Counters, Interval
 
@@ -27,6 +28,7 @@ class Score(NamedTuple):
     source: str | None = None  # for a final score, the result's `objective_source`
     horizon: int | None = None  # the steps at which episodes were cut, if any was
     snapshot: Snapshot | None = None  # what was scored, unless that is the current policy
+    video: str | None = None  # the file of a filmed episode
 
 
 def return_metrics(name: str, returns: Sequence[float]) -> dict[str, float]:
@@ -34,15 +36,35 @@ def return_metrics(name: str, returns: Sequence[float]) -> dict[str, float]:
 
 
 def evaluation_request(config: Config, counters: Counters, final: bool) -> dict[str, Any]:
-    """The arguments of `EvaluationEnvs.play`."""
+    """The arguments of `play_and_film`."""
     seed = derive_seed(config.seed, "final" if final else "eval", counters.frames)
-    return {"seed": seed, "has_ended_episode": counters.episodes > 0}
+    return {
+        "seed": seed,
+        "has_ended_episode": counters.episodes > 0,
+        "name": "final" if final else str(counters.frames),
+    }
 
 
-def score_of(returns: Sequence[float], horizon: int | None, final: bool) -> Score:
+def play_and_film(
+    envs: EvaluationEnvs,
+    policy: Policy,
+    run: RunDirectory,
+    abandon: Callable[[], bool],
+    seed: int,
+    has_ended_episode: bool,
+    name: str,
+) -> dict[str, Any] | None:
+    """Returns the reply that `score_of` reads, or None if `abandon()` came true."""
+    if not (played := envs.play(policy, seed, has_ended_episode, abandon)):
+        return None
+    return {"returns": played[0], "horizon": played[1], "video": envs.film(policy, seed, run.videos / name, abandon)}
+
+
+def score_of(reply: dict[str, Any], final: bool) -> Score:
+    returns, horizon = reply["returns"], reply["horizon"]
     metrics = return_metrics("eval/final_return" if final else "eval/return", returns)
     metrics |= {"eval/horizon": horizon} if horizon else {}
-    return Score(float(np.mean(returns)), metrics, "final_evaluation", horizon)
+    return Score(float(np.mean(returns)), metrics, "final_evaluation", horizon, video=reply["video"])
 
 
 class Evaluator(ABC):
@@ -79,9 +101,9 @@ class EnvEvaluator(Evaluator):
 
     can_crash = True
 
-    def __init__(self, config: Config, counters: Counters, learner: Learner, interrupt: Interrupt) -> None:
+    def __init__(self, config: Config, counters: Counters, learner: Learner, interrupt: Interrupt, run: RunDirectory):
         super().__init__(config, counters)
-        self._learner, self._interrupt = learner, interrupt
+        self._learner, self._interrupt, self._run = learner, interrupt, run
         self._interval = Interval(config.eval.every_frames, counters)
         self._policy = config.algorithm.make_policy(learner.spaces, torch.device("cpu"))
         self._envs = EvaluationEnvs(config) if learner.ranks.rank == 0 else None
@@ -91,13 +113,13 @@ class EnvEvaluator(Evaluator):
 
     def evaluate(self, final: bool) -> Score | None:
         played = self._learner.ranks.gather(self._play(self._envs, final) if self._envs else None)[0]
-        return None if played is None else score_of(*played, final)
+        return None if played is None else score_of(played, final)
 
-    def _play(self, envs: EvaluationEnvs, final: bool) -> tuple[list[float], int | None] | None:
+    def _play(self, envs: EvaluationEnvs, final: bool) -> dict[str, Any] | None:
         self._policy.load(self._learner.weights())
         restarts, request = envs.restarts, evaluation_request(self.config, self.counters, final)
         try:
-            return envs.play(self._policy, **request, abandon=lambda: bool(self._interrupt))
+            return play_and_film(envs, self._policy, self._run, lambda: bool(self._interrupt), **request)
         except EnvHungError as error:
             self._interrupt.halt(str(error))
             return None

@@ -2,16 +2,20 @@
 
 import logging
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
-from rlexp.algorithms.policy import Policy
+from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.algorithms.runner import PolicyRunner
 from rlexp.config.schema import Config, EvalConfig
 from rlexp.core import watchdog
-from rlexp.core.errors import RunError
+from rlexp.core.errors import EnvHungError, EnvInterruptedError, RunError
 from rlexp.core.retrying import FailureStreak, retry
-from rlexp.envs import make_envs
+from rlexp.core.seeds import derive_seed
+from rlexp.envs import make_envs, require_same_spaces
+from rlexp.envs.factory import with_index
+from rlexp.envs.wrapper_checks import watch_rewards
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +31,9 @@ class EvaluationEnvs:
         # No more envs than a collector has, since some simulators allow only one in a process.
         most = min(MOST_GYM_ENVS, config.env.num_envs)
         count = min(episodes, most) if config.env.name in ("gym", "atari") else episodes
-        self._envs = make_envs(config.env, count, config.first_env_index(None))
-        self._has_ended_episode = False
+        self._env = watch_rewards(config)
+        self._envs = make_envs(self._env, count, config.first_env_index(None))
+        self._has_ended_episode = self._has_failed_to_film = False
         self._horizon: int | None = None
 
     def play(
@@ -40,6 +45,8 @@ class EvaluationEnvs:
         """
         wanted, returns, self._horizon = self._config.eval.episodes, list[float](), None
         self._has_ended_episode |= has_ended_episode
+        if self._config.eval.task():
+            require_same_spaces(policy.spaces, self._envs.spaces)
         # One episode from each env at a time. Taking the first to finish instead would favour short episodes.
         while len(returns) < wanted:
             if (more := self._play_round(policy, seed + len(returns), abandon)) is None:
@@ -58,11 +65,39 @@ class EvaluationEnvs:
 
     def _replace_envs(self) -> None:
         self._envs.close()
-        self._envs = make_envs(self._config.env, self._envs.count, self._config.first_env_index(None))
+        self._make_again()
         self.restarts += 1
+
+    def _make_again(self) -> None:
+        self._envs = make_envs(self._env, self._envs.count, self._config.first_env_index(None))
+
+    def film(self, policy: Policy, seed: int, stem: Path, abandon: Callable[[], bool] = bool) -> str | None:
+        """Under `eval.video`, film one more episode, and return the file. After a failure there are no more films."""
+        if not self._config.eval.video or self._has_failed_to_film:
+            return None
+        from rlexp.training.video import film, video_suffix
+
+        config, file = self._config, stem.with_suffix(video_suffix())
+        is_exclusive = bool(config.env.index_kwarg) or config.env.num_envs == 1  # there may be no room for another env
+        if is_exclusive:
+            self._envs.close()
+        try:
+            file.parent.mkdir(exist_ok=True)
+            env = with_index(config.eval_env, config.first_env_index(None))
+            film(policy, env, derive_seed(seed, "video"), file, config.eval.deterministic, abandon)
+        except (EnvHungError, EnvInterruptedError):
+            raise
+        except Exception as error:
+            self._has_failed_to_film = True
+            log.warning(f"eval.video failed, and the run goes on without it: {error}", extra={"once": "video"})
+        if is_exclusive:
+            self._make_again()
+        return None if self._has_failed_to_film else str(file)
 
     def _play(self, policy: Policy, seed: int, abandon: Callable[[], bool]) -> list[float] | None:
         envs, runner = self._envs, PolicyRunner(policy)
+        rng = np.random.default_rng(derive_seed(seed, "actions"))
+        exploration = None if self._config.eval.deterministic else Exploration(rng)
         with envs.watched(watchdog.FIRST_RESET):
             envs.reset(seed)
         returns, playing, steps = np.zeros(envs.count), np.ones(envs.count, bool), 0
@@ -70,9 +105,9 @@ class EvaluationEnvs:
             while playing.any() and not self._cuts_at(steps):
                 if abandon():
                     return None
-                envs.step(policy.spaces.decode(runner.act(envs.inputs, None, range(envs.count))["action"]))
+                envs.step(policy.spaces.decode(runner.act(envs.inputs, exploration, range(envs.count))["action"]))
                 envs.stepped()
-                if runner.initial_state:
+                if runner.needs_resets:
                     runner.reset(envs.at_episode_start())
                 returns[playing] += envs.score[playing]
                 playing &= ~(envs.terminated | envs.truncated if envs.game_over is None else envs.game_over)

@@ -195,6 +195,8 @@ class Loop:
             score, self._is_evaluating = self.evaluator.evaluate(final), False
             if score:
                 self.checkpointer.keep_if_best(score, final)
+            if score and score.video:
+                self.reporter.mirror.log_video(score.video, self.counters.frames)
         return score
 
     def _write_row(self, evaluation: dict[str, float]) -> None:

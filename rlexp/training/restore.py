@@ -20,6 +20,7 @@ from rlexp.run.checkpoints import deal_replay, load_newest, pack_state, read_sta
 from rlexp.run.directory import RunDirectory
 from rlexp.run.manifest import MANIFEST, POLICY, STATE, find_policy, list_checkpoints, newest_sound
 from rlexp.training.metrics import Counters
+from rlexp.training.networks import check_networks, describe_networks, trained_shapes, warn_of_own_keys
 from rlexp.training.saved_policy import PolicyFile, read_policy
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ def start_learner(run: RunDirectory, config: Config, ranks: Ranks, spaces: Space
     context = Context(spaces, config.seed, device, ranks, compiler)
     config.algorithm.check(spaces, config.batch_frames)  # the launcher cannot check an env that it may not make
     learner: Learner = config.algorithm.make_learner(context)
+    check_networks(config.algorithm, trained_shapes(learner))
     if checkpoint := load_newest(run.checkpoints, ranks):
         learner.load_state_dict(checkpoint.state["learner"])
         for rows in deal_replay(checkpoint, ranks):
@@ -47,8 +49,10 @@ def start_learner(run: RunDirectory, config: Config, ranks: Ranks, spaces: Space
         weights = unpack_state(*map(ranks.broadcast, files.values()))
         learner.start_from(weights["parameters"], weights["normalizers"])
         _keep_scaling(spaces, json.loads(weights["spaces"]))
-    for warning in space_warnings(spaces, config.algorithm.encoder) if ranks.rank == 0 else ():
-        log.warning(warning)
+    if ranks.rank == 0:
+        for line in (describe_networks(learner), *space_warnings(spaces, config.algorithm.encoder)):
+            log.warning(line)
+        warn_of_own_keys(config.algorithm)
     return learner, Counters()
 
 
@@ -67,6 +71,11 @@ def read_initial_weights(config: Config, spaces: Spaces) -> dict[str, Any]:
     if not (path / MANIFEST).is_file():
         return {"parameters": file.parameters, "normalizers": {"observation": file.normalizer}, "spaces": stored}
     state = read_state(path)["learner"]
+    if (theirs := file.algorithm().built_in("critic_hidden")) != config.algorithm.built_in("critic_hidden"):
+        raise ConfigError(
+            f"init_from={config.init_from} needs algorithm.critic_hidden={json.dumps(theirs).replace(' ', '')}. "
+            "For fresh critics, name its policy.safetensors."
+        )
     # A target has the same names as the network that it follows, which comes before it and so wins here.
     networks = [network for name, network in state["networks"].items() if not name.startswith("target")]
     return {"parameters": dict(ChainMap(*networks)), "normalizers": state["normalizers"], "spaces": stored}
@@ -74,11 +83,11 @@ def read_initial_weights(config: Config, spaces: Spaces) -> dict[str, Any]:
 
 def _check_that_it_fits(file: PolicyFile, config: Config, spaces: Spaces) -> None:
     """Refuse weights that would not fit this run's policy, or that would mean something else in it."""
-    theirs, refusal = file.about["algorithm"], f"init_from={config.init_from} does not fit this run"
+    theirs, refusal = vars(file.algorithm()), f"init_from={config.init_from} does not fit this run"
     their_policy, policy = file.policy(), config.algorithm.make_policy(spaces, torch.device("cpu"))
     if type(their_policy) is not type(policy):
         raise ConfigError(f"{refusal}: it is a policy of {theirs['name']}. Say algorithm={theirs['name']}.")
-    for key in ("hidden", "activation", "normalize_observations", "encoder"):
+    for key in ("hidden", "activation", "normalize_observations", "encoder", "layer_norm"):
         if theirs[key] != getattr(config.algorithm, key):
             raise ConfigError(f"{refusal}: it needs algorithm.{key}={json.dumps(theirs[key]).replace(' ', '')}.")
     shapes = [{name: x.shape for name, x in each.parameters.named.items()} for each in (their_policy, policy)]

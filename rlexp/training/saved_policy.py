@@ -16,23 +16,34 @@ from rlexp.algorithms import ALGORITHMS
 from rlexp.algorithms.config import Algorithm
 from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.algorithms.runner import PolicyRunner
+from rlexp.algorithms.td3.config import TD3
 from rlexp.config.building import build_option
+from rlexp.config.fields import added_keys
 from rlexp.core.arrays import section
 from rlexp.core.importing import resolve
 from rlexp.core.spaces import Spaces
-from rlexp.run.manifest import FORMAT, SCALED_FORMAT, DamagedError, check_format, find_policy
+from rlexp.run.manifest import FORMAT, NEWEST_FORMAT, DamagedError, check_format, find_policy
 
 
 def pack_policy(policy: Policy, algorithm: Algorithm, **notes: Any) -> bytes:
     tensors = {f"parameters/{name}": value for name, value in policy.parameters.named.items()}
     tensors |= policy.normalizer.tensors("normalizer/")
-    about = {"format": FORMAT, "algorithm": dataclasses.asdict(algorithm), "spaces": policy.spaces.to_json(), **notes}
-    if "scaling" in about["spaces"]:
-        about["format"] = SCALED_FORMAT
+    about = {"format": FORMAT, **_settings(algorithm), "spaces": policy.spaces.to_json(), **notes}
+    if "scaling" in about["spaces"] or algorithm.built_in("layer_norm") or algorithm.encoder == "cnn":
+        about["format"] = NEWEST_FORMAT
     if not type(algorithm).__module__.startswith("rlexp."):
         about["algorithm_module"] = type(algorithm).__module__
     copies = {name: value.to("cpu", copy=True) for name, value in tensors.items()}
     return safetensors.torch.save(copies, metadata={"rlexp": json.dumps(about)})
+
+
+def _settings(algorithm: Algorithm) -> dict[str, Any]:
+    """`algorithm` has only what release 0.1 can read, since its clients fetch policies from newer gateways."""
+    values = dataclasses.asdict(algorithm)
+    added = {key: values.pop(key) for key in added_keys(type(algorithm))}
+    if isinstance(algorithm, TD3):
+        added["exploration_noise"], values["exploration_noise"] = algorithm.exploration_noise, algorithm.noise_spread
+    return {"algorithm": values, "algorithm_added": added}
 
 
 @dataclasses.dataclass
@@ -44,7 +55,7 @@ class PolicyFile:
     def algorithm(self) -> Algorithm:
         if self.about["algorithm"]["name"] not in ALGORITHMS and "algorithm_module" in self.about:
             resolve(self.about["algorithm_module"], "The policy")
-        return build_option("algorithm", self.about["algorithm"])
+        return build_option("algorithm", self.about["algorithm"] | self.about.get("algorithm_added", {}))
 
     def policy(self) -> Policy:
         policy = self.algorithm().make_policy(Spaces.from_json(self.about["spaces"]), torch.device("cpu"))
@@ -74,13 +85,13 @@ def unpack_policy(data: bytes, path: Path | str) -> PolicyFile:
 class SavedPolicy:
     """A trained policy, as `load_policy` gives it. It has the env's `observation_space` and `action_space`."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, seed: int | None = None) -> None:
         self._runner = PolicyRunner(policy)
-        self._exploration = Exploration(np.random.default_rng())
+        self._exploration = Exploration(np.random.default_rng(seed))
         self.observation_space, self.action_space = policy.spaces.observation, policy.spaces.action
 
     def reset(self) -> None:
-        """Say that an episode starts. It matters only to a policy that has a state."""
+        """Say that an episode starts. It matters only to a policy that has a state, or correlated noise."""
         self._runner.reset([0])
 
     def act(self, observation: Any, deterministic: bool = True) -> Any:

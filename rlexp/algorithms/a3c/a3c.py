@@ -14,15 +14,17 @@ from rlexp.algorithms.a3c.config import A3C
 from rlexp.extend import (
     ActorCritic,
     ActorPolicy,
+    Batch,
     Context,
     Fragment,
     Learner,
+    Params,
     RewardNormalizer,
+    Rows,
     Spaces,
     Step,
     Weights,
     gae,
-    scheduled,
 )
 
 
@@ -32,7 +34,10 @@ class A3CPolicy(ActorPolicy):
     def __init__(self, config: A3C, spaces: Spaces, device: torch.device) -> None:
         super().__init__(config, spaces, device, with_critic=True)
         self.config, self.rewards = config, RewardNormalizer(config.gamma, config.normalize_rewards)
-        self.step = Step(self.model.policy_gradient_loss, self.parameters)
+        self.step = Step(self.loss, self.parameters)
+
+    def loss(self, batch: Batch, params: Params) -> Rows:
+        return self.model.policy_gradient_loss(batch, params)
 
     def load(self, weights: Weights) -> None:
         super().load(weights)
@@ -55,12 +60,15 @@ class A3CLearner(Learner):
         super().__init__(config, context)
         model = ActorCritic(config, self.spaces)
         parameters = self.add_network("online", model.initial(self.generator), published=True)
-        self.step = self.add_step("online", model.policy_gradient_loss, parameters)
-        self.step.names = list(model.DIAGNOSTICS)  # this step computes no gradient, so it cannot learn the names itself
+        policy = config.make_policy(self.spaces, torch.device("cpu"))
+        self.step = self.add_step("online", policy.loss, parameters)
+        # This step computes no gradient, so it takes the names of the diagnostics from a trial of the policy's.
+        policy.prepare(Fragment.blank(self.spaces, policy.declared_columns))
+        self.step.names = policy.step.names
         self.rewards = self.normalizers["reward"] = RewardNormalizer(config.gamma, config.normalize_rewards)
 
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
-        lr = scheduled(self.config.lr, self.config.lr_schedule, progress)
+        lr = self.config.lr_at(progress)
         self.step.apply(torch.stack([each.extras["gradient"] for each in fragments]).sum(0).to(self.device), lr)
         self.updates += 1
         self.rewards.observe(fragments, self.ranks)

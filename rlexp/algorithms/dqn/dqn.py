@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rlexp.algorithms.dqn.config import DQN, QLearning
-from rlexp.extend import MLP, Batch, Context, Exploration, OffPolicyLearner, Params, Policy, Rows, Spaces, detached
+from rlexp.extend import Batch, Context, Exploration, OffPolicyLearner, Params, Policy, Rows, Spaces, detached
 
 
 class QNetwork:
@@ -24,8 +24,8 @@ class QNetwork:
         self._double, self.encoder = config.double, config.make_encoder("encoder", spaces)
         self.actions = np.array(list(np.ndindex(*spaces.choices))).reshape(-1, *spaces.action_shape)  # one an output
         self._strides = [math.prod(spaces.choices[k + 1 :]) for k in range(len(spaces.choices))]
-        self.advantage = MLP("advantage", self.encoder.size, config.hidden, len(self.actions), config.activation)
-        self._value = MLP("value", self.encoder.size, config.hidden, 1, config.activation) if config.dueling else None
+        self.advantage = config.make_mlp("advantage", self.encoder.size, len(self.actions))
+        self._value = config.make_mlp("value", self.encoder.size, 1) if config.dueling else None
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
         params = self.encoder.initial(generator) | self.advantage.uniform(generator)

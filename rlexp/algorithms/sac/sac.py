@@ -16,7 +16,6 @@ from torch import Tensor
 
 from rlexp.algorithms.sac.config import SAC
 from rlexp.extend import (
-    MLP,
     Batch,
     Context,
     Exploration,
@@ -28,23 +27,22 @@ from rlexp.extend import (
     TwinCritics,
     detached,
     distributions,
-    uniform_actions,
 )
 
 LOG_STD_RANGE = (-20.0, 2.0)
 
 
-class Actor(MLP):
+class Actor:
     def __init__(self, config: SAC, spaces: Spaces) -> None:
         self.encoder = config.make_encoder("actor_encoder", spaces)
-        super().__init__("actor", self.encoder.size, config.hidden, 2 * spaces.action_size, config.activation)
+        self.network = config.make_mlp("actor", self.encoder.size, 2 * spaces.action_size)
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
-        return self.encoder.initial(generator) | self.uniform(generator)
+        return self.encoder.initial(generator) | self.network.uniform(generator)
 
     def sample(self, params: Params, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Actions [B, A] and their log-probabilities [B]."""
-        mean, log_std = self(params, self.encoder(params, observation)).chunk(2, 1)
+        mean, log_std = self.network(params, self.encoder(params, observation)).chunk(2, 1)
         return distributions.squashed_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), noise)
 
 
@@ -52,20 +50,20 @@ class SACPolicy(Policy):
     declared_columns = ()
 
     def __init__(self, config: SAC, spaces: Spaces, device: torch.device) -> None:
-        self.actor = Actor(config, spaces)
+        self.actor, self.noise_kind = Actor(config, spaces), config.built_in("exploration_noise") or "white"
         super().__init__(config, spaces, device, self.actor.initial(torch.Generator()), self.actor.encoder)
 
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, float]:
         if exploration and exploration.warming_up:
-            return uniform_actions(self.spaces, len(observation), exploration.rng), 0.0
-        output, size = self.forward(self.actor, observation), self.spaces.action_size
+            return exploration.uniform((len(observation), self.spaces.action_size)), 0.0
+        output, size = self.forward(self.actor.network, observation), self.spaces.action_size
         raw, log_std = output[:, :size], output[:, size:]
         if exploration:
-            raw = raw + np.exp(log_std.clip(*LOG_STD_RANGE)) * exploration.rng.standard_normal(raw.shape, np.float32)
+            raw = raw + np.exp(log_std.clip(*LOG_STD_RANGE)) * exploration.normal(raw.shape)
         return np.tanh(raw), 0.0
 
     def greedy(self, params: Params, features: Tensor) -> Tensor:
-        return self.actor(params, features)[:, : self.spaces.action_size].tanh()
+        return self.actor.network(params, features)[:, : self.spaces.action_size].tanh()
 
 
 class SACLearner(OffPolicyLearner):

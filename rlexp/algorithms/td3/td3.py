@@ -10,7 +10,6 @@ from torch import Tensor
 
 from rlexp.algorithms.td3.config import TD3
 from rlexp.extend import (
-    MLP,
     Batch,
     Context,
     Exploration,
@@ -20,39 +19,38 @@ from rlexp.extend import (
     Rows,
     Spaces,
     TwinCritics,
-    uniform_actions,
 )
 
 
-class Actor(MLP):
+class Actor:
     def __init__(self, config: TD3, spaces: Spaces) -> None:
         self.encoder = config.make_encoder("actor_encoder", spaces)
-        super().__init__("actor", self.encoder.size, config.hidden, spaces.action_size, config.activation)
+        self.network = config.make_mlp("actor", self.encoder.size, spaces.action_size)
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
-        return self.encoder.initial(generator) | self.uniform(generator)
+        return self.encoder.initial(generator) | self.network.uniform(generator)
 
     def action(self, params: Params, observation: Tensor) -> Tensor:
-        return self(params, self.encoder(params, observation)).tanh()
+        return self.network(params, self.encoder(params, observation)).tanh()
 
 
 class TD3Policy(Policy):
     declared_columns = ()
 
     def __init__(self, config: TD3, spaces: Spaces, device: torch.device) -> None:
-        self.config, self.actor = config, Actor(config, spaces)
+        self.actor, self.noise_kind, self.noise_spread = Actor(config, spaces), config.noise_kind, config.noise_spread
         super().__init__(config, spaces, device, self.actor.initial(torch.Generator()), self.actor.encoder)
 
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, float]:
         if exploration and exploration.warming_up:
-            return uniform_actions(self.spaces, len(observation), exploration.rng), 0.0
-        action = np.tanh(self.forward(self.actor, observation))
+            return exploration.uniform((len(observation), self.spaces.action_size)), 0.0
+        action = np.tanh(self.forward(self.actor.network, observation))
         if exploration:
-            action += self.config.exploration_noise * exploration.rng.standard_normal(action.shape, np.float32)
+            action += self.noise_spread * exploration.normal(action.shape)
         return action.clip(-1, 1), 0.0
 
     def greedy(self, params: Params, features: Tensor) -> Tensor:
-        return self.actor(params, features).tanh()
+        return self.actor.network(params, features).tanh()
 
 
 class TD3Learner(OffPolicyLearner):

@@ -48,6 +48,7 @@ def expand(point: Point) -> list[Point]:
         own.seed = derive_seed(config.seed, "member", index) % 2**31
         own.init_from = str(earlier[index].path) if earlier else config.init_from
         own.env.kwargs, own.env.wrappers = anchor_paths(config.env.kwargs), anchor_paths(config.env.wrappers)
+        own.eval.env_kwargs, own.eval.wrappers = anchor_paths([config.eval.env_kwargs, config.eval.wrappers])
         own.logger.group = config.logger.group or folder.name
         run = RunDirectory(folder / f"member_{index}")
         members.append(dataclasses.replace(point, config=own, run=run, within=point.within or folder))

@@ -31,7 +31,7 @@ def anchor_paths(value: Any) -> Any:
 
 def shared_paths(config: Config) -> list[str]:
     """The existing paths in the env's arguments that all members share, because they are not copied."""
-    names = _texts([config.env.kwargs, config.env.wrappers])
+    names = _arguments(config)
     return [name for name in names if os.path.exists(name) and (os.sep in name or not _is_copied(Path(name)))]
 
 
@@ -57,7 +57,7 @@ class Workspace:
         for name in self._config.ensemble.links:
             self._bring(Path(name), link=True)
         # A name with no slash may be an input, an output or not a path at all. Copying is safe in each case.
-        for name in _texts([self._config.env.kwargs, self._config.env.wrappers]):
+        for name in _arguments(self._config):
             if name and os.sep not in name:
                 self._bring(Path(name))
         sys.addaudithook(self._before_opening)
@@ -106,6 +106,10 @@ def enter_workspace(run: RunDirectory, config: Config) -> None:
 
 def _is_copied(source: Path) -> bool:
     return source.is_file() and source.stat().st_size <= LARGEST_COPY
+
+
+def _arguments(config: Config) -> Iterator[str]:
+    return _texts([config.env.kwargs, config.env.wrappers, config.eval.env_kwargs, config.eval.wrappers])
 
 
 def _texts(value: Any) -> Iterator[str]:

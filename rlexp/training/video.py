@@ -5,14 +5,16 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 from PIL import Image
 
+from rlexp.algorithms.policy import Policy
 from rlexp.config.schema import AtariConfig, EnvConfig
+from rlexp.core import watchdog
 from rlexp.core.errors import ConfigError, RunError
 from rlexp.core.importing import missing_extra
 from rlexp.envs.atari import make_game
@@ -23,8 +25,12 @@ MOST_STEPS = 3000
 MUJOCO_HINT = " With no display, MuJoCo needs MUJOCO_GL=egl or osmesa, and that library."
 
 
+def video_suffix() -> str:
+    return ".mp4" if shutil.which("ffmpeg") else ".gif"
+
+
 def choose_file(asked: str, folder: Path) -> Path:
-    file = Path(asked) if asked else folder / ("eval.mp4" if shutil.which("ffmpeg") else "eval.gif")
+    file = Path(asked) if asked else folder / f"eval{video_suffix()}"
     if file.suffix not in (".gif", ".mp4"):
         raise ConfigError(f"--video {file} must end in .mp4 or .gif.")
     if file.suffix == ".mp4" and not shutil.which("ffmpeg"):
@@ -34,21 +40,27 @@ def choose_file(asked: str, folder: Path) -> Path:
     return file.absolute()
 
 
-def film(policy: SavedPolicy, config: EnvConfig, seed: int, file: Path) -> float:
+def film(
+    policy: Policy, config: EnvConfig, seed: int, file: Path, deterministic: bool, abandon: Callable[[], bool] = bool
+) -> float:
     """Record one episode into `file`, and return its total reward."""
     os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy", PYGAME_HIDE_SUPPORT_PROMPT="1")
-    rewards = []
+    rewards, actor = [], SavedPolicy(policy, seed)
     if config.name in ("jax", "warp"):
         raise ConfigError(f"env={config.name} draws nothing. Film a Gymnasium twin of it: env=gym env.id=ID")
     config = dataclasses.replace(config, kwargs={**config.kwargs, "render_mode": "rgb_array"})
-    with make_game(config) if isinstance(config, AtariConfig) else make_single_env(config) as env:
+    with watchdog.env_calls(watchdog.MAKE):
+        env = make_game(config) if isinstance(config, AtariConfig) else make_single_env(config)
+    # Drawing is slower than stepping, so each picture is given the time that a first reset is.
+    with env, watchdog.env_calls(watchdog.FIRST_RESET):
 
         def pictures(observation: object) -> Iterator[np.ndarray]:
             for _ in range(MOST_STEPS):
-                observation, reward, terminated, truncated, _ = env.step(policy.act(observation))
+                observation, reward, terminated, truncated, _ = env.step(actor.act(observation, deterministic))
+                watchdog.begin(watchdog.FIRST_RESET)
                 rewards.append(float(reward))
                 yield np.asarray(env.render())
-                if terminated or truncated:
+                if terminated or truncated or abandon():
                     return
 
         observation, _ = env.reset(seed=seed % 2**31)
