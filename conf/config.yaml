@@ -10,7 +10,3 @@ defaults:
   - _self_
   - experiment: null
   - override hydra/launcher: rlexp
-
-hydra:
-  job:
-    name: rlexp

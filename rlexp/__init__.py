@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rlexp import extend, runtime
     from rlexp.algorithms import register_algorithm  # noqa: F401
+    from rlexp.analysis.metrics_table import load_metrics  # noqa: F401
     from rlexp.cli.api import train, train_ensemble  # noqa: F401
     from rlexp.core.errors import ConfigError, RequestRefused, RunFinished  # noqa: F401
     from rlexp.external.client import PolicyClient  # noqa: F401
@@ -26,6 +27,7 @@ _HOMES = {
     "RequestRefused": "rlexp.core.errors",
     "Result": "rlexp.run.result",
     "RunFinished": "rlexp.core.errors",
+    "load_metrics": "rlexp.analysis.metrics_table",
     "load_policy": "rlexp.training.saved_policy",
     "register_algorithm": "rlexp.algorithms",
     "train": "rlexp.cli.api",

@@ -11,50 +11,61 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rlexp.analysis.comparison import Setting, Task
 from rlexp.analysis.statistics import estimate, iqm
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b4fa3", "#555555"]  # for the best
 POINTS, MOST_TASKS = 60, 6
-_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9.5}
+STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9.5}
 
 
 def _shown(task: Task) -> list[tuple[Setting, str]]:
     return list(zip(task.ranked, COLOURS, strict=False))
 
 
-def _return_kind(task: Task) -> str:
-    runs = [record for setting, _ in _shown(task) for record in setting.scored]
+def return_kind(settings: Sequence[Setting]) -> str:
+    runs = [record for setting in settings for record in setting.scored]
     return "evaluation" if all(len(record.series["evaluation"]) >= 4 for record in runs) else "training"
 
 
 def _curves(axes: Axes, task: Task, against: str, kind: str | None = None) -> None:
-    """Draw each setting's curve, but only over the range that all of its seeds have reached."""
-    kind, column = kind or _return_kind(task), ["frames", "seconds"].index(against)
+    kind, column = kind or return_kind([setting for setting, _ in _shown(task)]), ["frames", "seconds"].index(against)
     for setting, colour in _shown(task):
-        series = [record.series[kind] for record in setting.scored if len(record.series[kind])]
-        first = max((each[0, column] for each in series), default=1)
-        last = min((each[-1, column] for each in series), default=0)
-        if first <= last:
-            grid = np.linspace(first, last, POINTS)
-            line, low, high = estimate([_resample(each, column, grid) for each in series], iqm, resamples=500)
-            axes.plot(grid, line, color=colour, marker="o" if first == last else "")
-            if low is not None:
-                axes.fill_between(grid, low, high, color=colour, alpha=0.18, linewidth=0)
+        series = [record.series[kind][:, [column, 2]] for record in setting.scored if len(record.series[kind])]
+        draw_curve(axes, series, iqm, POINTS, color=colour)
     axes.set(xlabel=against, ylabel="frames a second" if kind == "speed" else f"{kind} return")
-    axes.set_xlim(left=0)
     axes.set_ylim(bottom=0 if kind == "speed" else None)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.grid(alpha=0.25)
+    finish_axes(axes)
 
 
-def _resample(series: np.ndarray, column: int, grid: np.ndarray) -> np.ndarray:
+def draw_curve(axes: Axes, seeds: Sequence[np.ndarray], statistic: Any, most_points: int, **style: Any) -> Any:
+    """Draw a statistic of curves [points, 2] and its interval, only over the range that all of them have reached."""
+    first, last = max((each[0, 0] for each in seeds), default=1), min((each[-1, 0] for each in seeds), default=0)
+    if first > last:
+        return None
+    grid = np.unique(np.concatenate([each[:, 0] for each in seeds]).clip(first, last))
+    grid = grid if len(grid) <= most_points else np.linspace(first, last, most_points)
+    line, low, high = estimate([_resample(each, grid, most_points) for each in seeds], statistic, resamples=500)
+    if low is not None:
+        axes.fill_between(grid, low, high, color=style["color"], alpha=0.18, linewidth=0)
+    return axes.plot(grid, line, marker="o" if first == last else "", **style)[0]
+
+
+def _resample(series: np.ndarray, grid: np.ndarray, most_points: int) -> np.ndarray:
     """Interpolate a series at `grid`. A dense series is averaged first, so that no row is simply skipped."""
-    pieces = np.array_split(series, min(len(series), POINTS))
-    means = np.array([piece.mean(0) for piece in pieces]) if len(series) > 2 * POINTS else series
-    return np.interp(grid, means[:, column], means[:, 2])
+    if len(series) > 2 * most_points:
+        series = np.array([piece.mean(0) for piece in np.array_split(series, most_points)])
+    return np.interp(grid, series[:, 0], series[:, 1])
+
+
+def finish_axes(axes: Axes) -> None:
+    thousands = EngFormatter(sep="")
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    axes.xaxis.set_major_formatter(lambda x, _: thousands(x) if x >= 1000 else f"{x:g}")
+    axes.grid(alpha=0.25)
 
 
 def _scores(axes: Axes, task: Task) -> None:
@@ -81,16 +92,16 @@ PANELS: dict[str, Callable[[Axes, Task], None]] = {
 
 def panel(title: str, task: Task) -> bytes:
     """Draw one panel of the report, as SVG."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(5.2, 3.2), layout="constrained")
         PANELS[title](figure.subplots(), task)
-        return _save(figure, "svg")
+        return save(figure, "svg")
 
 
 def overview(tasks: Sequence[Task]) -> bytes:
     """A PNG with a row for each env."""
     tasks = tasks[:MOST_TASKS]
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         heights = [3.4 + 0.2 * (len(_shown(task)) + 1) // 2 for task in tasks]
         figure = Figure(figsize=(12, sum(heights)), layout="constrained")
         rows = figure.subfigures(len(tasks), squeeze=False, height_ratios=heights)
@@ -101,11 +112,11 @@ def overview(tasks: Sequence[Task]) -> bytes:
             if lines := [row.axes[0].plot([], color=colour)[0] for _, colour in _shown(task)]:
                 labels = [textwrap.shorten(f"#{each.rank} {each.label}", 80) for each, _ in _shown(task)]
                 row.legend(lines, labels, loc="outside lower center", ncols=2, frameon=False)
-        return _save(figure, "png")
+        return save(figure, "png")
 
 
-def _save(figure: Figure, kind: str) -> bytes:
+def save(figure: Figure, kind: str, dpi: int = 110) -> bytes:
     picture = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # a name may hold letters that the font lacks
-        figure.savefig(picture, format=kind, dpi=110)
+        figure.savefig(picture, format=kind, dpi=dpi)
     return picture.getvalue()

@@ -7,10 +7,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlexp.analysis.records import Record, group_by_setting
-from rlexp.analysis.statistics import FEWEST_TO_TELL, Estimate, chance_to_beat, differ, estimate, iqm, iqm_with_failures
+from rlexp.analysis.statistics import (
+    FEWEST_FOR_AN_INTERVAL,
+    FEWEST_TO_TELL,
+    FEWEST_TO_TRUST,
+    Estimate,
+    chance_to_beat,
+    differ,
+    estimate,
+    iqm,
+    iqm_with_failures,
+)
 from rlexp.run.time_shares import advice, time_shares
 
 ACTIVITIES = ("collecting", "learning", "waiting", "evaluating", "checkpointing")
+TOO_FEW = "too few seeds to trust the intervals"
 
 
 class Setting:
@@ -20,7 +31,7 @@ class Setting:
         self.label, self.records, self.rank = label, records, 0
         scored = [record for record in records if record.finished] or [record for record in records if record.score()]
         # The same seed again is no new evidence, and would narrow the intervals.
-        self.scored = list({record.config["seed"]: record for record in scored}.values())
+        self.scored = [record for _, record in sorted({record.config["seed"]: record for record in scored}.items())]
         self.repeats = len(scored) - len(self.scored)
         scores = [score for record in self.scored if (score := record.score())]
         self.scores = [value for value, _ in scores]
@@ -46,7 +57,8 @@ class Setting:
     def notes(self) -> str:
         others = [f"{count} {status}" for status, count in self.statuses.items() if status != "finished"]
         repeats = [f"{self.repeats} with a repeated seed left out"] if self.repeats else []
-        return ", ".join([*(f"return: {kind}" for kind in self.kinds), *others, *repeats])
+        few = [TOO_FEW] if FEWEST_FOR_AN_INTERVAL <= len(self.scores) < FEWEST_TO_TRUST else []
+        return ", ".join([*(f"return: {kind}" for kind in self.kinds), *others, *repeats, *few])
 
     @property
     def advice(self) -> str:
@@ -97,7 +109,7 @@ def compare(records: Sequence[Record]) -> list[Task]:
         by_env[record.config["env.id"]].append(record)
     tasks = []
     for env, some in sorted(by_env.items()):
-        settings = [Setting(*pair) for pair in group_by_setting(some).items()]
+        settings = [Setting(*pair) for pair in sorted(group_by_setting(some).items())]  # the label decides a tie
         task = Task(env, sorted(settings, key=lambda each: each.merit, reverse=True))
         for rank, setting in enumerate(task.settings, 1):
             setting.rank = rank

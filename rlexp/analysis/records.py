@@ -1,22 +1,17 @@
 """Reading runs for a report, and grouping those that differ only in their seed."""
 
 import json
-import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rlexp.config.schema import EnvConfig, EvalConfig
+from rlexp.config.settings import INCIDENTAL, flat_config
 from rlexp.run.directory import RunDirectory
 from rlexp.run.metrics import frames_of, read_metrics
 
-# These cannot change what is learned, so they split a setting only when they were swept.
-_INCIDENTAL = re.compile(
-    r"name|(logger|launcher|checkpoint|ensemble)\..*|transport\.(port|interface)|topology\.(port|host|stall_s)"
-)
 _NEVER = ("seed", "run_dir")
 _SERIES = {"evaluation": ("eval/return", "eval/final_return"), "training": ("train/return",), "speed": ("perf/fps",)}
 
@@ -48,27 +43,16 @@ class Record:
 
 
 def read_record(run: RunDirectory, status: dict[str, Any]) -> Record:
-    rows, config = read_metrics(run.metrics), _flatten(run.read_config())
-    for key, default in _flatten({"env": vars(EnvConfig()), "eval": vars(EvalConfig())}).items():
-        config.setdefault(key, default)  # a run of an earlier release lacks the newer keys
+    rows, config = read_metrics(run.metrics), flat_config(run.read_config())
     series = {
         kind: np.array([(frames_of(row, key), row["seconds"], row[key]) for row in rows for key in keys if key in row])
         for kind, keys in _SERIES.items()
     }
     last = rows[-1] if rows else {}
     spent = {key.removeprefix("time/"): value for key, value in last.items() if key.startswith("time/")}
-    if config.get("init_from"):  # members that continue an ensemble's members have one setting
-        config["init_from"] = re.sub(r"/member_\d+$", "", config["init_from"])
     if config.get("schedule_frames") == config.get("stop.frames"):
         config["schedule_frames"] = None
     return Record(run, status, config, series, spent)
-
-
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat
 
 
 def group_by_setting(records: Sequence[Record]) -> dict[str, list[Record]]:
@@ -77,7 +61,7 @@ def group_by_setting(records: Sequence[Record]) -> dict[str, list[Record]]:
     keys = [
         key
         for key in dict.fromkeys(key for record in records for key in record.config)
-        if key not in _NEVER and (key in swept or not _INCIDENTAL.fullmatch(key)) and _tells_apart(key, records)
+        if key not in _NEVER and (key in swept or not INCIDENTAL.fullmatch(key)) and _tells_apart(key, records)
     ]
     groups = defaultdict(list)
     for record in records:
@@ -91,7 +75,8 @@ def _tells_apart(key: str, records: Sequence[Record]) -> bool:
     option = f"{key.partition('.')[0]}.name" if key.startswith(("algorithm.", "topology.")) else key
     values = defaultdict(set)
     for record in records:
-        values[record.config.get(option) if option != key else None].add(_text(record.config.get(key)))
+        if key in record.config or "kwargs" in key or option == key:  # a released variant's run lacks newer keys
+            values[record.config.get(option) if option != key else None].add(_text(record.config.get(key)))
     return any(len(each) > 1 for each in values.values())
 
 

@@ -1,4 +1,4 @@
-"""A report's files: `report.html`, `report.csv` and `report.png`."""
+"""A report's files: `report.html`, `report.csv`, `curves.csv` and `report.png`."""
 
 import base64
 import time
@@ -14,9 +14,10 @@ from rlexp.run.files import write_atomic
 
 
 def write_report(tasks: Sequence[Task], title: str, folder: Path) -> Path:
-    """Write the three files, and return the path of the HTML page."""
+    """Write the files, and return the path of the HTML page."""
     files = {
         "report.csv": tables.as_csv(tables.data_rows(tasks)).encode(errors="backslashreplace"),
+        "curves.csv": tables.curves_csv(tasks).encode(errors="backslashreplace"),
         "report.png": charts.overview(tasks),
         "report.html": _page(tasks, title).encode(errors="backslashreplace"),
     }

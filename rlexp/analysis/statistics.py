@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-FEWEST_FOR_AN_INTERVAL, FEWEST_TO_TELL, FEWEST_TO_BOOTSTRAP = 3, 5, 6
+FEWEST_FOR_AN_INTERVAL, FEWEST_TO_TELL, FEWEST_TO_TRUST = 3, 5, 10
 
 
 class Estimate(NamedTuple):
@@ -28,13 +28,13 @@ def iqm_with_failures(scores: Sequence[float | None]) -> float:
 
 
 def estimate(scores: Any, statistic: Callable[..., Any], resamples: int = 2000) -> Estimate:
-    """A statistic of `scores` [seeds, ...], with its 95% interval if there are seeds enough for one."""
+    """A statistic of `scores` [seeds, ...], with its 95% interval if there are seeds enough for one.
+
+    The interval stays within the scores that were seen. So under FEWEST_TO_TRUST seeds it covers less than 95%.
+    """
     scores, count = np.asarray(scores, float), len(scores)
     if count < FEWEST_FOR_AN_INTERVAL:
         return Estimate(statistic(scores, axis=0))
-    if count < FEWEST_TO_BOOTSTRAP:  # a bootstrap would be too narrow here
-        value, reach = statistic(scores, axis=0), stats.t.ppf(0.975, count - 1) * stats.sem(scores)
-        return Estimate(value, value - reach, value + reach)
     # Plain percentiles are too narrow for few seeds. These are widened as Student's t is (Hesterberg, 2015).
     level = 1 - 2 * stats.norm.cdf(stats.t.ppf(0.025, count - 1) * math.sqrt(count / (count - 1)))
     options = {"n_resamples": resamples, "batch": 250, "method": "percentile", "rng": np.random.default_rng(0)}

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,6 +57,18 @@ def as_csv(rows: Sequence[dict[str, Any]]) -> str:
     writer = csv.DictWriter(text := io.StringIO(), list(rows[0]))
     writer.writeheader()
     writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def curves_csv(tasks: Sequence[Task]) -> str:
+    """A line for each return that a seed has logged, in training and in evaluation."""
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(["env", "setting", "seed", "kind", "frames", "seconds", "return"])
+    for task in tasks:
+        for setting in task.settings:
+            for record, kind in itertools.product(setting.scored, ("evaluation", "training")):
+                names = [_inert(task.env), _inert(setting.label), record.config["seed"], kind]
+                writer.writerows([*names, int(frames), *rest] for frames, *rest in record.series[kind].tolist())
     return text.getvalue()
 
 

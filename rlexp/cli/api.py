@@ -4,13 +4,12 @@ import json
 import os
 import signal
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from hydra.core.override_parser.types import Quote, QuotedString
-
-from rlexp.cli.arguments import parse_request
-from rlexp.cli.overrides import escape
+from rlexp.cli.arguments import only_prints, parse_request
+from rlexp.cli.overrides import escape, quoted
+from rlexp.cli.python_overrides import as_overrides
 from rlexp.cli.summary import Outcome
 from rlexp.cli.training import Training
 from rlexp.core.errors import ConfigError
@@ -19,26 +18,36 @@ from rlexp.core.signals import catch_signals
 from rlexp.launch.display import Display
 from rlexp.launch.ensemble.env_fn import ENV_FN_ID, store_env_fn
 from rlexp.launch.point import NewFolders
+from rlexp.launch.script import id_of, lending
 from rlexp.run.directory import find_runs
 from rlexp.run.result import Result
 
+Overrides = Sequence[str] | Mapping[str, Any]
+
 
 @leaving_process_as_found()
-def train(overrides: Sequence[str] = ()) -> Result:
-    """Do what the command line does with these arguments, for one run.
+def train(overrides: Overrides = (), env_fn: Callable[..., Any] | None = None) -> Result:
+    """Do what the command line does with these arguments, or with a dict of keys and values, for one run.
 
+    `env_fn` makes a Gymnasium env from `env.kwargs`. It may be a lambda or a class of a script or a notebook.
     Raises ConfigError where the command would exit with 2. A run that fails is a Result, with `status` and `error`.
     A signal is passed on once the run has checkpointed, so Ctrl-C raises KeyboardInterrupt.
     """
-    training = Training(_request(overrides))
+    request = _request(overrides)
+    if env_fn is not None:
+        if not callable(env_fn):
+            raise ConfigError("env_fn must be a function or a class that makes an env, such as lambda: MyEnv(size=5).")
+        request.overrides += ["env=gym", f"env.id={quoted(id_of(env_fn))}"]
+    training = Training(request, from_script=True)
     if training.config.ensemble.members:
         raise ConfigError("train makes one run. For ensemble.members, use rlexp.train_ensemble.")
-    return _run(training).runs[0][1]
+    with lending(env_fn):
+        return _run(training).runs[0][1]
 
 
 @leaving_process_as_found()
 def train_ensemble(
-    overrides: Sequence[str],
+    overrides: Overrides,
     members: int,
     max_parallel: int | None = None,
     env_fn: Callable[[], Any] | None = None,
@@ -57,7 +66,7 @@ def train_ensemble(
     request.overrides += [f"{key}={value}" for key, value in given.items() if value is not None]
     if env_fn:
         request.overrides += ["env=gym", f"env.id={json.dumps(ENV_FN_ID)}"]
-    training = Training(request)
+    training = Training(request, from_script=True)
     if env_fn is None:
         return dict(enumerate(result for _, result in _run(training).runs))
     if training.config.env.kwargs:
@@ -66,21 +75,25 @@ def train_ensemble(
     try:
         pickle = store_env_fn(env_fn, folder / ".submitit")
         request.overrides += [f"run_dir={_literal(folder)}", f"env.kwargs.pickle={_literal(pickle)}"]
-        return dict(enumerate(result for _, result in _run(Training(request)).runs))
+        return dict(enumerate(result for _, result in _run(Training(request, from_script=True)).runs))
     finally:
         if not find_runs(folder):
             new_folders.remove()
 
 
 def _literal(path: str | os.PathLike[str]) -> str:
-    return QuotedString(escape(os.fspath(path)), Quote.single).with_quotes()
+    return quoted(escape(os.fspath(path)))
 
 
-def _request(overrides: Sequence[str]) -> Namespace:
+def _request(overrides: Overrides) -> Namespace:
+    if isinstance(overrides, Mapping):
+        overrides = list(as_overrides(overrides))
     if isinstance(overrides, str) or not all(isinstance(each, str) for each in overrides):
-        raise ConfigError('The overrides must be a list of strings, such as ["+experiment=pendulum", "seed=1"].')
+        raise ConfigError(
+            'The overrides must be a dict or a list of strings, such as ["+experiment=pendulum", "seed=1"].'
+        )
     request = parse_request(list(overrides))
-    if request.sweep or request.show_config or request.help or request.version:
+    if request.multirun or only_prints(request):
         raise ConfigError("For -m, --cfg and --help, use the command line.")
     return request
 

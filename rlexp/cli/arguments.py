@@ -3,6 +3,8 @@
 import argparse
 from typing import NoReturn
 
+from hydra._internal.utils import get_args_parser
+
 from rlexp.core.errors import ConfigError
 
 
@@ -12,13 +14,19 @@ class Parser(argparse.ArgumentParser):
 
 
 def parse_request(arguments: list[str]) -> argparse.Namespace:
-    """The flags of the main command, and the `arguments` as they were typed."""
-    parser = Parser("rlexp", add_help=False, allow_abbrev=False)
-    parser.add_argument("overrides", nargs="*")
-    parser.add_argument("-m", "--multirun", action="store_true", dest="sweep")
-    parser.add_argument("-cd", "--config-dir", action="append", default=[], dest="config_dirs")
-    parser.add_argument("-c", "--cfg", choices=["job"], dest="show_config")
-    parser.add_argument("--resolve", action="store_true")  # accepted, but `--cfg job` always resolves
-    parser.add_argument("-h", "--help", action="store_true")
+    """Hydra's flags, and the `arguments` as they were typed."""
+    parser = Parser(
+        "rlexp", parents=[get_args_parser()], add_help=False, allow_abbrev=False, conflict_handler="resolve"
+    )
+    parser.add_argument("--config-dir", "-cd", action="append", default=[], dest="config_dirs")
     parser.add_argument("--version", action="store_true")
-    return parser.parse_intermixed_args(arguments, argparse.Namespace(arguments=arguments))
+    request = parser.parse_intermixed_args(arguments, argparse.Namespace(arguments=arguments))
+    if request.experimental_rerun:
+        raise ConfigError("rlexp stores no pickled config. Say: rlexp rerun RUN")
+    if request.package and not request.cfg:
+        raise ConfigError(f"--package {request.package} chooses what --cfg prints. Add --cfg job.")
+    return request
+
+
+def only_prints(request: argparse.Namespace) -> bool:
+    return any(getattr(request, flag) for flag in ("cfg", "info", "shell_completion", "help", "hydra_help", "version"))

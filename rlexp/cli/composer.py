@@ -1,7 +1,7 @@
 """Hydra's composition: groups from the dataclasses, experiments from YAML, and overrides on top."""
 
 import copy
-import dataclasses
+import re
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,18 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
+from hydra._internal.defaults_list import DefaultsList
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.types import Override
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlexp.cli.overrides import PARSER, apply, explain
+from rlexp.cli.overrides import PARSER, apply, escape, explain, normalize
+from rlexp.cli.primary_config import PRIMARY, PrimaryConfig
 from rlexp.cli.yaml_files import YamlFiles, load_imports
-from rlexp.config.building import OPTIONS, build_config
+from rlexp.config.building import OPTIONS
 from rlexp.config.schema import Config
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import missing_extra
@@ -33,7 +36,8 @@ NO_OPTUNA = str(missing_extra("optuna", "A search"))
 class Composer(ConfigLoaderImpl):
     """Composes configs without Hydra's global instance, so that `rlexp.train` works inside another Hydra program."""
 
-    def __init__(self, folders: Sequence[str] = ()) -> None:
+    def __init__(self, folders: Sequence[str] = (), path: str | None = None, name: str | None = None) -> None:
+        """The arguments are those of `--config-dir`, `--config-path` and `--config-name`."""
         setup_globals()
         if not isinstance(version.getbase(), version.Version):
             version.setbase("1.3")
@@ -42,13 +46,24 @@ class Composer(ConfigLoaderImpl):
         store.store("rlexp", {"_target_": "hydra_plugins.rlexp_launcher.launcher.RoleLauncher"}, "hydra/launcher")
         load_imports([])
         search_path = create_config_search_path(str(CONF))
-        for folder in folders:
+        home, name = _find_primary(path, name)
+        for folder in [*folders, *([str(home)] if home else [])]:
             _check_folder(Path(folder).expanduser())
             search_path.prepend("command-line", f"file://{Path(folder).expanduser().absolute()}", anchor="schema")
         super().__init__(search_path)
         sources = self.repository.sources
         sources[:] = [YamlFiles(each.provider, each.path) if each.scheme() == "file" else each for each in sources]
+        if home:
+            main = next(i for i, each in enumerate(sources) if each.provider == "main")
+            sources[main] = PrimaryConfig("main", sources[main].path, home, name)
         self._composed: dict[tuple[str, ...], DictConfig] = {}
+
+    def load_configuration(self, config_name: str | None, overrides: list[str], *_: Any, **__: Any) -> DictConfig:
+        """How Hydra's own commands, such as `--cfg` and tab completion, get a config."""
+        return self.compose([normalize(each, sweeping=False) for each in overrides])
+
+    def compute_defaults_list(self, config_name: str | None, overrides: list[str], run_mode: RunMode) -> DefaultsList:
+        return super().compute_defaults_list(PRIMARY, list(self._split(overrides)[0].values()), run_mode)
 
     def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
         config = self.compose([*master_config.hydra.overrides.hydra, *sweep_overrides])
@@ -57,6 +72,24 @@ class Composer(ConfigLoaderImpl):
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
         """Compose the config for overrides that `normalize` has returned. None of them may be a sweep."""
+        choices, values = self._split(overrides)
+        try:
+            config = copy.deepcopy(self._compose(list(choices.values())))
+        except ConfigError as error:
+            self._refuse_foreign_tuning(choices, error)
+            raise
+        for override in values:
+            apply(config, override)
+        _add_module_of_algorithm(config)
+        _describe_job(config, [each for each in map(PARSER.parse_override, overrides) if not each.is_hydra_override()])
+        if config._get_node("name")._is_none():  # type: ignore[union-attr]
+            with suppress(OmegaConfBaseException):  # `to_config` explains it
+                own = f"{config.algorithm.name}-{config.env.id.rpartition(':')[2]}"
+                config.name = escape(config.hydra.runtime.choices.get("experiment") or own)
+        return config
+
+    def _split(self, overrides: Sequence[str]) -> tuple[dict[str, str], list[Override]]:
+        """The overrides that Hydra applies, by their key, and those that set one of rlexp's values."""
         choices, values = {}, []
         self._import_first(overrides)
         for line in overrides:
@@ -66,15 +99,11 @@ class Composer(ConfigLoaderImpl):
                 choices[key] = self._choice(key, override.value(), line)
             else:
                 values.append(override)
-        if "algorithm" in choices and "experiment" in choices:
-            self._refuse_foreign_tuning(choices)
-        config = copy.deepcopy(self._compose(list(choices.values())))
-        for override in values:
-            apply(config, override)
-        return config
+        return choices, values
 
     def _import_first(self, overrides: Sequence[str]) -> None:
         """Import the user's modules before any option is looked up, since they may register more options."""
+        self.repository.load_config(f"{PRIMARY}.yaml")
         for override in map(PARSER.parse_override, overrides):
             if override.key_or_group == "imports" and isinstance(modules := override.value(), list):
                 load_imports(modules)
@@ -82,6 +111,10 @@ class Composer(ConfigLoaderImpl):
             if line.startswith("experiment="):
                 with suppress(ConfigError):  # this read is only for the file's imports; errors come again later
                     self._compose([self._choice("experiment", PARSER.parse_override(line).value(), line)])
+        for line in overrides:
+            name = line.removeprefix("algorithm=")
+            if name.isidentifier() and name not in OPTIONS["algorithm"] and Path(f"{name}.py").is_file():
+                load_imports([name])
 
     def _choice(self, key: str, value: Any, line: str) -> str:
         if key.startswith("hydra."):
@@ -92,7 +125,7 @@ class Composer(ConfigLoaderImpl):
             if key == "env" and "-v" in str(value):
                 hint = f"For a Gymnasium id, say env.id={value}"
             elif key == "algorithm" and not hint.startswith("Did"):
-                hint += " For your own, add imports=[ITS_MODULE]."
+                hint += " For your own, add imports=[ITS_MODULE], or give its file here the same name."
             elif (key, value) == ("hydra/sweeper", "optuna"):
                 hint = NO_OPTUNA
             elif key == "experiment" and not hint.startswith("Did"):
@@ -100,13 +133,18 @@ class Composer(ConfigLoaderImpl):
             raise ConfigError(f"There is no {key} called {value}. {hint}")
         if value is None:
             return "~experiment"
-        return line if key in (*OPTIONS, "experiment") or key.startswith("hydra/") else f"+{line}"
+        is_listed = key in (*OPTIONS, "experiment") or key.startswith("hydra/")
+        return line if is_listed or key in self._listed_groups() else f"+{line}"
+
+    def _listed_groups(self) -> set[str]:
+        primary = self.repository.load_config(f"{PRIMARY}.yaml")
+        return {getattr(each, "group", "") for each in primary.defaults_list or ()} if primary else set()
 
     def _compose(self, choices: list[str]) -> DictConfig:
         if tuple(choices) not in self._composed:
             try:
                 with warnings.catch_warnings(action="ignore"):  # Hydra warns about the place of _self_
-                    self._composed[tuple(choices)] = self.load_configuration("config", choices, RunMode.RUN)
+                    self._composed[tuple(choices)] = super().load_configuration(PRIMARY, choices, RunMode.RUN)
             except MissingConfigException as error:
                 group, _, name = str(error.missing_cfg_file).rpartition("/")
                 hint = NO_OPTUNA if name == "optuna" else suggest(name, error.options or [], f"{group}: ")
@@ -119,18 +157,45 @@ class Composer(ConfigLoaderImpl):
                 raise ConfigError(str(error)) from error
         return self._composed[tuple(choices)]
 
-    def _refuse_foreign_tuning(self, choices: dict[str, str]) -> None:
-        algorithm, experiment = choices["algorithm"], choices["experiment"]
+    def _refuse_foreign_tuning(self, choices: dict[str, str], error: ConfigError) -> None:
+        """Explain `error` if the experiment sets a key that only its own algorithm has."""
+        algorithm, experiment = choices.get("algorithm"), choices.get("experiment")
+        if not (algorithm and experiment and (key := re.search(r"There is no key (algorithm\.\w+)", str(error)))):
+            return
         try:
             tuned = self._compose([experiment]).algorithm
-        except ConfigError:  # the experiment needs the algorithm that was named
+        except ConfigError:
             return
-        defaults = dataclasses.asdict(OPTIONS["algorithm"][tuned.name]())
-        if OmegaConf.to_container(tuned) != defaults and tuned.name != self._compose([algorithm]).algorithm.name:
-            raise ConfigError(
-                f"{experiment} is tuned for {tuned.name}, and {algorithm} would take over that tuning. Choose an "
-                f"experiment made for it (--help lists them), or leave the experiment out: {algorithm} env.id=ID"
-            )
+        raise ConfigError(
+            f"{experiment} is tuned for {tuned.name}: it sets {key[1]}, which {algorithm} does not have. Choose an "
+            f"experiment made for it (--help lists them), or leave the experiment out: {algorithm} env.id=ID"
+        ) from error
+
+
+def _find_primary(path: str | None, name: str | None) -> tuple[Path | None, str]:
+    """The folder and the name of the user's primary config. The folder is None if there is none."""
+    if path is None and name is None:
+        return None, PRIMARY
+    file = Path(path or ".").expanduser().absolute() / Path(name or PRIMARY).expanduser()
+    if not file.parent.is_dir():
+        raise ConfigError(f"{file.parent} is not a folder. --config-path names the one that holds {file.name}.")
+    return file.parent, file.name
+
+
+def _add_module_of_algorithm(config: DictConfig) -> None:
+    """Jobs must import it, however this process came to."""
+    module = OmegaConf.get_type(config.algorithm).__module__
+    if not module.startswith(("rlexp.", "builtins")) and module not in config.imports:
+        config.imports = [*config.imports, module]
+
+
+def _describe_job(config: DictConfig, overrides: list[Override]) -> None:
+    """Complete what Hydra knows of the command, since it has applied only the choices of groups."""
+    job, spelling = config.hydra.job, config.hydra.job.config.override_dirname
+    job.name, job.num, job.id = "rlexp", 0, "0"
+    config.hydra.overrides.task = escape([each.input_line for each in overrides])
+    left_out = [*spelling.exclude_keys, "run_dir"]
+    job.override_dirname = escape(get_overrides_dirname(overrides, left_out, spelling.item_sep, spelling.kv_sep))
 
 
 def _check_folder(folder: Path) -> None:
@@ -142,23 +207,3 @@ def _check_folder(folder: Path) -> None:
             raise ConfigError(
                 f"{file} has the name of a built-in {group}, so one of the two would be ignored. Rename it."
             )
-
-
-def to_config(composed: DictConfig) -> Config:
-    """Resolve interpolations, and check each value against its field's rules."""
-    values = {}
-    try:
-        for key in composed:
-            if key != "hydra" and OmegaConf.is_config(composed[key]):
-                values[str(key)] = OmegaConf.to_container(composed[key], resolve=True, throw_on_missing=True)
-            elif key != "hydra":
-                values[str(key)] = composed[key]
-    except OmegaConfBaseException as error:
-        raise explain(error, "A value cannot be resolved (for a literal ${, write \\${)") from error
-    for group in OPTIONS:
-        if values[group]["name"] != OmegaConf.get_type(composed[group]).name:  # type: ignore[index,call-overload,union-attr]
-            raise ConfigError(f"{group}.name cannot be set. Under `defaults:`, write `- override /{group}: OPTION`")
-    config = build_config(values)
-    experiment = OmegaConf.select(composed, "hydra.runtime.choices.experiment")
-    config.name = config.name or experiment or f"{config.algorithm.name}-{config.env.id.rpartition(':')[2]}"
-    return config

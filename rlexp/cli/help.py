@@ -22,8 +22,9 @@ Act on a run, a sweep or an ensemble (each has its own --help)
   rlexp status DIR [--json]       how far it is, and the state of its jobs
   rlexp cancel DIR                stop at a checkpoint, as Ctrl-C does
   rlexp resume DIR [overrides]    carry on, or extend with a higher stop.frames
+  rlexp rerun DIR [overrides]     start a fresh run from its config
   rlexp join DIR|HOST:PORT        add a collector from this shell
-  rlexp report DIR...             rank settings over their seeds, and write report.html
+  rlexp report DIR...             rank settings over their seeds, and write report.html or --out fig.pdf
   rlexp eval DIR [--video]        play the trained policy
   rlexp export DIR                write it as ONNX and for torch.export
   rlexp serve DIR                 answer outside simulators with the trained policy
@@ -42,10 +43,13 @@ Keys that you will want first
   env.id  env.kwargs.NAME  env.num_envs  topology.collectors  topology.learners
   launcher.max_parallel  launcher.learner.partition  launcher.learner.gpus_per_node
 
-Flags
-  -m, --multirun      sweep over values that are separated by commas
+Flags (Hydra's; --hydra-help lists them all)
+  -m, --multirun      sweep over values that are separated by commas; again in the same run_dir, it adds what is new
   --config-dir DIR    add a folder of your own configs
-  --cfg job           print every key and its value, and run nothing
+  --config-name NAME  start from NAME.yaml, here or in --config-path DIR
+  --cfg job [-p KEY]  print every key and its value, and run nothing
+  --info              show how the config was composed
+  -sc install=bash    tab completion: eval "$(rlexp -sc install=bash)"
   --version
 
 A run's metrics, checkpoints, policy and curve go to a new folder under outputs/, or to run_dir.

@@ -1,17 +1,17 @@
 """The entry point: choose the command, and turn what happens into an exit status."""
 
+import functools
 import os
 import re
 import sys
-from importlib import metadata
 
 from rlexp.cli import control, results
-from rlexp.cli.arguments import parse_request
+from rlexp.cli.arguments import only_prints, parse_request
 from rlexp.cli.check_env import check_env
-from rlexp.cli.composer import Composer
-from rlexp.cli.help import help_text
 from rlexp.cli.new_algorithm import new_algorithm
-from rlexp.cli.resume import resume
+from rlexp.cli.printing import print_only
+from rlexp.cli.report import report
+from rlexp.cli.resume import rerun, resume
 from rlexp.cli.serve import serve
 from rlexp.cli.training import Training
 from rlexp.core.errors import ConfigError, RunError, describe, is_full_disk, suggest
@@ -20,8 +20,9 @@ from rlexp.core.signals import catch_signals
 from rlexp.launch.display import Display, Terminal
 
 CONTROLS = {"status": control.status, "cancel": control.cancel, "join": control.join, "serve": serve}
-CONTROLS |= {"report": results.report, "eval": results.evaluate, "export": results.export}
+CONTROLS |= {"report": report, "eval": results.evaluate, "export": results.export}
 CONTROLS |= {"new-algorithm": new_algorithm, "check-env": check_env}
+FROM_STORED = {"resume": resume, "rerun": rerun}
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -51,18 +52,17 @@ def _dispatch(arguments: list[str]) -> int:
     command, display = arguments[0] if arguments else "", Display()
     if command in CONTROLS:
         return CONTROLS[command](arguments[1:])
-    if re.fullmatch("[A-Za-z][A-Za-z-]*", command) and command != "resume":
-        raise ConfigError(f"There is no command {command}. {suggest(command, ['resume', *CONTROLS])} Or see --help.")
-    if command != "resume":
-        request = parse_request(arguments)
-        if request.help or request.version:
-            display.say(help_text(Composer(request.config_dirs)) if request.help else metadata.version("rlexp"))
-            return 0
-        training = Training(request)
-        if request.show_config:
-            display.say(training.configs().rstrip())
-            return 0
+    if command in FROM_STORED:
+        start = functools.partial(FROM_STORED[command], arguments[1:])
+    elif re.fullmatch("[A-Za-z][A-Za-z-]*", command):
+        hint = suggest(command, [*FROM_STORED, *CONTROLS])
+        raise ConfigError(f"There is no command {command}. {hint} Or see --help.")
+    elif only_prints(request := parse_request(arguments)):
+        print_only(request)
+        return 0
+    else:
+        start = functools.partial(Training(request).run)
     with catch_signals() as interrupt:
-        outcome = resume(arguments[1:], interrupt, display) if command == "resume" else training.run(interrupt, display)
+        outcome = start(interrupt, display)
         outcome.show(display.terminal)
     return outcome.exit_status(interrupt)

@@ -14,17 +14,23 @@ from rlexp.config.building import OPTIONS
 from rlexp.config.fields import unknown_key
 from rlexp.core.errors import ConfigError
 
-TEXT_KEYS = ("name", "run_dir", "init_from", "logger.project", "logger.entity", "logger.group")
+FOLDER_KEYS = ("run_dir", "hydra.sweep.dir", "hydra.sweep.subdir")
+TEXT_KEYS = (*FOLDER_KEYS, "name", "init_from", "logger.project", "logger.entity", "logger.group")
 NOT_OURS = {
     "hydra/launcher": "Say launcher=local or launcher=slurm.",
     "hydra.launcher": "Resources are under launcher.learner and launcher.collector.",
     "hydra.run": "Say run_dir=FOLDER.",
-    "hydra.sweep": "Say run_dir=FOLDER.",
     "hydra.job": "Jobs work in the folder where the command was typed, and name=NAME names a run.",
     "hydra.mode": "Sweep with -m.",
     **{f"{group}.name": f"Say {group}=OPTION." for group in OPTIONS},
 }
 PARSER = OverridesParser.create()
+
+
+def why_not_used(key: str) -> str | None:
+    if key.startswith("hydra.job.config"):  # how `override_dirname` is spelt
+        return None
+    return next((fix for prefix, fix in NOT_OURS.items() if f"{key}.".startswith(f"{prefix}.")), None)
 
 
 def normalize(argument: str, sweeping: bool) -> str:
@@ -34,17 +40,16 @@ def normalize(argument: str, sweeping: bool) -> str:
         raise ConfigError(f"Keys cannot be removed. To switch one off, say {key[1:]}=null.")
     if not equals or not re.fullmatch(r"[\w./@-]+", key, re.ASCII):
         raise ConfigError(f"{argument} is not an override. Write key=value with no spaces, such as seed=1, or --help.")
-    for prefix, fix in NOT_OURS.items():
-        if key == prefix or key.startswith(f"{prefix}."):
-            raise ConfigError(f"rlexp does not use {key}. {fix}")
+    if fix := why_not_used(key):
+        raise ConfigError(f"rlexp does not use {key}. {fix}")
     if not value:
         raise ConfigError(f"{key}= has no value. Give it one, or say {key}=null.")
     if key in TEXT_KEYS and value != "null" and not re.fullmatch(r"'.*'|\".*\"", value):
-        pieces = value.split(",") if sweeping and key != "run_dir" else [value]
-        return f"{key}={','.join(map(_quoted, pieces))}"
+        pieces = value.split(",") if sweeping and key not in FOLDER_KEYS else [value]
+        return f"{key}={','.join(map(quoted, pieces))}"
     # Hydra's grammar takes accents and most punctuation only in quotes.
     accents_quoted = re.sub(r"""'[^']*'|"[^"]*"|[^,:\[\]{}'"]+""", _quote_if_accented, value)
-    for text in (value, accents_quoted, *([_quoted(value)] if value[0] not in "[{'\"" else [])):
+    for text in (value, accents_quoted, *([quoted(value)] if value[0] not in "[{'\"" else [])):
         try:
             parsed = PARSER.parse_override(f"{key}={text}")
         except HydraException:
@@ -55,12 +60,12 @@ def normalize(argument: str, sweeping: bool) -> str:
     raise ConfigError(f"The value in {argument} cannot be read. Check its brackets, and put odd text in quotes.")
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
 def _quote_if_accented(match: re.Match[str]) -> str:
-    return match[0] if match[0].isascii() or match[0][0] in "'\"" else _quoted(match[0].strip())
+    return match[0] if match[0].isascii() or match[0][0] in "'\"" else quoted(match[0].strip())
 
 
 def escape(value: Any) -> Any:

@@ -1,19 +1,18 @@
-"""The commands that work on what runs have produced: `report`, `eval` and `export`."""
+"""The commands that work on a trained policy: `eval` and `export`."""
 
 import contextlib
 import json
-import os
 import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rlexp.algorithms.config import OwnLoop
 from rlexp.cli.arguments import Parser
 from rlexp.cli.overrides import normalize
+from rlexp.cli.report import output_folder
 from rlexp.cli.resume import changed_config
-from rlexp.cli.summary import show_ranking, show_table
+from rlexp.cli.summary import show_table
 from rlexp.config.building import build_option, config_values, switch_option
 from rlexp.config.schema import Config, ExternalEnvConfig
 from rlexp.core import watchdog
@@ -25,45 +24,13 @@ from rlexp.envs import probe_spaces
 from rlexp.envs.factory import with_index
 from rlexp.envs.wrapper_checks import try_dropped
 from rlexp.launch.display import Terminal
-from rlexp.launch.ensemble.reporting import compare_runs
 from rlexp.launch.jobs import load_config
 from rlexp.launch.provenance import code_folders
-from rlexp.run.directory import RunDirectory, find_runs, require_runs
+from rlexp.run.directory import RunDirectory, find_runs
 from rlexp.run.files import read_json
 from rlexp.run.manifest import POLICY, find_policy, list_checkpoints
 
 CHECKPOINT_HELP = "`final` (the default; the newest, if the run is unfinished), `best`, or a checkpoint's frames"
-
-
-def report(arguments: list[str]) -> int:
-    parser = Parser("rlexp report", description="Rank settings over their seeds, and write report.html, .csv and .png.")
-    parser.add_argument("dirs", nargs="+", metavar="dir", help="a run, a sweep, an ensemble, or a folder of those")
-    parser.add_argument("--out", help="the folder to write in; by default a single dir, or else the current folder")
-    flags, terminal = parser.parse_args(arguments), Terminal()
-    found: dict[Path, RunDirectory] = {}
-    for folder in map(Path, flags.dirs):
-        children = [] if RunDirectory(folder).config.exists() else sorted(folder.glob("*/"))
-        inside = [run for each in (folder, *children) for run in find_runs(each)]
-        found |= {run.path.resolve(): run for run in inside or require_runs(folder)}
-    if not (runs := [run for run in found.values() if run.read_config()["algorithm"]["name"] != OwnLoop.name]):
-        raise ConfigError("A training loop of your own records no returns, so there is nothing to report.")
-    from rlexp.analysis.report import write_report
-
-    show_ranking(terminal, tasks := compare_runs(runs))
-    out = _output_folder(flags.out or ("." if flags.dirs[1:] else flags.dirs[0]))
-    names = [RunDirectory(os.path.abspath(folder)).path.name for folder in flags.dirs]
-    title = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-    terminal.say(f"Report: {write_report(tasks, title, out)}")
-    return 0
-
-
-def _output_folder(name: str | Path) -> Path:
-    folder = Path(name).expanduser().absolute()
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise ConfigError(f"Cannot write in {folder}. Name another folder with --out.")
-    return folder
 
 
 def _policies(name: str, checkpoint: str | None) -> list[tuple[RunDirectory | None, Path]]:
@@ -186,7 +153,7 @@ def export(arguments: list[str]) -> int:
     for run, file in policies:
         if run:
             load_config(run)  # for the user's modules
-        folder = _output_folder(flags.out or (run.path if run else file.parent))
+        folder = output_folder(flags.out or (run.path if run else file.parent))
         exporter = Exporter(read_policy(file).policy())
         terminal.say(f"{file}: {exporter.signature()}")
         for kind in [flags.format] if flags.format else ["onnx", "pt2"]:

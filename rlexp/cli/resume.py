@@ -1,13 +1,16 @@
-"""`rlexp resume DIR [overrides]`."""
+"""The commands that start from a stored config: `resume` and `rerun`."""
 
+import os
+import shlex
+from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
 from rlexp.algorithms.config import OwnLoop
 from rlexp.cli.arguments import Parser
-from rlexp.cli.composer import to_config
-from rlexp.cli.overrides import PARSER, apply, escape, normalize
+from rlexp.cli.overrides import PARSER, TEXT_KEYS, apply, escape, normalize
+from rlexp.cli.resolving import to_config
 from rlexp.cli.summary import Outcome
 from rlexp.config.building import OPTIONS, build_config, switch_option
 from rlexp.config.schema import Config
@@ -15,10 +18,12 @@ from rlexp.core.errors import ConfigError
 from rlexp.core.importing import import_user_code
 from rlexp.core.signals import Interrupt
 from rlexp.launch.display import Display
+from rlexp.launch.ensemble.members import expand
 from rlexp.launch.fan_out import launch
-from rlexp.launch.point import Point
+from rlexp.launch.point import Point, new_folder
 from rlexp.launch.provenance import code_folders
-from rlexp.run.directory import RunDirectory, require_runs
+from rlexp.launch.script import load_script
+from rlexp.run.directory import RunDirectory, find_runs, require_runs
 from rlexp.run.files import read_json
 
 
@@ -28,9 +33,9 @@ def resume(arguments: list[str], interrupt: Interrupt, display: Display) -> Outc
     parser.add_argument("overrides", nargs="*", default=[], help="changes, such as stop.frames=2e6 or launcher=slurm")
     flags = parser.parse_args(arguments)
     folder, runs = RunDirectory(flags.dir).path, require_runs(flags.dir)
+    if any(_is_sweep(line) or line.startswith("ensemble.members=") for line in flags.overrides):
+        raise ConfigError(f"resume adds no runs. {_how_to_grow(folder, runs[0], flags.overrides)}")
     overrides = [normalize(each, sweeping=False) for each in flags.overrides]
-    if any(line.startswith("ensemble.members=") for line in overrides):
-        raise ConfigError("resume adds no members. Repeat the ensemble's command, with its run_dir and more members.")
     within, command = None if runs[0].path == folder else folder, ["resume", *arguments]
     points = [
         Point(changed_config(run, overrides), run, read_json(run.provenance).get("swept", []), within, command)
@@ -39,15 +44,64 @@ def resume(arguments: list[str], interrupt: Interrupt, display: Display) -> Outc
     return Outcome(folder, list(zip(points, launch(points, interrupt, display, resuming=True), strict=True)))
 
 
-def changed_config(run: RunDirectory, overrides: list[str]) -> Config:
+def _is_sweep(argument: str) -> bool:
+    line = normalize(argument, sweeping=True)
+    return line.partition("=")[0] not in TEXT_KEYS and PARSER.parse_override(line).is_sweep_override()
+
+
+def _how_to_grow(folder: Path, run: RunDirectory, overrides: list[str]) -> str:
+    """The command that made the runs, with these overrides in place of its own."""
+    if run.path == folder:
+        return "For several values, start a sweep with -m in a new run_dir."
+    first, added = read_json(run.provenance), [*overrides, f"run_dir={folder}"]
+    keys = {each.lstrip("+").partition("=")[0] for each in added}
+    command = [each for each in first.get("command", []) if each.lstrip("+").partition("=")[0] not in keys]
+    if any(map(_is_sweep, overrides)) and not first.get("swept"):
+        return "To add members, repeat the ensemble's command with its run_dir and a higher ensemble.members."
+    return f"This runs only what is missing: {shlex.join(['rlexp', *command, *added])}"
+
+
+def rerun(arguments: list[str], interrupt: Interrupt, display: Display) -> Outcome:
+    parser = Parser("rlexp rerun", description="Start a fresh run from the config that another run has stored.")
+    parser.add_argument("dir", help="the folder of one run")
+    parser.add_argument(
+        "overrides", nargs="*", default=[], help="changes, such as seed=1; run_dir names the new folder"
+    )
+    flags = parser.parse_args(arguments)
+    if (old := require_runs(flags.dir)[0]).path != RunDirectory(flags.dir).path:
+        raise ConfigError(f"{flags.dir} holds several runs. Name one, such as {old.path}.")
+    if several := next(filter(_is_sweep, flags.overrides), None):
+        raise ConfigError(
+            f"{several} is several values, and rerun starts one run. For a sweep from this config, say: "
+            + shlex.join(["rlexp", "-m", "--config-path", str(old.path), "run_dir=null", *flags.overrides])
+        )
+    stored, own = old.read_config(), ["run_dir=null", "ensemble.members=null"]
+    if stored.get("schedule_frames") == stored.get("stop", {}).get("frames"):  # it goes on following stop.frames
+        own.append("schedule_frames=null")
+    if read_json(old.provenance).get("place"):  # it leaves its sweep's group
+        own.append("logger.group=null")
+    config = changed_config(old, [*own, *(normalize(each, sweeping=False) for each in flags.overrides)], is_fresh=True)
+    run = RunDirectory(config.run_dir or new_folder(str(config.name)))
+    if find_runs(run.path):
+        raise ConfigError(f"{run.path} holds a run already, and rerun starts a fresh one. Choose another run_dir.")
+    points = expand(Point(config, run, command=["rerun", *arguments], script=read_json(old.script)))
+    return Outcome(run.path, list(zip(points, launch(points, interrupt, display), strict=True)))
+
+
+def changed_config(run: RunDirectory, overrides: list[str], is_fresh: bool = False) -> Config:
     values: dict[str, Any] = run.read_config()
     if values["algorithm"]["name"] == OwnLoop.name:
         raise ConfigError(f"{run.path} ran a training loop of your own, which has no checkpoint. Run its script again.")
     import_user_code(values["imports"], code_folders(run))
+    load_script(run)
     parsed = [PARSER.parse_override(line) for line in overrides]
     for override in parsed:
-        if (key := override.key_or_group) in ("experiment", "run_dir"):
-            raise ConfigError(f"resume takes the run's own config and folder. Leave out {key}=.")
+        if (key := override.key_or_group) == "experiment" or (key == "run_dir" and not is_fresh):
+            raise ConfigError(f"This command takes the run's own config and folder. Leave out {key}=.")
+        if key == "imports" and isinstance(modules := override.value(), list):
+            import_user_code(modules, [os.getcwd()])
+    for override in parsed:
+        key = override.key_or_group
         if key in OPTIONS:
             values[key] = switch_option(key, values[key], str(override.value()))
     composed = OmegaConf.structured(build_config(escape(values)))

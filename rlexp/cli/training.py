@@ -1,12 +1,13 @@
 """The main command: compose one run or a sweep, and hand it to Hydra's launcher."""
 
 import functools
+import os
 import warnings
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-import yaml
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -15,10 +16,11 @@ from hydra.errors import HydraException
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from rlexp.cli.composer import Composer, to_config
+from rlexp.cli.composer import Composer
 from rlexp.cli.overrides import PARSER, escape, normalize
+from rlexp.cli.resolving import to_config
 from rlexp.cli.summary import Outcome
-from rlexp.config.building import config_values
+from rlexp.cli.sweep_folders import HYDRAS_DIR, SweepFolders
 from rlexp.config.schema import Config
 from rlexp.core.errors import ConfigError
 from rlexp.core.signals import Interrupt
@@ -26,7 +28,9 @@ from rlexp.launch.display import Display
 from rlexp.launch.ensemble.members import expand, objective
 from rlexp.launch.fan_out import launch
 from rlexp.launch.point import NewFolders, Point, new_folder
-from rlexp.run.directory import RunDirectory, find_members, find_runs
+from rlexp.launch.script import pack_script
+from rlexp.run.directory import RunDirectory, find_runs
+from rlexp.run.files import write_atomic
 
 
 class _InterruptedError(Exception):
@@ -34,11 +38,11 @@ class _InterruptedError(Exception):
 
 
 class Training:
-    def __init__(self, request: Namespace) -> None:
-        self._request = request
-        self._composer = Composer(request.config_dirs)
+    def __init__(self, request: Namespace, from_script: bool = False) -> None:
+        self._request, self._from_script = request, from_script
+        self._composer = Composer(request.config_dirs, request.config_path, request.config_name)
         # If a key is given twice, the later value is used.
-        lines = {(line := normalize(each, request.sweep)).partition("=")[0]: line for each in request.overrides}
+        lines = {(line := normalize(each, request.multirun)).partition("=")[0]: line for each in request.overrides}
         parser = OverridesParser.create(self._composer)
         parsed = parser.parse_overrides(list(lines.values()))
         self._lines = [str(each.input_line) for each in parsed if not each.is_hydra_override()]
@@ -51,8 +55,10 @@ class Training:
         discrete = [each for each in parsed if each.is_discrete_sweep()]
         first = [f"{each.key_or_group}={next(each.sweep_string_iterator(), 'null')}" for each in discrete]
         self._master = self._composer.compose([line for key, line in lines.items() if key not in self._swept] + first)
-        self._swept |= set(self._master.hydra.sweeper.get("params") or ()) if request.sweep else set()
-        self._grid = [each for each in parsed if not each.is_hydra_override() and not each.is_interval_sweep()]
+        in_file = (self._master.hydra.sweeper.get("params") or {}) if request.multirun else {}
+        self._swept |= {key.lstrip("+") for key in in_file}
+        from_file = [f"{key.lstrip('+')}={value}" for key, value in in_file.items() if key.lstrip("+") not in lines]
+        self._overrides = [*parser.parse_overrides(from_file), *parsed]
 
     @property
     def config(self) -> Config:
@@ -63,21 +69,27 @@ class Training:
     def folder(self) -> Path:
         return RunDirectory(self.config.run_dir or new_folder(str(self.config.name))).path
 
-    def configs(self) -> str:
-        """Each point's config as YAML, for `--cfg job`."""
-        documents = []
-        for overrides in BasicSweeper.split_arguments(self._grid, None)[0]:
-            values = config_values(to_config(self._composer.compose(overrides)))
-            documents.append(yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
-        return "---\n".join(documents)
+    def grid(self) -> list[list[str]]:
+        """The overrides of each point. Keys that a search draws from an interval are left out."""
+        discrete = [each for each in self._overrides if not each.is_interval_sweep()]
+        return BasicSweeper.split_arguments(discrete, None)[0]
+
+    def _sweep_folders(self) -> SweepFolders:
+        is_grid, points = "BasicSweeper" in self._master.hydra.sweeper._target_, [self.grid()[0]]
+        if "${" in str(self._master._get_node("run_dir")) or _has_own_dir(self._master):
+            points = self.grid() if is_grid else [points[0], self.grid()[-1]]
+            for each in self._overrides:
+                if each.is_interval_sweep():
+                    points.append([*points[0], f"{each.key_or_group}={each.value().end}"])  # type: ignore[union-attr]
+        samples = [self._composer.load_sweep_config(self._master, overrides) for overrides in points]
+        return SweepFolders(samples, is_grid, new_folder(str(self._master.name)))
 
     def run(self, interrupt: Interrupt, display: Display) -> Outcome:
-        outcome = Outcome(folder := self.folder)
-        if self._request.sweep and (RunDirectory(folder).config.exists() or find_members(folder)):
-            raise ConfigError(f"{folder} holds a run or an ensemble, and this is a sweep. Choose another run_dir.")
+        folders = self._sweep_folders() if self._request.multirun else None
+        outcome = Outcome(folder := folders.folder if folders else self.folder)
 
-        def run_batch(composed: Sequence[DictConfig], overrides: Sequence[list[str]], first: int) -> list[float]:
-            points = [self._point(folder, first + i, composed[i], overrides[i]) for i in range(len(composed))]
+        def run_batch(composed: Sequence[DictConfig], overrides: Sequence[list[str]]) -> list[float]:
+            points = self._sweep_points(folders, composed, overrides) if folders else [self._point(composed[0])]
             groups = [expand(point) for point in points]
             runs = [run for group in groups for run in group]
             results = iter(finished := launch(runs, interrupt, display))
@@ -88,7 +100,8 @@ class Training:
 
         new_folders = NewFolders(folder)
         try:
-            self._through_hydra(folder, run_batch)
+            with _kept_if_refused([folder / "multirun.yaml", RunDirectory(folder).places], outcome):
+                self._through_hydra(folder, run_batch)
         except _InterruptedError:
             pass
         finally:
@@ -99,7 +112,7 @@ class Training:
     def _through_hydra(self, folder: Path, task: object) -> None:
         plugins, master = Plugins.instance(), self._master
         setup = {"hydra_context": HydraContext(self._composer, Callbacks()), "task_function": task, "config": master}
-        if not self._request.sweep:
+        if not self._request.multirun:
             plugins.instantiate_launcher(**setup).launch([self._lines], initial_job_idx=0)  # type: ignore[arg-type]
             return
         master.hydra.sweep.dir = escape(str(folder))
@@ -114,14 +127,45 @@ class Training:
         except (NotADirectoryError, FileExistsError, PermissionError) as error:
             raise ConfigError(f"Cannot write {error.filename}: {error.strerror}. Choose another run_dir.") from error
 
-    def _point(self, folder: Path, number: int, composed: DictConfig, overrides: list[str]) -> Point:
-        config, command = to_config(composed), self._request.arguments
-        if not self._request.sweep:
-            return Point(config, RunDirectory(folder), command=command)
-        config.logger.group = config.logger.group or folder.name
+    def _point(self, composed: DictConfig) -> Point:
+        config = to_config(composed)
+        script = pack_script(config) if self._from_script else {}
+        return Point(config, RunDirectory(self.folder), command=self._request.arguments, script=script)
+
+    def _sweep_points(
+        self, folders: SweepFolders, composed: Sequence[DictConfig], overrides: Sequence[list[str]]
+    ) -> list[Point]:
+        points, folder = [], folders.folder
+        for number, (each, lines) in enumerate(zip(composed, overrides, strict=True)):
+            each.hydra.job.num, each.hydra.job.id = number, str(number)
+            points.append(Point(to_config(each), RunDirectory(folder), self._swept_of(lines), folder))
+        found = [folders.find(point) for point in points]
+        for point, place, each in zip(points, found, composed, strict=True):
+            point.run, point.command = RunDirectory(place or folders.choose(point, each)), self._request.arguments
+            point.config.logger.group = point.config.logger.group or folder.name
+        folders.record()
+        return points
+
+    def _swept_of(self, overrides: list[str]) -> list[str]:
         swept = []
         for each in map(PARSER.parse_override, overrides):
             if each.key_or_group in self._swept:
                 value = each.value() if isinstance(each.value(), str) else each.get_value_element_as_str()
                 swept.append(f"{each.key_or_group}={value}")
-        return Point(config, RunDirectory(folder / str(number)), swept, folder, command)
+        return swept
+
+
+def _has_own_dir(composed: DictConfig) -> bool:
+    return composed.hydra.sweep._get_node("dir")._value() != HYDRAS_DIR
+
+
+@contextmanager
+def _kept_if_refused(files: list[Path], outcome: Outcome) -> Iterator[None]:
+    """A sweep writes these before its points are checked. Put them back if none is let through."""
+    before = {file: file.read_bytes() for file in files if os.path.isfile(file)}
+    try:
+        yield
+    except ConfigError:
+        for file, data in before.items() if not outcome.runs else ():
+            write_atomic(file, data)
+        raise

@@ -13,12 +13,13 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlexp.cli.overrides import NOT_OURS, whole_numbers
+from rlexp.cli.overrides import whole_numbers, why_not_used
 from rlexp.config.building import OPTIONS
+from rlexp.config.fields import flatten
 from rlexp.core.errors import ConfigError
 from rlexp.core.importing import import_user_code
 
-HEADINGS = (*OPTIONS, "stop", "eval", "checkpoint", "ensemble", "defaults")
+HEADINGS = (*OPTIONS, "stop", "eval", "checkpoint", "ensemble", "vars", "defaults")
 _STORED: dict[tuple[str, str], type] = {}
 
 
@@ -57,7 +58,7 @@ class YamlFiles(FileConfigSource):
         _refuse_empty_values(path, yaml.compose(text, yaml.SafeLoader))
         named = re.search(r"^#\s*@package\s+(\S+)", text, re.MULTILINE)
         package = named[1] if named else "_global_" if config_path.startswith("experiment/") else None
-        if package == "_global_":
+        if package == "_global_" or "/" not in config_path:
             _check_top_level(path, values)
             if isinstance(modules := values.get("imports"), list):
                 load_imports(modules)  # now, since the file's own defaults may name an algorithm from them
@@ -94,6 +95,6 @@ def _check_top_level(path: Path, values: dict) -> None:
             raise ConfigError(
                 f"{path} cannot choose {group} like that. Under `defaults:`, write `- override /{group}: {option}`"
             )
-    for key in values.get("hydra") or ():
-        if f"hydra.{key}" in NOT_OURS:
-            raise ConfigError(f"{path} sets hydra.{key}, which rlexp does not use. {NOT_OURS[f'hydra.{key}']}")
+    for key in flatten(values.get("hydra") or {}, "hydra."):
+        if fix := why_not_used(key):
+            raise ConfigError(f"{path} sets {key}, which rlexp does not use. {fix}")

@@ -24,8 +24,11 @@ def build_option(group: str, values: Mapping[str, Any]) -> Any:
 
 def switch_option(group: str, values: Mapping[str, Any], name: str) -> dict[str, Any]:
     """Switch `group` to the option `name`, keeping the values of the keys that both options have."""
-    defaults = dataclasses.asdict(_option(group, name)())
-    return {key: values.get(key, default) for key, default in defaults.items()} | {"name": name}
+    old, new = (
+        {each.name: each.type for each in dataclasses.fields(_option(group, x))} for x in (values["name"], name)
+    )
+    kept = {key: value for key, value in values.items() if key in new and new[key] == old.get(key)}
+    return dataclasses.asdict(_option(group, name)()) | kept | {"name": name}
 
 
 def build_config(values: Mapping[str, Any]) -> Config:

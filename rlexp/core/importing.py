@@ -3,19 +3,24 @@
 import importlib
 import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rlexp.core.errors import ConfigError, suggest
+
+FROM_SCRIPT: dict[str, Callable[[], Any]] = {}
+"""Objects that cannot be imported here, by the name that the config gives them. Each entry returns its object."""
 
 
 def resolve(path: str, key: str) -> Any:
     """Import `module:name` or `module.name`. `key` is the config key that named it, for the error message."""
     try:
-        return pkgutil.resolve_name(path)
+        return FROM_SCRIPT[path]() if path in FROM_SCRIPT else pkgutil.resolve_name(path)
     except Exception as error:
         hint = ""
-        if isinstance(error, ModuleNotFoundError):
+        if path.startswith(("__main__", "env_fn:")) and path not in FROM_SCRIPT:
+            hint = " A script's objects reach only the runs that it starts, and collectors that can read their folder."
+        elif isinstance(error, ModuleNotFoundError):
             hint = " Modules are looked for in the folder where the command is typed, and on PYTHONPATH."
         elif isinstance(error, AttributeError) and str(error.name) in path and error.obj is not None:
             hint = " " + suggest(str(error.name), [name for name in dir(error.obj) if name[0] != "_"])

@@ -1,25 +1,32 @@
 """From `env.id` to an env: a Gymnasium id, or the import path of a class or a function."""
 
 import dataclasses
+import importlib
 import inspect
 import re
 import sys
 import warnings
 from contextlib import ExitStack
+from importlib import metadata
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from rlexp.config.schema import EnvConfig
 from rlexp.core.errors import ConfigError, suggest
-from rlexp.core.importing import missing_extra, resolve
+from rlexp.core.importing import FROM_SCRIPT, missing_extra, resolve
 from rlexp.envs.gym import Env
 from rlexp.envs.old_api import adapt
 
 
 def find_factory(name: str) -> Any:
     """Import the class or function that `name` refers to. Returns None if `name` may be a Gymnasium id."""
+    if name in FROM_SCRIPT:
+        if callable(sent := resolve(name, "env.id")):
+            return sent
+        gymnasium.registry[name] = EnvSpec(name, **sent)  # a script has registered it
     if not (match := re.fullmatch(r"([\w.]+)[:.](\w+)", name)) or name in gymnasium.registry:
         return None
     module = resolve(match[1], "env.id")
@@ -61,6 +68,7 @@ def make_single_env(config: EnvConfig) -> Env:
 def _make(config: EnvConfig, count: int) -> Any:
     limit = {} if config.max_episode_steps is None else {"max_episode_steps": config.max_episode_steps}
     if (factory := find_factory(config.id)) is None:
+        _run_plugin(config.id)
         if "mujoco" in str(getattr(gymnasium.registry.get(config.id), "entry_point", "")):
             import mujoco
 
@@ -83,15 +91,45 @@ def _make(config: EnvConfig, count: int) -> Any:
     return env
 
 
+def _run_plugin(name: str) -> None:
+    """Some packages, such as MinAtar, register their envs in a plugin, which Gymnasium has not run since 1.0."""
+    module, _, own = name.rpartition(":")
+    if own in gymnasium.registry:
+        return
+    if module:
+        importlib.import_module(module)
+    namespace = own.rpartition("/")[0]
+    if any(spec.namespace == namespace for spec in gymnasium.registry.values()) or own in gymnasium.registry:
+        return
+    for plugin in metadata.entry_points(group="gymnasium.envs"):
+        is_meant = plugin.name == namespace or plugin.module.partition(".")[0] == module.partition(".")[0]
+        if is_meant and callable(register := plugin.load()):
+            register()
+
+
+def _hint_for_unknown_id(name: str) -> str:
+    module, _, own = name.rpartition(":")
+    package = module.partition(".")[0]
+    its_ids = [key for key, spec in gymnasium.registry.items() if re.match(rf"{package}[.:]", str(spec.entry_point))]
+    if (hint := suggest(own, its_ids or gymnasium.registry, f"{module}:" if module else "")).startswith("Did"):
+        return hint
+    if not module:
+        return "For an env of your own or of another package, name its module: env.id=my_module:MyEnv-v0"
+    if its_ids:
+        return f"{module} has {', '.join(its_ids[:12])}{' and more' if its_ids[12:] else ''}."
+    return (
+        f"Importing {module} registers no env of that name. Name the module that calls gymnasium.register, or the "
+        "env's class, as in env.id=my_module.MyEnv"
+    )
+
+
 def _explain(name: str, error: Exception) -> ConfigError:
     if name.startswith("ALE/") or "NoFrameskip" in name:
         return ConfigError(
             f"{name} could not be made: {error} Atari's games are under env=atari, as in env.id=ALE/Pong-v5."
         )
     if isinstance(error, gymnasium.error.UnregisteredEnv | gymnasium.error.DeprecatedEnv):
-        hint = suggest(name.rpartition(":")[2], gymnasium.registry)
-        if not hint.startswith("Did"):
-            hint = "For an env of your own or of another package, name its module: env.id=my_module:MyEnv-v0"
+        hint = _hint_for_unknown_id(name)
         if "gym" in sys.modules:
             hint += f" For an env that is registered with the old gym: env.id=gym.make env.kwargs.id={name}"
         return ConfigError(f"Gymnasium has no env {name}. {hint}")

@@ -12,6 +12,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from rlexp.config.schema import Config, EnvConfig
 from rlexp.core import watchdog
+from rlexp.core.formatting import as_typed
 from rlexp.envs import make_envs
 
 log = logging.getLogger(__name__)
@@ -106,24 +107,16 @@ class _RewardCheck:
         pairs = list(zip(map(_name, self._wrappers), itertools.pairwise(taps), strict=True))
         is_same = {name: math.isclose(a.reward, b.reward, rel_tol=1e-4, abs_tol=1e-4) for name, (a, b) in pairs}
         if changing := [name for name, same in is_same.items() if not same]:
-            kept = ",".join(_as_typed(each) for each in self._wrappers if _name(each) not in changing)
+            kept = as_typed([each for each in self._wrappers if _name(each) not in changing])
             log.warning(
                 f"The wrapper {' and '.join(changing)} changes the rewards that evaluation reports, so eval/return is "
-                f"not the env's own return. To evaluate without it, say 'eval.wrappers=[{kept}]'. To keep it with no "
+                f"not the env's own return. To evaluate without it, say 'eval.wrappers={kept}'. To keep it with no "
                 "warning, say 'eval.wrappers=${env.wrappers}'.",
                 extra={"once": "rewards"},
             )
             self.is_over = True
         for tap in taps:
             tap.steps, tap.reward = 0, 0.0
-
-
-def _as_typed(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_as_typed(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{','.join(map(_as_typed, value))}]"
-    return "null" if value is None else str(value)
 
 
 class _DroppedCheck:

@@ -19,6 +19,7 @@ from rlexp.launch.resume import notes, prepare_resume
 from rlexp.launch.slurm.backend import SlurmBackend
 from rlexp.launch.slurm.commands import SlurmError
 from rlexp.launch.status import record_jobs
+from rlexp.launch.study import admit_new_runs
 from rlexp.launch.supervisor import Supervisor
 from rlexp.launch.torchrun import is_torchrun, run_as_rank
 from rlexp.run.result import Result, unfinished_result, write_result
@@ -28,6 +29,8 @@ def launch(points: list[Point], interrupt: Interrupt, display: Display, resuming
     """Run the points. If any is refused, raise ConfigError before a job starts or a folder is made."""
     if is_torchrun():
         return [run_as_rank(points[0], interrupt, display, resuming)]
+    if not resuming:
+        admit_new_runs(points)
     results = {point.run.path: result for point in points if (result := prepare_resume(point, resuming))}
     todo = [point for point in points if point.run.path not in results]
     if results:

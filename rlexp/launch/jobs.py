@@ -21,6 +21,7 @@ from rlexp.launch.backend import EVALUATOR, role_of
 from rlexp.launch.ensemble.workspace import enter_workspace
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
+from rlexp.launch.script import load_script
 from rlexp.launch.slurm import commands
 from rlexp.launch.status import learner_is_expected
 from rlexp.run.directory import RunDirectory
@@ -39,6 +40,7 @@ TIME_LIMIT = signal.SIGUSR2  # the signal that submitit asks SLURM to send befor
 def load_config(run: RunDirectory) -> Config:
     values = run.read_config()
     import_user_code(values["imports"], code_folders(run))
+    load_script(run)
     return build_config(values)
 
 

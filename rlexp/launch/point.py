@@ -14,6 +14,7 @@ from rlexp.core.phase import Phase
 from rlexp.launch.ensemble.workspace import forget_copies
 from rlexp.launch.provenance import record_provenance
 from rlexp.run.directory import RunDirectory
+from rlexp.run.files import write_json
 
 
 @dataclass
@@ -28,6 +29,8 @@ class Point:
     """The command-line arguments that started it."""
     entries: tuple[Callable[[str], None], Callable[[str, int], None]] | None = None
     """The functions that the learner job and the collector jobs run. None means rlexp's own."""
+    script: dict[str, str] = field(default_factory=dict)
+    """What `pack_script` has taken from the script that started it."""
 
     @property
     def place(self) -> str:
@@ -38,6 +41,15 @@ class Point:
     def label(self) -> str:
         return label(self.place, self.swept) if self.within else str(self.config.name)
 
+    def completed_config(self) -> Config:
+        """Fill in the values that follow from the folder and from other keys, as they are stored."""
+        config = self.config
+        config.run_dir = str(self.run.path)
+        config.topology.collectors = max(config.topology.collectors, config.topology.learners)
+        if config.init_from:
+            config.init_from = str(Path(config.init_from).expanduser().absolute())
+        return config
+
     def prepare(self) -> None:
         """Write the files that the jobs will read, and remove those that earlier jobs left behind."""
         run = self.run
@@ -46,6 +58,8 @@ class Point:
         if self.entries:  # the user's own loop ignores the other keys
             values = {key: values[key] for key in ("name", "run_dir", "algorithm", "topology", "transport", "launcher")}
         run.write_config(values)
+        if self.script:
+            write_json(run.script, self.script)
         record_provenance(run, self.command, self.swept, self.place)
         for file in [
             run.result,

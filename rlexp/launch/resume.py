@@ -1,14 +1,15 @@
 """Decide whether to resume, extend or refuse when the run directory already exists."""
 
 import math
+import shlex
 from contextlib import suppress
-from pathlib import Path
 
 from rlexp.algorithms.config import Algorithm
 from rlexp.config.building import build_config
 from rlexp.config.fields import walk
 from rlexp.config.schema import Config, StopConfig
 from rlexp.core.errors import ConfigError
+from rlexp.core.formatting import as_typed
 from rlexp.launch.ensemble.env_fn import ENV_FN_ID
 from rlexp.launch.ensemble.workspace import shared_paths
 from rlexp.launch.point import Point
@@ -24,14 +25,13 @@ def prepare_resume(point: Point, deliberate: bool) -> Result | None:
     A command that reuses a run_dir may be another experiment by mistake, so it must repeat the algorithm, env and
     seed. `resume` is `deliberate`, and may change whatever the checkpoint does not depend on.
     """
-    config, run = point.config, point.run
-    config.run_dir = str(run.path)
-    config.topology.collectors = max(config.topology.collectors, config.topology.learners)
-    if config.init_from:
-        config.init_from = str(Path(config.init_from).expanduser().absolute())
+    config, run = point.completed_config(), point.run
     if not run.config.exists():
         if find_runs(run.path):
-            raise ConfigError(f"{run.path} holds several runs. Carry them on with `rlexp resume`, or change run_dir.")
+            raise ConfigError(
+                f"{run.path} holds several runs. To add to a sweep there, add -m. Or carry them on with "
+                f"`rlexp resume {shlex.quote(str(run.path))}`, or change run_dir."
+            )
     elif is_alive(run):
         raise ConfigError(run.busy_message())
     elif (values := run.read_config()) and (checkpoints := list_checkpoints(run.checkpoints)):
@@ -52,16 +52,21 @@ def _refuse_changes(stored: Config, point: Point, deliberate: bool) -> None:
     changed = {key: (field, value) for key, field, value in walk(point.config) if before.get(key, value) != value}
 
     def told(keys: list[str]) -> str:
-        changes = (f"{key.removesuffix('.name')}={before[key]}, not {changed[key][1]}" for key in keys)
+        changes = (
+            f"{key.removesuffix('.name')}={as_typed(before[key])}, not {as_typed(changed[key][1])}" for key in keys
+        )
         return f"The run in {point.run.path} has {'; '.join(changes)}"
 
     names = ("algorithm.name", "env.name")
     if fixed := [key for key, (field, _) in changed.items() if field.metadata.get("fixed") or key in names]:
-        raise ConfigError(f"{told(fixed)}. Its checkpoint depends on that. For a new run, choose another run_dir.")
+        fix = "For a new run, use `rlexp rerun`" if deliberate else "For a new run, choose another run_dir"
+        if deliberate and point.within:
+            fix = f"To add runs, repeat the command that made them, with more values and run_dir={point.within}"
+        raise ConfigError(f"{told(fixed)}. Its checkpoint depends on that. {fix}.")
     if not deliberate and (keys := [key for key in changed if key.startswith(("algorithm.", "env.", "init_from"))]):
+        command = ["rlexp", "resume", str(point.run.path), *(f"{key}={as_typed(changed[key][1])}" for key in keys)]
         raise ConfigError(
-            f"{told(keys)}. For a new run, choose another run_dir. To change this one, say: rlexp resume DIR "
-            + " ".join(f"{key}={changed[key][1]}" for key in keys)
+            f"{told(keys)}. For a new run, choose another run_dir. To change this one, say: {shlex.join(command)}"
         )
 
 

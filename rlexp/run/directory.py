@@ -6,6 +6,7 @@ import secrets
 import socket
 import stat
 import time
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,8 @@ class RunDirectory:
         self.events = self.logs / "events.log"
         self.wandb = self.path / "wandb"
         self.submitit = self.path / ".submitit"
+        self.script = self.submitit / "script.json"
+        self.places = self.path / "places.json"  # of a sweep whose runs' folders are not just numbered
         self._token = self.path / "token"
 
     @property
@@ -140,7 +143,8 @@ def find_runs(path: str | os.PathLike[str]) -> list[RunDirectory]:
     if top.config.is_file():
         return [top]
     points = sorted((each for each in top.path.glob("*/") if each.name.isdecimal()), key=lambda each: int(each.name))
-    return find_members(top.path) or [run for point in points for run in find_runs(point)]
+    points += [top.path / place for place in read_json(top.places).get("places", [])]
+    return find_members(top.path) or list({run.path: run for point in points for run in find_runs(point)}.values())
 
 
 def find_members(path: Path) -> list[RunDirectory]:
@@ -152,3 +156,13 @@ def require_runs(path: str | os.PathLike[str]) -> list[RunDirectory]:
     if runs := find_runs(path):
         return runs
     raise ConfigError(f"There is no run in {path}: it has no config.yaml. Name a run, a sweep or an ensemble.")
+
+
+def gather_runs(folders: Iterable[Path]) -> list[RunDirectory]:
+    """The runs in runs, sweeps, ensembles and folders of those, each once."""
+    found: dict[Path, RunDirectory] = {}
+    for folder in folders:
+        children = [] if RunDirectory(folder).config.exists() else sorted(folder.glob("*/"))
+        inside = [run for each in (folder, *children) for run in find_runs(each)]
+        found |= {run.path.resolve(): run for run in inside or require_runs(folder)}
+    return list(found.values())

@@ -1,6 +1,7 @@
 """Recording an episode as a video. It needs no display."""
 
 import dataclasses
+import inspect
 import os
 import shutil
 import subprocess
@@ -18,7 +19,7 @@ from rlexp.core import watchdog
 from rlexp.core.errors import ConfigError, RunError
 from rlexp.core.importing import missing_extra
 from rlexp.envs.atari import make_game
-from rlexp.envs.factory import make_single_env
+from rlexp.envs.factory import find_factory, make_single_env
 from rlexp.training.saved_policy import SavedPolicy
 
 MOST_STEPS = 3000
@@ -48,7 +49,8 @@ def film(
     rewards, actor = [], SavedPolicy(policy, seed)
     if config.name in ("jax", "warp"):
         raise ConfigError(f"env={config.name} draws nothing. Film a Gymnasium twin of it: env=gym env.id=ID")
-    config = dataclasses.replace(config, kwargs={**config.kwargs, "render_mode": "rgb_array"})
+    if _takes_render_mode(config):
+        config = dataclasses.replace(config, kwargs={**config.kwargs, "render_mode": "rgb_array"})
     with watchdog.env_calls(watchdog.MAKE):
         env = make_game(config) if isinstance(config, AtariConfig) else make_single_env(config)
     # Drawing is slower than stepping, so each picture is given the time that a first reset is.
@@ -68,6 +70,14 @@ def film(
         write = _write_gif if file.suffix == ".gif" else _write_mp4
         write(file, first, pictures(observation), env.metadata.get("render_fps") or 30)
     return sum(rewards)
+
+
+def _takes_render_mode(config: EnvConfig) -> bool:
+    """A function that does not, such as a lambda, may set the mode itself."""
+    if (factory := find_factory(config.id)) is None:
+        return True
+    parameters = inspect.signature(factory).parameters.values()
+    return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def _first_picture(env: gymnasium.Env[object, object], name: str) -> np.ndarray:

@@ -5,8 +5,9 @@ import json
 from contextlib import contextmanager
 
 import rlexp
-from rlexp.cli.composer import Composer, to_config
+from rlexp.cli.composer import Composer
 from rlexp.cli.overrides import normalize
+from rlexp.cli.resolving import to_config
 from rlexp.collect.collector import CollectRequest
 from rlexp.core.arrays import as_arrays
 from rlexp.core.fragment import Fragment

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rlexp.config.schema import Config
 from rlexp.core.errors import ConfigError
 from rlexp.core.seeds import derive_seed
 from rlexp.launch.ensemble.workspace import anchor_paths
@@ -44,15 +45,20 @@ def expand(point: Point) -> list[Point]:
         raise ConfigError(f"ensemble.subfolder={config.ensemble.subfolder} must be a plain name, such as work.")
     members = []
     for index in range(size):
-        own = copy.deepcopy(config)
-        own.seed = derive_seed(config.seed, "member", index) % 2**31
+        own = member_config(config, index)
         own.init_from = str(earlier[index].path) if earlier else config.init_from
-        own.env.kwargs, own.env.wrappers = anchor_paths(config.env.kwargs), anchor_paths(config.env.wrappers)
-        own.eval.env_kwargs, own.eval.wrappers = anchor_paths([config.eval.env_kwargs, config.eval.wrappers])
         own.logger.group = config.logger.group or folder.name
         run = RunDirectory(folder / f"member_{index}")
         members.append(dataclasses.replace(point, config=own, run=run, within=point.within or folder))
     return members
+
+
+def member_config(config: Config, index: int) -> Config:
+    own = copy.deepcopy(config)
+    own.seed = derive_seed(config.seed, "member", index) % 2**31
+    own.env.kwargs, own.env.wrappers = anchor_paths([config.env.kwargs, config.env.wrappers])
+    own.eval.env_kwargs, own.eval.wrappers = anchor_paths([config.eval.env_kwargs, config.eval.wrappers])
+    return own
 
 
 def objective(scores: list[float | None]) -> float:

@@ -1,0 +1,30 @@
+"""Telling whether two runs have the same setting, from their stored configs."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rlexp.algorithms import ALGORITHMS
+from rlexp.config.fields import added_keys, flatten
+from rlexp.config.schema import EnvConfig, EvalConfig
+
+INCIDENTAL = re.compile(
+    r"name|imports|eval\.video|(logger|launcher|checkpoint|ensemble|vars)\..*|transport\.(port|interface)"
+    r"|topology\.(port|host|stall_s)"
+)
+"""These keys cannot change what is learned, so they set runs apart only when they were swept."""
+
+
+def flat_config(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored config with dotted keys. A run of an earlier release gets the defaults of the keys that it lacks."""
+    flat = flatten(values)
+    newer = flatten({"env": vars(EnvConfig()), "eval": vars(EvalConfig())})
+    if cls := ALGORITHMS.get(flat["algorithm.name"]):
+        defaults = dataclasses.asdict(cls())
+        newer |= flatten({key: defaults[key] for key in added_keys(cls)}, "algorithm.")
+    has_inside = {key.rsplit(".", depth)[0] for key in flat for depth in range(1, key.count(".") + 1)}
+    flat |= {key: value for key, value in newer.items() if key not in flat and key not in has_inside}
+    if flat.get("init_from"):  # members that continue an ensemble's members have one setting
+        flat["init_from"] = re.sub(r"/member_\d+$", "", flat["init_from"])
+    return flat
