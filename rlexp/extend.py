@@ -7,7 +7,16 @@ from rlexp.algorithms.a3c.config import A3C
 from rlexp.algorithms.actor_critic import ActorCritic, ActorCriticLearner, ActorPolicy
 from rlexp.algorithms.apex.config import ApeX
 from rlexp.algorithms.appo.config import APPO
-from rlexp.algorithms.config import SCHEDULES, OffPolicy, OnPolicy, require_bounded_box, scheduled, with_default
+from rlexp.algorithms.config import (
+    NOISES,
+    SCHEDULES,
+    OffPolicy,
+    OffPolicyWithCritic,
+    OnPolicy,
+    require_bounded_box,
+    scheduled,
+    with_default,
+)
 from rlexp.algorithms.dqn.config import DQN, QLearning
 from rlexp.algorithms.impala.config import IMPALA
 from rlexp.algorithms.learner import Context, Learner
@@ -38,6 +47,7 @@ __all__ += ["LOG_PROB", "ActorPolicy", "Column", "Exploration", "Fragment", "Pol
 __all__ += ["ActorCriticLearner", "Batch", "Context", "Learner", "OffPolicyLearner", "Params", "Rows", "Weights"]
 __all__ += ["MLP", "ActorCritic", "PrioritizedReplay", "RewardNormalizer", "Step", "TwinCritics"]
 __all__ += ["detached", "distributions", "gae", "n_step_transitions", "scheduled", "vtrace"]
+__all__ += ["NOISES", "OffPolicyWithCritic"]
 __all__ += ["PPO", "APPO", "IMPALA", "A3C", "SAC", "TD3", "DQN", "ApeX", "QLearning", *_BUILT_IN]
 
 

@@ -20,7 +20,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlexp.cli.overrides import PARSER, apply, escape, explain, normalize
+from rlexp.cli.overrides import PARSER, apply, escape, explain, first_value, normalize
 from rlexp.cli.primary_config import PRIMARY, PrimaryConfig
 from rlexp.cli.yaml_files import YamlFiles, load_imports
 from rlexp.config.building import OPTIONS
@@ -46,7 +46,7 @@ class Composer(ConfigLoaderImpl):
         store.store("rlexp", {"_target_": "hydra_plugins.rlexp_launcher.launcher.RoleLauncher"}, "hydra/launcher")
         load_imports([])
         search_path = create_config_search_path(str(CONF))
-        home, name = _find_primary(path, name)
+        home, name = _find_primary(path, name, folders)
         for folder in [*folders, *([str(home)] if home else [])]:
             _check_folder(Path(folder).expanduser())
             search_path.prepend("command-line", f"file://{Path(folder).expanduser().absolute()}", anchor="schema")
@@ -59,8 +59,9 @@ class Composer(ConfigLoaderImpl):
         self._composed: dict[tuple[str, ...], DictConfig] = {}
 
     def load_configuration(self, config_name: str | None, overrides: list[str], *_: Any, **__: Any) -> DictConfig:
-        """How Hydra's own commands, such as `--cfg` and tab completion, get a config."""
-        return self.compose([normalize(each, sweeping=False) for each in overrides])
+        """How Hydra's own commands, such as `--cfg` and tab completion, get a config. Of a sweep, the first."""
+        parsed = [PARSER.parse_override(normalize(each, sweeping=True)) for each in overrides]
+        return self.compose([line for each in parsed if (line := first_value(each))])
 
     def compute_defaults_list(self, config_name: str | None, overrides: list[str], run_mode: RunMode) -> DefaultsList:
         return super().compute_defaults_list(PRIMARY, list(self._split(overrides)[0].values()), run_mode)
@@ -172,11 +173,13 @@ class Composer(ConfigLoaderImpl):
         ) from error
 
 
-def _find_primary(path: str | None, name: str | None) -> tuple[Path | None, str]:
+def _find_primary(path: str | None, name: str | None, folders: Sequence[str]) -> tuple[Path | None, str]:
     """The folder and the name of the user's primary config. The folder is None if there is none."""
     if path is None and name is None:
         return None, PRIMARY
-    file = Path(path or ".").expanduser().absolute() / Path(name or PRIMARY).expanduser()
+    places = [path] if path else [*folders, ".", "conf"]
+    files = [Path(place).expanduser().absolute() / Path(name or PRIMARY).expanduser() for place in places]
+    file = next((each for each in files if YamlFiles("", str(each.parent)).is_config(each.name)), files[0])
     if not file.parent.is_dir():
         raise ConfigError(f"{file.parent} is not a folder. --config-path names the one that holds {file.name}.")
     return file.parent, file.name

@@ -60,6 +60,13 @@ def normalize(argument: str, sweeping: bool) -> str:
     raise ConfigError(f"The value in {argument} cannot be read. Check its brackets, and put odd text in quotes.")
 
 
+def first_value(override: Override) -> str | None:
+    """The override with one value: a sweep's first. None for an interval, which has no first."""
+    if override.is_discrete_sweep():
+        return f"{override.key_or_group}={next(override.sweep_string_iterator(), 'null')}"
+    return None if override.is_sweep_override() else override.input_line
+
+
 def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 

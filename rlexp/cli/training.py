@@ -17,7 +17,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from rlexp.cli.composer import Composer
-from rlexp.cli.overrides import PARSER, escape, normalize
+from rlexp.cli.overrides import PARSER, escape, first_value, normalize
 from rlexp.cli.resolving import to_config
 from rlexp.cli.summary import Outcome
 from rlexp.cli.sweep_folders import HYDRAS_DIR, SweepFolders
@@ -52,9 +52,7 @@ class Training:
         if bad := next((key for key in self._swept if key == "run_dir" or key.startswith("hydra")), None):
             raise ConfigError(f"{bad} holds for a whole sweep. Give it one value.")
         # Hydra needs one config for the whole sweep. Use the first value of each key that has a list of values.
-        discrete = [each for each in parsed if each.is_discrete_sweep()]
-        first = [f"{each.key_or_group}={next(each.sweep_string_iterator(), 'null')}" for each in discrete]
-        self._master = self._composer.compose([line for key, line in lines.items() if key not in self._swept] + first)
+        self._master = self._composer.compose([line for each in parsed if (line := first_value(each))])
         in_file = (self._master.hydra.sweeper.get("params") or {}) if request.multirun else {}
         self._swept |= {key.lstrip("+") for key in in_file}
         from_file = [f"{key.lstrip('+')}={value}" for key, value in in_file.items() if key.lstrip("+") not in lines]

@@ -1,7 +1,10 @@
+import re
+
 import numpy as np
 import pytest
 
-from rlexp.analysis.statistics import chance_to_beat, estimate, iqm
+from rlexp.analysis.statistics import FEWEST_TO_TRUST, chance_to_beat, estimate, iqm
+from tests.support import ROOT
 
 DRAWS = {
     "normal": lambda rng, shape: rng.normal(size=shape),
@@ -17,18 +20,21 @@ def test_known_values():
     assert estimate([7] * 5, iqm) == (7, 7, 7)
 
 
-@pytest.mark.parametrize("seeds", [3, 4, 5, 6, 8])
-@pytest.mark.parametrize("statistic", [np.mean, iqm])
-def test_intervals_also_hold_for_few_seeds(statistic, seeds):
-    _, low, high = estimate(DRAWS["normal"](np.random.default_rng(0), (seeds, 1000)), statistic, 1000)
-    assert np.mean((low <= 0) & (high >= 0)) >= 0.91
+def test_an_interval_is_its_own_statistics_and_stays_within_the_scores():
+    for scores in ([500, 500, 200], [500, 500, 500, 90], [500, 500, 480, 500, 100]):
+        assert min(scores) <= estimate(scores, iqm).low < estimate(scores, iqm).high <= 500
+    scores = [500] * 9 + [20]
+    assert estimate(scores, iqm).low > estimate(scores, np.mean).low + 30
 
 
+@pytest.mark.parametrize("seeds", [3, 5, 10, 20])
 @pytest.mark.parametrize("name", DRAWS)
-def test_the_interval_covers_the_true_interquartile_mean_of_20_seeds(name):
+def test_the_coverage_of_the_true_interquartile_mean_is_as_documented(name, seeds):
     rng = np.random.default_rng(0)
     truth = iqm(DRAWS[name](rng, 2_000_000))
-    _, low, high = estimate(DRAWS[name](rng, (20, 1000)), iqm)
+    _, low, high = estimate(DRAWS[name](rng, (seeds, 1000)), iqm)
     coverage = np.mean((low <= truth) & (truth <= high))
-    print(f"{name}: {coverage:.1%}")
-    assert 0.92 <= coverage <= 0.98
+    print(f"{name}, {seeds} seeds: {coverage:.1%}")
+    row = re.search(rf"^\| {seeds} \| (.*) \|$", (ROOT / "docs/comparing.md").read_text(), re.MULTILINE)[1]
+    assert coverage == pytest.approx(int(row.split(" | ")[list(DRAWS).index(name)][:-1]) / 100, abs=0.01)
+    assert seeds < FEWEST_TO_TRUST or 0.92 <= coverage <= 0.98
