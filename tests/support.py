@@ -74,6 +74,10 @@ class Run:
         return (self.path / "logs/events.log").read_text()
 
     @property
+    def warnings(self):
+        return [line for line in self.events.splitlines() if not line.startswith("Network: ")]
+
+    @property
     def checkpoints(self):
         return sorted(int(folder.name) for folder in self.path.glob("checkpoints/[0-9]*"))
 

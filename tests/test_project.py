@@ -19,6 +19,7 @@ def _project(tmp_path):
 
 
 @pytest.mark.usefixtures("_project")
+@pytest.mark.slow
 def test_the_example_project_trains_resumes_and_loads(shell, run):
     assert len(Path("awr.py").read_text().splitlines()) < 80
     shell.command(Path(sys.executable).with_name("rlexp"), *MOTH, run.arg, "stop.frames=5000").wait()
@@ -40,6 +41,7 @@ def test_its_algorithm_sweeps_compiles_and_exports(shell, run):
     assert "Return over 3 episodes" in shell.run("eval", run.path, "--episodes=3")
 
 
+@pytest.mark.slow
 def test_odd_names_and_paths_in_an_ascii_locale(shell):
     Path(ODD, "experiment").mkdir(parents=True)
     Path(ODD, "experiment/mine.yaml").write_text("logger: {tags: [größe]}\nstop: {frames: 512}\n")

@@ -53,6 +53,7 @@ def test_the_released_own_loop(shell):
         ("qvalues", ["algorithm.warmup_frames=500", "algorithm.updates_per_frame=0.15", "stop.frames=4000"]),
     ],
 )
+@pytest.mark.slow
 def test_released_subclasses_learn_over_rpc(shell, run, name, settings):
     shutil.copy(RELEASED / "subclasses.py", shell.cwd)
     common = ["imports=[subclasses]", f"algorithm={name}", "algorithm.hidden=[32]", "algorithm.lr=0.005", "logger=none"]

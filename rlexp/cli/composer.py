@@ -22,6 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rlexp.cli.overrides import PARSER, apply, escape, explain, first_value, normalize
 from rlexp.cli.primary_config import PRIMARY, PrimaryConfig
+from rlexp.cli.resolving import convert_whole_numbers, resolving
 from rlexp.cli.yaml_files import YamlFiles, load_imports
 from rlexp.config.building import OPTIONS
 from rlexp.config.schema import Config
@@ -61,13 +62,16 @@ class Composer(ConfigLoaderImpl):
     def load_configuration(self, config_name: str | None, overrides: list[str], *_: Any, **__: Any) -> DictConfig:
         """How Hydra's own commands, such as `--cfg` and tab completion, get a config. Of a sweep, the first."""
         parsed = [PARSER.parse_override(normalize(each, sweeping=True)) for each in overrides]
-        return self.compose([line for each in parsed if (line := first_value(each))])
+        with resolving(config := self.compose([line for each in parsed if (line := first_value(each))])):
+            convert_whole_numbers(config)
+        return config
 
     def compute_defaults_list(self, config_name: str | None, overrides: list[str], run_mode: RunMode) -> DefaultsList:
         return super().compute_defaults_list(PRIMARY, list(self._split(overrides)[0].values()), run_mode)
 
     def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
-        config = self.compose([*master_config.hydra.overrides.hydra, *sweep_overrides])
+        hydras: Any = OmegaConf.to_container(master_config.hydra.overrides.hydra)  # unresolved: each point has its own
+        config = self.compose([*hydras, *sweep_overrides])
         OmegaConf.copy_cache(master_config, config)  # so that ${now:...} is one time for a whole sweep
         return config
 

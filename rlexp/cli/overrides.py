@@ -107,6 +107,10 @@ def apply(config: DictConfig, override: Override) -> None:
         node = node._get_node(part)  # type: ignore[assignment]
         if depth + 1 < len(parts) and not OmegaConf.is_config(node):
             raise ConfigError(f"{prefix}{part} is one value, with no keys inside it. Say {prefix}{part}=VALUE.")
+        if depth + 1 < len(parts) and node._is_none():
+            if not isinstance(node, DictConfig):
+                raise ConfigError(f"{prefix}{part} is null. Give the whole list, as in {prefix}{part}=[a,b].")
+            node._set_value({})
     try:
         OmegaConf.update(config, key, whole_numbers(override.value(), key), merge=True, force_add=True)
     except (OmegaConfBaseException, ValueError, TypeError) as error:

@@ -5,6 +5,7 @@ from importlib import metadata
 
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import get_args_parser
+from hydra.core.hydra_config import HydraConfig
 
 from rlexp.cli.composer import Composer
 from rlexp.cli.help import help_text
@@ -16,6 +17,14 @@ from rlexp.launch.display import Terminal
 
 
 def print_only(request: Namespace) -> None:
+    before = HydraConfig.instance().cfg
+    try:
+        _print(request)
+    finally:
+        HydraConfig.instance().cfg = before  # Hydra leaves the printed config in it
+
+
+def _print(request: Namespace) -> None:
     if request.version:
         return Terminal().say(metadata.version("rlexp"))
     composer = Composer(request.config_dirs, request.config_path, request.config_name)

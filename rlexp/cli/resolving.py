@@ -34,7 +34,7 @@ def to_config(composed: DictConfig) -> Config:
     """Resolve interpolations, and check each value against its field's rules."""
     values = {}
     with resolving(composed):
-        _convert_whole_numbers(composed)
+        convert_whole_numbers(composed)
         for key in composed:
             if key != "hydra" and OmegaConf.is_config(composed[key]):
                 values[str(key)] = OmegaConf.to_container(composed[key], resolve=True, throw_on_missing=True)
@@ -46,7 +46,7 @@ def to_config(composed: DictConfig) -> Config:
     return build_config(values)
 
 
-def _convert_whole_numbers(composed: DictConfig) -> None:
+def convert_whole_numbers(composed: DictConfig) -> None:
     """An interpolation may give 1e6 to a key that takes a whole number. OmegaConf would refuse that."""
     if keys := list(_interpolated_integers(composed)):
         untyped = OmegaConf.create(OmegaConf.to_container(composed))

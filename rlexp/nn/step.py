@@ -74,13 +74,15 @@ class Step:
             gradient, report = self._mean_gradient(sums)
             optimizer.move(gradient, lr)
             return self._reports.append(report)
-        state = [self._parameters.flat, *optimizer.state.values()]
+        flat, state = self._parameters.flat, optimizer.state.values()
         if not self._is_rehearsed:
             # A compiler checks itself at its first call. Make that one move the weights, even if the real `lr` is 0.
             made_up = torch.linspace(-1, 1, len(sums), device=sums.device)
-            self._apply_half(made_up, self._lr.fill_(0.1), *map(torch.zeros_like, state), *optimizer.rates)
+            self._apply_half(
+                torch.zeros_like(flat), made_up, self._lr.fill_(0.1), *map(torch.zeros_like, state), *optimizer.rates
+            )
             self._is_rehearsed = True
-        self._reports.append(self._apply_half(sums, self._lr.fill_(lr), *state, *optimizer.rates))
+        self._reports.append(self._apply_half(flat, sums, self._lr.fill_(lr), *state, *optimizer.rates))
 
     def report(self) -> dict[str, float]:
         """The mean of each diagnostic, and of the gradient's norm, since the last report. Equal on all ranks."""
@@ -119,7 +121,7 @@ class Step:
         clip = 1.0 if self._max_grad_norm is None else (self._max_grad_norm / (norm + 1e-6)).clamp(max=1)
         return gradient * (share * clip), torch.cat([sums[size:-1] * share, norm[None]])
 
-    def _apply_adam(self, sums: Tensor, lr: Tensor, flat: Tensor, *state_and_rates: Tensor) -> Tensor:
+    def _apply_adam(self, flat: Tensor, sums: Tensor, lr: Tensor, *state_and_rates: Tensor) -> Tensor:
         assert isinstance(self._optimizer, FlatAdam)
         gradient, report = self._mean_gradient(sums)
         self._optimizer.move(flat, gradient, lr, *state_and_rates)

@@ -9,7 +9,7 @@ from rlexp import extend
 from tests.algorithms.bench import collect, flat, make_learner, small_config, update
 from tests.support import ROOT
 
-LOSSES = {name: ("Learner", "loss") for name in ("PPO", "APPO", "IMPALA", "SAC", "DQN", "ApeX")}
+LOSSES = dict.fromkeys(("PPO", "APPO", "IMPALA", "SAC", "DQN", "ApeX"), ("Learner", "loss"))
 LOSSES |= {"A3C": ("Policy", "loss"), "TD3": ("Learner", "critic_loss")}
 
 

@@ -39,14 +39,9 @@ def simulate(folder):
             client.end_episode(episode, observation)
 
 
-@pytest.mark.parametrize(
-    ("topology", "name"),
-    [
-        pytest.param(topology, name, marks=[] if (topology, name) == ("async", "impala") else pytest.mark.slow)
-        for topology in TOPOLOGIES
-        for name in SETTINGS
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("topology", TOPOLOGIES)
 def test_the_share_of_endings_is_the_envs_own(shell, run, topology, name):
     env = rough("PaidAtTheEnd")[1]
     layout = [f"algorithm={name}", f"topology={topology}", *TOPOLOGIES[topology]]
@@ -57,6 +52,6 @@ def test_the_share_of_endings_is_the_envs_own(shell, run, topology, name):
     output = command.wait()
     for simulator in filter(threading.Thread.is_alive, simulators):
         simulator.join(20)
-    share = run.weights()["normalizer.mean"][0] * PaidAtTheEnd.LENGTH
+    share = run.weights()["normalizer/mean"][0] * PaidAtTheEnd.LENGTH
     print(f"{topology} {name}: {share:.3f} of the env's share")
     assert share == pytest.approx(1, abs=0.05) and "were dropped" not in output

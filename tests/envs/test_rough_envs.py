@@ -34,7 +34,7 @@ LEARNED = -1.5  # ignoring the observation scores -4
 def test_it_is_learned(train, env, message):
     run = train(*LEARN, *env)
     assert run.result["eval_return"] > LEARNED
-    assert run.events.count(message) == 1 if message else run.events == ""
+    assert run.events.count(message) == 1 if message else run.warnings == []
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_it_earns_one_warning_in_a_run_and_in_check_env(train, capsys, name, mes
 
 def test_a_float_image_can_be_convolved(train):
     run = train(*BRIEF, *rough("FloatImage"), "algorithm.encoder=cnn")
-    assert run.events == "" and any(np.ndim(value) == 4 for value in run.weights().values())
+    assert run.warnings == [] and any(np.ndim(value) == 4 for value in run.weights().values())
 
 
 def test_an_old_api_that_cannot_be_seen_beforehand_is_named_with_its_override(train):
@@ -95,7 +95,7 @@ def test_a_policy_keeps_its_scaling_wherever_it_goes(train, capsys):
     run = train(*LEARN, *rough("NoRealLimit"), "env.action_scale=2")
     assert rlexp.load_policy(run.path).act(np.float32([0.5]))[0] == pytest.approx(0.5, abs=0.3)
     tuned = train(*BRIEF, *rough("NoRealLimit"), f"init_from={run.path}", into="tuned")
-    assert tuned.result["eval_return"] > LEARNED and tuned.events == ""
+    assert tuned.result["eval_return"] > LEARNED and tuned.warnings == []
     with pytest.raises(rlexp.ConfigError, match="another scale"):
         train(*BRIEF, *rough("NoRealLimit"), f"init_from={run.path}", "env.action_scale=1", into="other")
 

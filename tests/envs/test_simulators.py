@@ -53,6 +53,7 @@ def test_jax_and_warp_envs_step_as_gymnasiums_do_and_follow_the_runtimes_key(con
     assert endings[1] and (endings[0] or twin == "Pendulum-v1")
 
 
+@pytest.mark.slow
 def test_atari_learns_from_lives_and_signs_and_logs_whole_games():
     [fragment] = fragments(AtariConfig(id="ALE/SpaceInvaders-v5", num_envs=1), 1, 1200)
     steps, game = fragment.steps, fragment.episodes[0]

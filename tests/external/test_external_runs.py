@@ -60,6 +60,7 @@ def test_an_algorithm_learns_from_a_simulator(shell, run, name, mode):
     assert_every_frame_is_accounted_for(run)
 
 
+@pytest.mark.slow
 def test_evaluation_stop_episodes_curl_resume_and_serve(shell, run):
     command = shell.start(*CARTPOLE, "stop.episodes=3", "eval.episodes=2", *MORE, run.arg)
     client = rlexp.PolicyClient(run.path)
@@ -99,6 +100,7 @@ def test_evaluation_stop_episodes_curl_resume_and_serve(shell, run):
     shell.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_client_outlives_its_gateway_and_its_learner(shell, run):
     command = shell.start(*CARTPOLE, "stop.frames=1e9", "compile=false", "checkpoint.every_frames=128", run.arg)
     client = rlexp.PolicyClient(run.path)

@@ -137,6 +137,7 @@ def make(factor):
 """
 
 
+@pytest.mark.slow
 def test_a_search_gets_the_objective_and_outlives_a_diverged_trial(shell, run):
     search = ["hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "hydra.sweeper.n_jobs=1"]
     shell.run("-m", *SMALL, *QUICK, *search, "algorithm.lr=choice(1e30,1e-8,0.01)", run.arg, status=1)

@@ -25,6 +25,7 @@ def test_an_env_that_fails_now_and_then_is_restarted_and_counted(shell, run, fau
 
 
 @pytest.mark.parametrize("fault", CAUSES)
+@pytest.mark.slow
 def test_an_env_that_always_fails_ends_the_run_with_its_own_traceback(shell, run, fault):
     output = shell.run(*GYM, *tiny("Faulty", fault=fault, at=1), "launcher.max_restarts=1", run.arg, status=1)
     for text in (output, run.result["error"]):
@@ -33,6 +34,7 @@ def test_an_env_that_always_fails_ends_the_run_with_its_own_traceback(shell, run
     shell.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_an_env_that_fails_before_every_episodes_end_is_no_passing_fault(shell, run):
     endless = tiny("Faulty", fault="raise", at=40, endless=True)
     assert "2 times in a row" in shell.run(*GYM, *ALONE, *endless, "launcher.max_restarts=1", run.arg, status=1)
@@ -59,6 +61,7 @@ def test_an_env_that_raises_in_an_evaluation_is_restarted(train):
 
 
 @pytest.mark.parametrize("fault", ["hang", "crash"])
+@pytest.mark.slow
 def test_a_learner_job_that_its_env_takes_down_goes_on_from_its_checkpoint(shell, run, fault):
     faulty = tiny("Faulty", fault=fault, at=70, once=shell.cwd / "claimed")
     shell.run("-m", *GYM, *ALONE, *faulty, "topology=inline", "checkpoint.every_frames=1", "stop.frames=512", run.arg)

@@ -106,6 +106,7 @@ def test_a_run_outlives_its_collector_and_its_learner(shell, run, transport):
     shell.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_past_a_frozen_env_and_replaces_it(shell, run):
     faulty = tiny("Faulty", fault="hang", once=shell.cwd / "claimed", at=100)
     command = shell.start(*GYM, *faulty, "stop.frames=1e9", "eval.every_frames=null", "topology.stall_s=2", run.arg)
@@ -116,6 +117,7 @@ def test_a_run_goes_on_past_a_frozen_env_and_replaces_it(shell, run):
     command.wait(143)
 
 
+@pytest.mark.slow
 def test_collectors_end_when_learner_and_launcher_are_killed(shell, run):
     command = shell.start(*ENDLESS, "topology.collectors=1", "algorithm.minibatch_size=64", run.arg)
     run.wait_for_collectors(1)
@@ -126,6 +128,7 @@ def test_collectors_end_when_learner_and_launcher_are_killed(shell, run):
     assert "no result" in shell.run("status", run.path)
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_its_window_and_outlives_a_failed_point(shell, run):
     sweep = ["-m", *GYM, *tiny("Faulty", fault="raise", at="1,999,998"), "topology=inline", "stop.frames=256", run.arg]
     output = shell.run(*sweep, "launcher.max_parallel=2", status=1)

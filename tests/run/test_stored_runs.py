@@ -98,7 +98,7 @@ def test_a_resume_as_something_else_names_every_key_that_differs(train):
     with pytest.raises(rlexp.ConfigError) as refusal:
         train(*SMALL, "algorithm.hidden=[8]", "algorithm.activation=relu", "env=pendulum")
     for change in (
-        "algorithm.hidden=[64, 64], not [8]",
+        "algorithm.hidden=[64,64], not [8]",
         "algorithm.activation=tanh, not relu",
         "env=cartpole, not pend",
     ):

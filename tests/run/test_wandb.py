@@ -3,6 +3,7 @@
 import json
 import struct
 
+import pytest
 from wandb.proto.wandb_internal_pb2 import Record
 
 from rlexp.cli.main import main
@@ -63,6 +64,7 @@ def test_a_run_is_mirrored_and_keeps_its_id_when_resumed(shell, run):
     assert not any(token in record.SerializeToString() for record in first + second)
 
 
+@pytest.mark.slow
 def test_a_sweep_is_one_group_with_a_run_for_each_point(tmp_path):
     assert main(["-m", *SMALL, "topology=inline", "stop.frames=1", "seed=0,1", "run_dir=my sweep"]) == 0
     runs = [of_kind(read_pieces(Run(tmp_path / "my sweep" / point))[0], "run")[0] for point in "01"]

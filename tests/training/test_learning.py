@@ -67,6 +67,7 @@ def test_a_saved_policy_holds_its_normaliser(train, name, continuous):
 
 
 @pytest.mark.parametrize(("topology", "most_lag"), [("sync", 0), ("async", 1)])
+@pytest.mark.slow
 def test_remote_collectors_act_with_the_new_policy(train, topology, most_lag):
     """The training return is the collectors' own, and stays at 0.5 if their weights or statistics are stale."""
     cue = tiny("Cue", offset=500, scale=0.01)

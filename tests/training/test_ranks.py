@@ -123,6 +123,7 @@ Learner.weights = weights
 """
 
 
+@pytest.mark.slow
 def test_weights_stay_identical_with_a_slow_collector_and_a_dead_rank_restarts_the_group(shell, run):
     (shell.cwd / "spy.py").write_text(SPY)
     slow = wrapped("SlowOnOne", who=run.path / "processes/collector-2.json", slow=0.001)
@@ -143,6 +144,7 @@ def test_weights_stay_identical_with_a_slow_collector_and_a_dead_rank_restarts_t
     shell.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_replay_is_dealt_out_again_to_another_number_of_learners(train):
     def rewards(frames):
         files = sorted(run.path.glob(f"checkpoints/{frames}/replay-*"))
@@ -158,6 +160,7 @@ def test_replay_is_dealt_out_again_to_another_number_of_learners(train):
     assert run.result["updates"] == 640 // 16
 
 
+@pytest.mark.slow
 def test_torchrun_restarts_from_the_checkpoint(shell):
     flags = [
         "--nproc-per-node=2",
