@@ -6,14 +6,14 @@ defaults:
 algorithm:
   exploration_noise: pink
   lr: 1e-3
-  gamma: 0.999
+  lr_schedule: linear
   hidden: [64, 64]
   batch_size: 128
-  n_step: 3
+  n_step: 5
   initial_temperature: 0.1
   normalize_observations: true
   warmup_frames: 10_000
-  updates_per_frame: 0.5
+  updates_per_frame: 0.25
   tau: 0.01
 env:
   id: MountainCarContinuous-v0
