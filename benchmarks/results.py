@@ -49,6 +49,17 @@ LONG = {
     "cartpole_jax": Row(3, 475),
     "pendulum_warp": Row(3, -200),
 }
+# As the long ones. A name may be followed by overrides.
+PARTIAL = {
+    "mountaincar_sac": Row(3, 90),
+    "cartpole_memory": Row(5, 475, "500"),
+    "pendulum_memory": Row(5, -220, "-218 at 100k"),
+    "pendulum_memory_sac": Row(3, -220),
+    "popgym_repeat": Row(5, 0.9),
+    "minigrid_doorkey": Row(5, 0.9, "0.96"),
+    "taxi_masked": Row(5, None),
+    "taxi_masked env.action_mask=false": Row(5, None),
+}
 
 
 def run_once(arguments: list[str], folder: Path, simulators: str = "") -> dict:
@@ -70,9 +81,10 @@ def run_once(arguments: list[str], folder: Path, simulators: str = "") -> dict:
 
 
 def measure(name: str, seed: int) -> dict:
-    inline = ["topology=inline"] * (name in LONG)
-    experiment, _, simulators = name.partition(" ")
-    return run_once([f"+experiment={experiment}", f"seed={seed}", *inline], KEPT / name / str(seed), simulators)
+    experiment, _, more = name.partition(" ")
+    overrides = ["topology=inline"] * (name not in SHORT) + [more] * ("=" in more)
+    folder, simulators = KEPT / name / str(seed), "" if "=" in more else more
+    return run_once([f"+experiment={experiment}", f"seed={seed}", *overrides], folder, simulators)
 
 
 def shown(value: float) -> str:
@@ -98,8 +110,8 @@ def table(rows: dict[str, Row]) -> str:
 
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or [*SHORT, *LONG]
-    for group, workers in ((SHORT, 1), (LONG, 2)):
+    names = sys.argv[1:] or [*SHORT, *LONG, *PARTIAL]
+    for group, workers in ((SHORT, 1), (LONG, 2), (PARTIAL, 2)):
         with ThreadPoolExecutor(workers) as pool:
             runs = [(name, seed) for name in names if name in group for seed in range(group[name].seeds)]
             for (name, seed), result in zip(runs, pool.map(lambda run: measure(*run), runs), strict=True):
@@ -110,4 +122,5 @@ if __name__ == "__main__":
     if not sys.argv[1:]:
         page = Path(__file__).with_suffix(".md").read_text()
         machine = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
-        (ROOT / "docs/results.md").write_text(page.format(short=table(SHORT), long=table(LONG), machine=machine))
+        tables = {"short": table(SHORT), "long": table(LONG), "partial": table(PARTIAL)}
+        (ROOT / "docs/results.md").write_text(page.format(**tables, machine=machine))

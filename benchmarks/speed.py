@@ -1,7 +1,11 @@
-"""rlexp against its peers on fixed workloads, in one sitting. It writes the speed part of docs/performance.md."""
+"""rlexp against its peers on fixed workloads, in one sitting. It writes the speed parts of docs/performance.md.
+
+python benchmarks/speed.py [speed] [speed-contrib]
+"""
 
 import json
 import statistics
+import sys
 import time
 from collections import defaultdict
 from typing import NamedTuple
@@ -42,6 +46,11 @@ ROWS = [
     Row("sac-pendulum", "", 1.4, "`inline`, 2 threads", f"{BENCH}sac_pendulum"),
     Row(SOLVE, "", 2, "`inline`", "+experiment=pendulum topology=inline stop.eval_return=-200 eval.every_frames=4096"),
 ]
+CONTRIB_ROWS = [
+    Row("ppo-memory", "", 5, ASYNC, f"{BENCH}ppo_memory"),
+    Row("ppo-masks", "", 4, ASYNC, f"{BENCH}ppo_masks"),
+]
+PARTS = {"speed": ROWS, "speed-contrib": CONTRIB_ROWS}
 
 
 def ours(row: Row, seed: int) -> Figures:
@@ -75,7 +84,7 @@ def speed(figures: Figures, workload: str) -> float:
 
 def measure(workload: str) -> dict[str, list[Figures]]:
     """The libraries take turns, so that a slow spell of the machine falls on all of them."""
-    rows = [row for row in ROWS if row.workload == workload]
+    rows = [row for part in PARTS.values() for row in part if row.workload == workload]
     threads = {}
     for name in (name for name, peer in peers.PEERS.items() if workload in peer.workloads):
         threads[name] = max((1, 2), key=lambda each: speed(theirs(name, workload, each, 0), workload))
@@ -91,13 +100,13 @@ def measure(workload: str) -> dict[str, list[Figures]]:
     return runs
 
 
-def write(results: dict[str, dict[str, list[Figures]]]) -> None:
+def write(part: str, results: dict[str, dict[str, list[Figures]]]) -> None:
     speeds = {
         workload: {name: statistics.median(speed(run, workload) for run in each) for name, each in runs.items()}
         for workload, runs in results.items()
     }
     best = {workload: max(each.keys() & peers.PEERS, key=each.__getitem__) for workload, each in speeds.items()}
-    ratios = [speeds[row.workload][row.name] / speeds[row.workload][best[row.workload]] for row in ROWS]
+    ratios = [speeds[row.workload][row.name] / speeds[row.workload][best[row.workload]] for row in PARTS[part]]
     summary = [
         [
             row.name,
@@ -107,14 +116,15 @@ def write(results: dict[str, dict[str, list[Figures]]]) -> None:
             row.target,
             "met" if ratio >= row.target else "missed",
         ]
-        for row, ratio in zip(ROWS, ratios, strict=True)
+        for row, ratio in zip(PARTS[part], ratios, strict=True)
     ]
     details = [detail(workload, name, each) for workload, runs in results.items() for name, each in runs.items()]
     header = ["Workload", "Library", "Median", "Each run", "Start-up, s", "Peak MB"]
     parts = [table(["Workload", "rlexp's topology", "Fastest peer", "Times as fast", "Target", ""], summary)]
-    parts += ["![Speed relative to the fastest peer, for each workload](performance.png)", table(header, details)]
-    fill("performance.md", "speed", "\n\n".join(parts))
-    draw(speeds, best)
+    if part == "speed":
+        parts.append("![Speed relative to the fastest peer, for each workload](performance.png)")
+        draw(speeds, best)
+    fill("performance.md", part, "\n\n".join([*parts, table(header, details)]))
 
 
 def detail(workload: str, name: str, runs: list[Figures]) -> list[str]:
@@ -150,8 +160,11 @@ def draw(speeds: dict[str, dict[str, float]], best: dict[str, str]) -> None:
 
 
 if __name__ == "__main__":
-    for name in peers.PEERS:
-        peers.install(name)
-    results = {workload: measure(workload) for workload in dict.fromkeys(row.workload for row in ROWS)}
-    (ROOT / "outputs/speed.json").write_text(json.dumps(results, indent=1))
-    write(results)
+    for part in sys.argv[1:] or PARTS:
+        workloads = dict.fromkeys(row.workload for row in PARTS[part])
+        for name, peer in peers.PEERS.items():
+            if workloads.keys() & peer.workloads:
+                peers.install(name)
+        results = {workload: measure(workload) for workload in workloads}
+        (ROOT / f"outputs/{part}.json").write_text(json.dumps(results, indent=1))
+        write(part, results)

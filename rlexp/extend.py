@@ -21,7 +21,7 @@ from rlexp.algorithms.dqn.config import DQN, QLearning
 from rlexp.algorithms.impala.config import IMPALA
 from rlexp.algorithms.learner import Context, Learner
 from rlexp.algorithms.off_policy import OffPolicyLearner, TwinCritics
-from rlexp.algorithms.policy import Exploration, Policy, Weights
+from rlexp.algorithms.policy import Exploration, NetworkPolicy, Policy, Weights
 from rlexp.algorithms.ppo.config import PPO
 from rlexp.algorithms.prioritized import PrioritizedReplay
 from rlexp.algorithms.returns import gae, n_step_transitions, vtrace
@@ -47,7 +47,7 @@ __all__ += ["LOG_PROB", "ActorPolicy", "Column", "Exploration", "Fragment", "Pol
 __all__ += ["ActorCriticLearner", "Batch", "Context", "Learner", "OffPolicyLearner", "Params", "Rows", "Weights"]
 __all__ += ["MLP", "ActorCritic", "PrioritizedReplay", "RewardNormalizer", "Step", "TwinCritics"]
 __all__ += ["detached", "distributions", "gae", "n_step_transitions", "scheduled", "vtrace"]
-__all__ += ["NOISES", "OffPolicyWithCritic"]
+__all__ += ["NOISES", "NetworkPolicy", "OffPolicyWithCritic"]
 __all__ += ["PPO", "APPO", "IMPALA", "A3C", "SAC", "TD3", "DQN", "ApeX", "QLearning", *_BUILT_IN]
 
 

@@ -27,6 +27,7 @@ PPO = ("ppo-pendulum", "ppo-cheetah")
 PEERS = {
     "SB3": Peer("stable-baselines3==2.9.2", "baselines.py", (*PPO, "sac-pendulum", "solve-pendulum")),
     "SBX": Peer("sbx-rl==0.28.0", "baselines.py", (*PPO, "sac-pendulum")),
+    "sb3-contrib": Peer("sb3-contrib==2.9.2", "contrib.py", ("ppo-memory", "ppo-masks")),
     "TorchRL": Peer("torchrl==0.15.0", "torchrl_ppo.py", PPO),
     "RLlib": Peer("ray[rllib]==2.61.0", "rllib_ppo.py", PPO),
 }

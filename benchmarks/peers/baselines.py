@@ -4,27 +4,15 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
-from stable_baselines3.common.callbacks import BaseCallback, EvalCallback, StopTrainingOnRewardThreshold
+from stable_baselines3.common.callbacks import EvalCallback, StopTrainingOnRewardThreshold
 from stable_baselines3.common.env_util import make_vec_env
-from stopwatch import ENV, SEED, THREADS, WORKLOAD, Stopwatch, report
+from stopwatch import ENV, SEED, THREADS, WORKLOAD, report
+from timed import Timed
 
 if find_spec("sbx"):
     from sbx import PPO, SAC
 else:
     from stable_baselines3 import PPO, SAC
-
-
-class Timed(BaseCallback):
-    def __init__(self, frames_before_learning: int) -> None:
-        super().__init__()
-        self._stopwatch, self._before, self._done = Stopwatch(), frames_before_learning, False
-
-    def _on_rollout_start(self) -> None:
-        if self.num_timesteps > self._before:
-            self._done = self._stopwatch.is_done(self.num_timesteps)
-
-    def _on_step(self) -> bool:
-        return not self._done
 
 
 def solve() -> None:

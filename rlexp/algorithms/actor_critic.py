@@ -1,8 +1,8 @@
 """What the on-policy algorithms share: a stochastic actor beside a state-value critic."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -10,9 +10,11 @@ from torch import Tensor
 
 from rlexp.algorithms.config import OnPolicy
 from rlexp.algorithms.learner import Context, Learner
-from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.algorithms.policy import Exploration, NetworkPolicy
 from rlexp.core.columns import RESERVED
+from rlexp.core.errors import ConfigError
 from rlexp.core.fragment import Fragment, side_by_side
+from rlexp.core.masks import MASK
 from rlexp.core.spaces import Spaces
 from rlexp.nn import distributions
 from rlexp.nn.normalizers import Moments, ObservationNormalizer, RewardNormalizer
@@ -24,37 +26,81 @@ if TYPE_CHECKING:
 
 
 class ActorCritic:
-    """An actor and a critic that share one encoder. The actor is categorical, or Gaussian with a learned spread."""
+    """An actor and a critic on one trunk. Discrete actions are categorical, and others Gaussian with a learned spread.
+
+    Under `critic_only` the critic has an encoder of its own, and shares only the memory.
+    """
 
     def __init__(self, config: OnPolicy, spaces: Spaces) -> None:
         self.config, self.spaces = config, spaces
-        self.encoder = config.make_encoder("encoder", spaces)
-        self.actor = config.make_mlp("actor", self.encoder.size, spaces.action_size)
-        self.critic = config.make_mlp("critic", self.encoder.size, 1)
+        self.trunk = config.make_trunk("encoder", spaces)
+        self.encoder = self.trunk.encoder
+        self._batch: Batch | None = None
+        self._privileged = config.make_encoder("critic_encoder", spaces) if config.unseen_keys else None
+        self.actor = config.make_mlp("actor", self.trunk.size, spaces.action_size)
+        self.critic = config.make_mlp("critic", (self._privileged or self.encoder).size + self.trunk.recalled_size, 1)
 
     def initial_actor(self, generator: torch.Generator) -> dict[str, Tensor]:
-        params = self.encoder.initial(generator) | self.actor.orthogonal(generator, output_gain=0.01)
+        params = self.trunk.initial(generator) | self.actor.orthogonal(generator, output_gain=0.01)
         if not self.spaces.discrete:
-            params["actor.log_std"] = torch.full([self.spaces.action_size], self.config.initial_log_std)
+            params["actor.log_std"] = torch.full([self.spaces.reals], self.config.initial_log_std)
         return params
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
-        return self.initial_actor(generator) | self.critic.orthogonal(generator, output_gain=1.0)
+        params = self.initial_actor(generator) | self.critic.orthogonal(generator, output_gain=1.0)
+        return params | (self._privileged.initial(generator) if self._privileged else {})
 
-    def log_prob_and_entropy(self, params: Params, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        output = self.actor(params, features)
-        if self.spaces.discrete:
-            return distributions.categorical(output, action, self.spaces.choices)
-        return distributions.gaussian(output, params["actor.log_std"], action)
+    def log_prob_and_entropy(
+        self, params: Params, features: Tensor, action: Tensor, batch: Batch | None = None
+    ) -> tuple[Tensor, Tensor]:
+        spaces, output = self.spaces, self.actor(params, features)
+        if not spaces.choices:
+            return distributions.gaussian(output, params["actor.log_std"], action)
+        mask = self._mask(batch or self._batch)
+        if spaces.discrete:
+            return distributions.categorical(distributions.masked(output, mask), action, spaces.choices)
+        logits, mean = output.split([sum(spaces.choices), spaces.reals], 1)
+        chosen, reals = action.split([len(spaces.choices), spaces.reals], 1)
+        first = distributions.categorical(distributions.masked(logits, mask), chosen.long(), spaces.choices)
+        second = distributions.gaussian(mean, params["actor.log_std"], reals)
+        return first[0] + second[0], first[1] + second[1]
 
-    def evaluate(self, params: Params, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For a batch [B, D]: each action's log-probability, the policy's entropy, and the critic's value."""
-        features = self.encoder(params, observation)
-        return *self.log_prob_and_entropy(params, features, action), self.critic(params, features)[:, 0]
+    def _mask(self, batch: Batch | None) -> Tensor | None:
+        if self.spaces.masks and batch is None:
+            raise ConfigError("With env.action_mask, `evaluate` needs the batch as its last argument. Pass it on.")
+        return batch[MASK] if self.spaces.masks and batch else None
 
-    def value(self, params: Params, observation: Tensor) -> Tensor:
+    def evaluate(
+        self, params: Params, observation: Tensor, action: Tensor, batch: Batch | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """For rows [B, D]: each action's log-probability, the policy's entropy, and the critic's value.
+
+        Masks and a memory's columns are read from `batch`. Inside a loss that is by default the loss's own.
+        """
+        features = self.trunk(params, observation, batch or self._batch)
+        return *self.log_prob_and_entropy(params, features, action, batch), self._value(params, features, observation)
+
+    def reading(self, loss: Callable[[Batch, Params], Rows]) -> Callable[[Batch, Params], Rows]:
+        """Wrap a loss so that `evaluate` finds its batch. A loss that knows nothing of masks or memory gets both."""
+
+        def wrapped(batch: Batch, params: Params) -> Rows:
+            self._batch = batch
+            try:
+                return loss(batch, params)
+            finally:
+                self._batch = None
+
+        return wrapped
+
+    def _value(self, params: Params, features: Tensor, observation: Tensor) -> Tensor:
+        if self._privileged:
+            features = torch.cat([self._privileged(params, observation), self.trunk.recalled(features)], 1)
+        return self.critic(params, features)[:, 0]
+
+    def value(self, params: Params, observation: Tensor, batch: Batch | None = None) -> Tensor:
         """The critic's value of each observation: [..., D] -> [...]."""
-        return self.critic(params, self.encoder(params, observation.flatten(0, -2))).view(observation.shape[:-1])
+        rows = observation.flatten(0, -2)
+        return self._value(params, self.trunk(params, rows, batch), rows).view(observation.shape[:-1])
 
     def normalize_and_value(
         self, params: Params, steps: "TensorDict", observations: ObservationNormalizer, rewards: RewardNormalizer
@@ -62,27 +108,32 @@ class ActorCritic:
         """Normalise the observations and rewards of `steps` in place, and add `value` and `next_value` [T, N]."""
         steps.update({key: observations(steps[key]) for key in ("observation", "next_observation")})
         steps["reward"] = rewards(steps["reward"])
-        value = self.value(params, steps["observation"])
+        value = self.value(params, steps["observation"], self._columns(steps))
         fresh = steps["done"] | ~steps["valid"].roll(-1, 0)
         fresh[-1] = True
-        next_value = value.roll(-1, 0)
-        next_value[fresh] = self.value(params, steps["next_observation"][fresh])
+        keys = ("next_observation", "observation", "state") if self.trunk.memory else ("next_observation",)
+        ends, next_value = {key: steps[key][fresh] for key in keys}, value.roll(-1, 0)
+        next_value[fresh] = self._value(params, self.trunk.following(params, ends), ends["next_observation"])
         steps.update({"value": value, "next_value": next_value})
 
     def ratio(self, params: Params, steps: "TensorDict") -> Tensor:
         """Each action's probability under `params`, divided by its probability when it was taken. [T, N]."""
-        features = self.encoder(params, steps["observation"].flatten(0, 1))
-        log_prob, _ = self.log_prob_and_entropy(params, features, steps["action"].flatten(0, 1))
+        batch = self._columns(steps)
+        features = self.trunk(params, batch["observation"], batch)
+        log_prob, _ = self.log_prob_and_entropy(params, features, batch["action"], batch)
         return (log_prob.view(steps.batch_size) - steps["log_prob"]).exp()
+
+    def _columns(self, steps: "TensorDict") -> dict[str, Tensor]:
+        wanted = ("observation", "action")
+        return {key: x.flatten(0, 1) for key, x in steps.items() if key in wanted or key not in RESERVED}
 
     def rows(self, steps: "TensorDict", advantage: Tensor, target: Tensor) -> dict[str, Tensor]:
         """All of `steps` [T, N] as one batch [T * N] for a loss, with every declared column."""
-        columns = {key: x for key, x in steps.items() if key in ("observation", "action") or key not in RESERVED}
-        columns |= {"advantage": advantage, "target": target, "weight": steps["valid"].float()}
-        return {key: value.flatten(0, 1) for key, value in columns.items()}
+        more = {"advantage": advantage, "target": target, "weight": steps["valid"].float()}
+        return self._columns(steps) | {key: value.flatten(0, 1) for key, value in more.items()}
 
     def policy_gradient_loss(self, batch: Batch, params: Params) -> Rows:
-        log_prob, entropy, value = self.evaluate(params, batch["observation"], batch["action"])
+        log_prob, entropy, value = self.evaluate(params, batch["observation"], batch["action"], batch)
         return self.total_loss(batch, -batch["advantage"] * log_prob, entropy, value)
 
     def total_loss(self, batch: Batch, policy_loss: Tensor, entropy: Tensor, value: Tensor) -> Rows:
@@ -94,30 +145,38 @@ class ActorCritic:
         return loss, {"loss/policy": policy_loss, "loss/value": value_loss, "entropy": entropy}
 
 
-class ActorPolicy(Policy):
+class ActorPolicy(NetworkPolicy):
     def __init__(self, config: OnPolicy, spaces: Spaces, device: torch.device, with_critic: bool = False) -> None:
         self.model = ActorCritic(config, spaces)
         initial = self.model.initial if with_critic else self.model.initial_actor
-        super().__init__(config, spaces, device, initial(torch.Generator()), self.model.encoder)
+        super().__init__(config, spaces, device, initial(torch.Generator()), self.model.trunk, self.model.actor)
 
-    def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, np.ndarray | float]:
-        output = self.forward(self.model.actor, observation)
-        rng = exploration.rng if exploration else None
-        if not self.spaces.action_shape:
-            return distributions.sample_categorical(output, rng)
-        if self.spaces.discrete:
-            return distributions.sample_parts(output, self.spaces.choices, rng)
+    def choose(self, output: np.ndarray, mask: np.ndarray | None, exploration: Exploration | None) -> tuple[Any, Any]:
+        spaces, rng = self.spaces, exploration.rng if exploration else None
+        if not spaces.action_shape:
+            return distributions.sample_categorical(distributions.masked(output, mask), rng)
+        if not spaces.choices:
+            return self._choose_reals(output, rng)
+        logits = distributions.masked(output[:, : sum(spaces.choices)], mask)
+        chosen, log_prob = distributions.sample_parts(logits, spaces.choices, rng)
+        if spaces.discrete:
+            return chosen, log_prob
+        reals, more = self._choose_reals(output[:, -spaces.reals :], rng)
+        return np.hstack([chosen, reals], dtype=np.float32), log_prob + more
+
+    def _choose_reals(self, mean: np.ndarray, rng: np.random.Generator | None) -> tuple[np.ndarray, Any]:
         if rng is None:
-            return output, 0.0
+            return mean, 0.0
         # The sample is recorded unclipped, as its log-probability requires; only the env sees it clipped.
-        log_std = self.parameters.named["actor.log_std"].cpu().numpy()
-        return distributions.sample_gaussian(output, log_std, rng)
+        return distributions.sample_gaussian(mean, self.parameters.named["actor.log_std"].cpu().numpy(), rng)
 
-    def greedy(self, params: Params, features: Tensor) -> Tensor:
-        output = self.model.actor(params, features)
-        if not self.spaces.discrete:
+    def greedy(self, params: Params, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        spaces, output = self.spaces, self.model.actor(params, features)
+        if not spaces.choices:
             return output
-        return torch.stack([part.argmax(1) for part in output.split(self.spaces.choices, 1)], 1)
+        logits = distributions.masked(output[:, : sum(spaces.choices)], mask)
+        chosen = torch.stack([part.argmax(1) for part in logits.split(spaces.choices, 1)], 1)
+        return chosen if spaces.discrete else torch.cat([chosen.float(), output[:, -spaces.reals :]], 1)
 
 
 class ActorCriticLearner(Learner):
@@ -129,7 +188,7 @@ class ActorCriticLearner(Learner):
         super().__init__(config, context)
         self.model = ActorCritic(config, self.spaces)
         self.parameters = self.add_network("online", self.model.initial(self.generator))
-        self.step = self.add_step("online", self.loss, self.parameters)
+        self.step = self.add_step("online", self.model.reading(self.loss), self.parameters)
         self.rewards = self.normalizers["reward"] = RewardNormalizer(config.gamma, config.normalize_rewards)
 
     @abstractmethod

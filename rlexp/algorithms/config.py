@@ -5,8 +5,10 @@ import pkgutil
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from gymnasium.spaces import Dict
+
 from rlexp.config.fields import added_keys, setting
-from rlexp.core.errors import ConfigError
+from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.spaces import Spaces
 
 SCHEDULES = ("constant", "linear", "cosine")
@@ -49,6 +51,11 @@ class Algorithm:
         None, "Import path of your `nn.Module`; `cnn` convolves any grid; null convolves uint8 images.", fixed=True
     )
     encoder_kwargs: dict[str, Any] = setting({}, "Its arguments, after the observation space.", fixed=True)
+    memory: str = setting(
+        "none", "A recurrent core after the encoder.", choices=("none", "gru", "lstm"), fixed=True, added=True
+    )
+    memory_size: int = setting(64, "The width of that core.", least=1, most=4096, fixed=True, added=True)
+    sequence_length: int = setting(32, "The most steps that a memory is trained on in a row.", least=1, added=True)
 
     gradients_on_collectors = False
     # The built-in algorithms name their classes by import path, so that reading a config does not import torch.
@@ -82,9 +89,32 @@ class Algorithm:
         return MLP(name, inputs, hidden, outputs, self.activation, bool(self.built_in("layer_norm")))
 
     def make_encoder(self, name: str, spaces: Spaces) -> Any:
+        """Unless its name starts with `critic`, it does not see the keys in `critic_only`."""
         from rlexp.nn.encoders import make_encoder
 
-        return make_encoder(name, spaces, self.encoder, self.encoder_kwargs)
+        unseen = () if name.startswith("critic") else self.unseen_keys
+        return make_encoder(name, spaces, self.encoder, self.encoder_kwargs, unseen)
+
+    def make_trunk(self, name: str, spaces: Spaces) -> Any:
+        """The encoder of that name, and the memory if there is one."""
+        from rlexp.nn.memory import Memory
+        from rlexp.nn.trunk import Trunk
+
+        encoder = self.make_encoder(name, spaces)
+        if not self.has_memory:
+            return Trunk(encoder, None)
+        return Trunk(encoder, Memory(self.memory, encoder.size, self.memory_size, self.longest_sequence()))
+
+    @property
+    def has_memory(self) -> bool:
+        return self.built_in("memory") not in (None, "none")
+
+    @property
+    def unseen_keys(self) -> list[str]:
+        return self.built_in("critic_only") or []
+
+    def longest_sequence(self) -> int:
+        return self.sequence_length
 
     def check(self, spaces: Spaces, batch_frames: int) -> None:
         """Refuse an env or a batch that the algorithm cannot work with."""
@@ -113,6 +143,9 @@ class OnPolicy(Algorithm):
     critic_hidden: list[int] | None = setting(
         None, "Widths of the critics' hidden layers; null is `hidden`.", least=1, fixed=True, added=True
     )
+    critic_only: list[str] = setting(
+        [], "Keys of a Dict observation that only the critics see.", fixed=True, added=True
+    )
     gae_lambda: float = setting(0.95, "Trades the advantages' bias (0) for variance (1).", least=0, most=1)
     value_weight: float = setting(0.5, "Weight of the critic's squared error in the loss.", least=0)
     entropy_weight: float = setting(0.0, "Weight of the entropy bonus.", least=0)
@@ -134,6 +167,10 @@ class OffPolicy(Algorithm):
     warmup_frames: int = setting(5000, "Frames of uniformly random actions before the first update.", least=0)
     updates_per_frame: float = setting(1.0, "Optimiser steps for each frame after the warm-up.", above=0)
     n_step: int = setting(1, "Rewards summed before bootstrapping; fewer at a fragment's end.", least=1, fixed=True)
+    sequence_length: int = with_default(Algorithm, "sequence_length", 16)
+    burn_in: int = setting(
+        8, "Earlier steps that a memory reads before each sequence from replay.", least=0, added=True
+    )
     # It cannot change on resume, since replay holds rewards that are already discounted.
     gamma: float = setting(0.99, "Discount factor.", least=0, most=1, fixed=True)
 
@@ -149,6 +186,10 @@ class OffPolicy(Algorithm):
                 "Raise algorithm.rollout_length."
             )
 
+    def longest_sequence(self) -> int:
+        """With the burn-in, and the steps that its last targets look ahead to."""
+        return self.burn_in + self.sequence_length + self.n_step + 1
+
     def planned_steps(self, frames: int) -> float:
         return (frames - self.warmup_frames) * self.updates_per_frame
 
@@ -159,6 +200,7 @@ class OffPolicyWithCritic(OffPolicy):
 
     critic_lr: float | None = with_default(OnPolicy, "critic_lr", None)
     critic_hidden: list[int] | None = with_default(OnPolicy, "critic_hidden", None)
+    critic_only: list[str] = with_default(OnPolicy, "critic_only", [])
     tau: float = setting(0.005, "The share of the way that target networks move at each update.", above=0, most=1)
 
     def check(self, spaces: Spaces, batch_frames: int) -> None:
@@ -167,13 +209,25 @@ class OffPolicyWithCritic(OffPolicy):
 
 
 def require_bounded_box(algorithm: Algorithm, spaces: Spaces) -> None:
-    if spaces.discrete:
+    if spaces.choices:
         raise ConfigError(
             f"algorithm={algorithm.name} needs continuous actions, but the env's are {spaces.action}. "
-            "Use algorithm=ppo or dqn."
+            f"Use algorithm=ppo{'' if spaces.mixed else ' or dqn'}."
         )
     if not spaces.bounded:
         raise ConfigError(
             f"algorithm={algorithm.name} squashes actions into bounds, but {spaces.action} is unbounded. "
             "Say how far actions may reach, as in env.action_scale=5, or use algorithm=ppo."
         )
+
+
+def check_algorithm(algorithm: Algorithm, spaces: Spaces, batch_frames: int) -> None:
+    """The algorithm's own `check`, and what holds for every algorithm."""
+    algorithm.check(spaces, batch_frames)
+    keys = list(dict.fromkeys(part.path[0] for part in spaces.layout.parts if part.path))
+    for key in algorithm.unseen_keys:
+        if key not in keys:
+            hint = suggest(key, map(str, keys)) if isinstance(spaces.observation, Dict) else "It needs a Dict."
+            raise ConfigError(f"algorithm.critic_only names {key}, which the observation does not have. {hint}")
+    if algorithm.unseen_keys and set(keys) <= set(algorithm.unseen_keys):
+        raise ConfigError("algorithm.critic_only names every key of the observation. Leave one for the actor.")

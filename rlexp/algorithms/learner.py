@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from rlexp.algorithms.config import Algorithm
-from rlexp.algorithms.policy import Weights
+from rlexp.algorithms.policy import Weights, check_policy
 from rlexp.core.errors import ConfigError
 from rlexp.core.fragment import Fragment
 from rlexp.core.ranks import Ranks
@@ -68,6 +68,7 @@ class Learner(ABC):
         self.normalizers: dict[str, Moments] = {"observation": self.normalizer}
         self.updates = 0
         policy = config.make_policy(self.spaces, torch.device("cpu"))
+        check_policy(config, policy)
         self.declared_columns = tuple(policy.declared_columns)
         self._policy_shapes = {name: list(x.shape) for name, x in policy.parameters.named.items()}
         self._published_networks: list[FlatParameters] = []

@@ -27,6 +27,8 @@ class OffPolicyLearner(Learner):
         super().__init__(config, context)
         self.replay = Replay(math.ceil(config.replay_capacity / self.ranks.size), self.spaces, self.declared_columns)
         self.batch_size = max(1, len(self.ranks.share(config.batch_size)))
+        if config.has_memory:  # the most rows that the drawn sequences can have
+            self.batch_size = math.ceil(self.batch_size / config.sequence_length) * config.longest_sequence()
         self._frames = 0  # over all ranks
         self._owed = 0.0  # the fraction of an update that is carried over
         self._pretrained = False
@@ -36,6 +38,11 @@ class OffPolicyLearner(Learner):
     @abstractmethod
     def learn(self, lr: float, progress: float) -> None:
         """Take one optimiser step on a sample of replay."""
+
+    @property
+    def draws(self) -> int:
+        """The rows that are drawn for a batch. With a memory, each brings its sequence along."""
+        return self.batch_size // self.config.longest_sequence() if self.config.has_memory else self.batch_size
 
     @property
     def warming_up(self) -> bool:
@@ -49,7 +56,7 @@ class OffPolicyLearner(Learner):
         self._frames += added
         self._owed += min(added, max(0, self._frames - config.warmup_frames)) * config.updates_per_frame
         # Weight this rank's rows by its share of all replay, so that the ranks together sample it uniformly.
-        self._row_weight = self.tensor(np.full(self.batch_size, self.replay.size / held / self.batch_size))
+        self._row_weight = self.tensor(np.full(self.draws, self.replay.size / held / self.draws))
         lr = config.lr_at(progress)
         while self._owed > 1 - 1e-9:
             self.learn(lr, progress)
@@ -67,13 +74,31 @@ class OffPolicyLearner(Learner):
         self.replay.add(rows := as_tensors(transitions | fragment.attachments))
         return rows
 
-    def sample(self, index: np.ndarray | None = None) -> dict[str, Tensor]:
-        """The rows at `index`, by default uniformly drawn ones, as a batch for a loss."""
-        rows = self.replay[self.replay.draw(self.batch_size, self.rng) if index is None else index]
+    def sample(self, index: np.ndarray | None = None, weight: np.ndarray | None = None) -> dict[str, Tensor]:
+        """The rows at `index`, by default uniformly drawn ones, as a batch for a loss. `weight` has one for each."""
+        index = self.replay.draw(self.draws, self.rng) if index is None else index
+        weights = self._row_weight if weight is None else self.tensor(weight)
+        rows = self._sequences(index, weights) if self.config.has_memory else self.replay[index] | {"weight": weights}
         batch = {key: value.to(self.device) for key, value in rows.items()}
         for key in ("observation", "next_observation"):
             batch[key] = self.normalizer(batch[key])
-        return batch | {"weight": self._row_weight}
+        return batch
+
+    def _sequences(self, drawn: np.ndarray, weights: Tensor) -> dict[str, Tensor]:
+        """It adds `following`, the row that holds each row's next observation, and `slot`, its place in replay."""
+        config = self.config
+        assert self.replay.links
+        found = self.replay.links.around(drawn, config.sequence_length, config.burn_in, config.n_step)
+        rows, is_extra = self.replay[found.slot], torch.from_numpy(found.is_extra)
+        rows["observation"][is_extra] = rows["next_observation"][is_extra]
+        ahead = (rows.pop("next_position") - rows["position"]).numpy() * (found.share > 0)
+        added = {
+            "position": found.draw * config.longest_sequence() + found.time,
+            "following": np.minimum(np.arange(len(ahead)) + ahead, np.flatnonzero(found.is_extra)[found.draw]),
+            "slot": found.slot,
+            "weight": (weights.cpu().numpy()[found.draw] * found.share).astype(np.float32),
+        }
+        return rows | as_tensors(added)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"frames": self._frames, "owed": self._owed, "pretrained": self._pretrained}
@@ -99,16 +124,19 @@ class OffPolicyLearner(Learner):
 class TwinCritics:
     """Two action-value networks on one encoder. Bootstrapping from the smaller estimate counters overestimation."""
 
-    def __init__(self, config: OffPolicy, spaces: Spaces) -> None:
+    def __init__(self, config: OffPolicy, spaces: Spaces, recalled_size: int = 0) -> None:
         self.encoder = config.make_encoder("critic_encoder", spaces)
-        inputs = self.encoder.size + spaces.action_size
+        inputs = self.encoder.size + spaces.action_size + recalled_size
         self._critics = [config.make_mlp(f"critic{i}", inputs, 1) for i in (1, 2)]
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
         first, second = self._critics
         return self.encoder.initial(generator) | first.uniform(generator) | second.uniform(generator)
 
-    def __call__(self, params: Params, observation: Tensor, action: Tensor, count: int = 2) -> list[Tensor]:
-        """The estimates [B] of the first `count` critics."""
-        inputs = torch.cat([self.encoder(params, observation), action], 1)
+    def __call__(
+        self, params: Params, observation: Tensor, action: Tensor, recalled: Tensor | None = None, count: int = 2
+    ) -> list[Tensor]:
+        """The estimates [B] of the first `count` critics. `recalled` is the output of the actor's memory."""
+        more = [recalled] if recalled is not None and recalled.shape[1] else []
+        inputs = torch.cat([self.encoder(params, observation), action, *more], 1)
         return [critic(params, inputs)[:, 0] for critic in self._critics[:count]]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlexp.algorithms.sequences import Links
 from rlexp.core.arrays import as_tensors
 from rlexp.core.columns import Column
 from rlexp.core.errors import RunError
@@ -52,6 +53,9 @@ class Replay:
         self._columns |= {key: np.zeros(capacity, np.float32) for key in ("reward", "discount")}
         self._columns |= {column.name: column.zeros(capacity) for column in (*declared, *spaces.columns)}
         self._columns |= {f"next_{column.name}": column.zeros(capacity) for column in spaces.columns}
+        self.links = None
+        if "position" in self._columns and "state" in self._columns:  # the policy has a memory
+            self.links, self._columns["next_position"] = Links(self._columns["position"]), np.zeros(capacity, np.int64)
         self._planes = Planes(spaces.layout.pieces(), capacity) if spaces.layout.images else None
         for key in OBSERVATIONS:
             if self._planes:
@@ -70,6 +74,8 @@ class Replay:
             values = np.asarray(rows[key])[len(rows[key]) - count :]
             column[index] = self._references(values, rows) if column.dtype == object else values
         self._next, self.size = (self._next + count) % self.capacity, min(self.size + count, self.capacity)
+        if self.links:
+            self.links.add(index)
         return index
 
     def _references(self, values: np.ndarray, rows: Mapping[str, Any]) -> np.ndarray:

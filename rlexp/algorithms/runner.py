@@ -19,7 +19,7 @@ class PolicyRunner:
     def __init__(self, policy: Policy) -> None:
         self.policy, self._name = policy, type(policy).__name__
         self._declared = {column.name: column for column in policy.declared_columns}
-        self._is_plain = type(policy).act_with_state is Policy.act_with_state
+        self._is_plain = policy.is_plain
         self.initial_state = {} if self._is_plain else policy.initial_state()
         self._states: dict[Hashable, Arrays] = {}
         kind = policy.noise_kind

@@ -1,7 +1,9 @@
 """A policy as one graph, from observations as the env gives them to actions as the env takes them."""
 
 import io
+import itertools
 import logging
+import math
 import warnings
 from pathlib import Path
 
@@ -10,37 +12,80 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
-from rlexp.algorithms.policy import Policy
+from rlexp.algorithms.policy import NetworkPolicy, Policy
 from rlexp.algorithms.runner import PolicyRunner
 from rlexp.core.errors import ConfigError
+from rlexp.core.masks import MASK
+from rlexp.core.nesting import leaves
 from rlexp.core.observations import Part
+from rlexp.core.spaces import Spaces
 from rlexp.run.files import write_atomic
 
 
 class Graph(torch.nn.Module):
-    """Takes a batch for each part of the observation, the images first."""
+    """Takes a batch for each part of the observation, the images first, and then any mask and any state.
+
+    Returns each part of the action, and then any next state. If that is one tensor, it is not in a tuple.
+    """
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self._policy = policy
+        self._policy, self._memory = policy, policy.memory if isinstance(policy, NetworkPolicy) else None
         self.weights = torch.nn.ParameterDict()
         for name, value in policy.parameters.named.items():
             self.weights[name.replace(".", "_")] = torch.nn.Parameter(value.clone(), requires_grad=False)
+        spaces = policy.spaces
+        self._seen = [part for part in spaces.layout.parts if not part.path or part.path[0] not in policy.unseen_keys]
+        self.examples = {_name("observation", part.path): _example(part.space) for part in self._seen}
+        self.output_names = [_name("action", path) for path, _ in leaves(spaces.action)]
+        if spaces.masks:
+            self.examples[MASK] = torch.ones(2, spaces.masks.size, dtype=torch.bool)
+        if self._memory:
+            self.examples["state"] = torch.zeros(2, self._memory.state_size)
+            self.output_names.append("next_state")
 
-    def forward(self, *parts: Tensor) -> Tensor:
-        policy, spaces = self._policy, self._policy.spaces
+    def forward(self, *parts: Tensor) -> Tensor | tuple[Tensor, ...]:
+        policy, given = self._policy, dict(zip(self.examples, parts, strict=True))
         params = {name: self.weights[name.replace(".", "_")] for name in policy.parameters.named}
-        layout = spaces.layout
-        rows = torch.cat([_as_row(*each) for each in zip(layout.parts, parts, strict=True)], 1)
-        if layout.floats:
-            rows = torch.cat([rows[:, : layout.pixels], policy.normalizer.of_floats(rows[:, layout.pixels :])], 1)
-        action = policy.greedy(params, policy.encoder(params, rows))
-        shape = (-1, *(spaces.action.shape or ()))
-        if spaces.discrete:
-            return action.reshape(shape) + torch.tensor(spaces.start)
-        middle, reach, low, high = (torch.tensor(x, dtype=torch.float32) for x in spaces.scaling())
-        action = torch.minimum(torch.maximum(middle + reach * action, low), high).reshape(shape)
-        return action.round().long() if spaces.rounds else action
+        features, states = policy.encoder(params, self._rows(given, parts[0].shape[0])), []
+        if self._memory:
+            states = [self._memory.step(params, features, given["state"])]
+            features = torch.cat([features, states[0][:, : self._memory.size]], 1)
+        action = policy.greedy(params, features, *([given[MASK]] if MASK in given else []))
+        outputs = (*_decode(policy.spaces, action), *states)
+        return outputs if outputs[1:] else outputs[0]
+
+    def _rows(self, given: dict[str, Tensor], count: int) -> Tensor:
+        """Normalised observations, with zeros for what only the critic sees."""
+        layout, pieces = self._policy.spaces.layout, []
+        for part in layout.parts:
+            batch = given.get(_name("observation", part.path))
+            pieces.append(torch.zeros(count, part.size) if batch is None else _as_row(part, batch))
+        rows = torch.cat(pieces, 1)
+        if not layout.floats:
+            return rows
+        return torch.cat([rows[:, : layout.pixels], self._policy.normalizer.of_floats(rows[:, layout.pixels :])], 1)
+
+
+def _name(prefix: str, path: tuple[object, ...]) -> str:
+    return ".".join([prefix, *map(str, path)])
+
+
+def _decode(spaces: Spaces, action: Tensor) -> list[Tensor]:
+    """As `Spaces.decode`, with a tensor for each leaf of the action's space."""
+    action, parts = action.reshape(action.shape[0], -1), len(spaces.choices)
+    middle, reach, low, high = (torch.tensor(x, dtype=torch.float32) for x in spaces.scaling())
+    sizes, by_path = [math.prod(leaf.shape or ()) for leaf in spaces.action_leaves.values()], {}
+    for (path, leaf), end, size in zip(spaces.action_leaves.items(), itertools.accumulate(sizes), sizes, strict=True):
+        values = action[:, end - size : end]
+        if isinstance(leaf, gym.Box):
+            own = slice(end - size - parts, end - parts)
+            values = torch.minimum(torch.maximum(middle[own] + reach[own] * values, low[own]), high[own])
+            values = values if np.issubdtype(leaf.dtype, np.floating) else values.round().long()
+        else:
+            values = values.long() + torch.tensor(spaces.start[end - size : end])
+        by_path[path] = values.reshape(-1, *(leaf.shape or ()))
+    return [by_path[path] for path, _ in leaves(spaces.action)]
 
 
 def _as_row(part: Part, batch: Tensor) -> Tensor:
@@ -55,19 +100,23 @@ def _as_row(part: Part, batch: Tensor) -> Tensor:
 
 class Exporter:
     def __init__(self, policy: Policy) -> None:
-        if PolicyRunner(policy).initial_state:
+        if PolicyRunner(policy).initial_state.keys() != (
+            {"state", "position"} if getattr(policy, "memory", 0) else set()
+        ):
             raise ConfigError(f"{type(policy).__name__} has a state, so it cannot be exported. Use rlexp.load_policy.")
-        parts = policy.spaces.layout.parts
-        self._examples = {".".join(["observation", *map(str, part.path)]): _example(part.space) for part in parts}
-        graph, examples = Graph(policy).eval(), tuple(self._examples.values())
-        self._action, batch = graph(*examples), torch.export.Dim("batch")
+        graph = Graph(policy).eval()
+        self._examples, examples, batch = graph.examples, tuple(graph.examples.values()), torch.export.Dim("batch")
+        outputs = graph(*examples)
+        self._outputs = dict(zip(graph.output_names, outputs if isinstance(outputs, tuple) else [outputs], strict=True))
         self._program = torch.export.export(graph, examples, dynamic_shapes={"parts": ({0: batch},) * len(examples)})
 
     def signature(self) -> str:
         def describe(name: str, x: Tensor) -> str:
             return f"{name} {str(x.dtype).removeprefix('torch.')}[{', '.join(['batch', *map(str, x.shape[1:])])}]"
 
-        return f"{', '.join(describe(*each) for each in self._examples.items())} -> {describe('action', self._action)}"
+        return " -> ".join(
+            ", ".join(itertools.starmap(describe, side.items())) for side in (self._examples, self._outputs)
+        )
 
     def write(self, file: Path) -> None:
         if file.suffix == ".pt2":
@@ -76,7 +125,7 @@ class Exporter:
             return
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists operators of packages that are absent
         with warnings.catch_warnings(action="ignore"):
-            names = {"input_names": list(self._examples), "output_names": ["action"]}
+            names = {"input_names": list(self._examples), "output_names": list(self._outputs)}
             shapes = {"parts": ({0: "batch"},) * len(self._examples)}
             model = torch.onnx.export(self._program, dynamo=True, verbose=False, dynamic_shapes=shapes, **names)  # type: ignore[arg-type]
         assert model

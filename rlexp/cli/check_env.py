@@ -93,9 +93,7 @@ def _play(envs: BatchedEnv, seed: int, most_steps: int, most_s: float) -> Trace:
         trace = Trace(time.perf_counter() - began, [envs.observation.copy()])
         with envs.watched(watchdog.STEP):
             while len(trace.step_s) < most_steps and time.perf_counter() - began < trace.reset_s + most_s:
-                shape = (envs.count, *spaces.action_shape)
-                actions = rng.integers(spaces.choices, size=shape) if spaces.discrete else rng.uniform(-1, 1, shape)
-                actions, before = spaces.decode(actions), time.perf_counter()
+                actions, before = spaces.decode(spaces.random_actions(envs.inputs, rng)), time.perf_counter()
                 envs.step(actions)
                 trace.step_s.append(time.perf_counter() - before)
                 envs.stepped()
@@ -131,7 +129,7 @@ def _suggest(overrides: list[str], config: Config, fitting: list[str], step_s: f
         more["algorithm"] = next(name for name in ("sac", "dqn", "ppo") if name in fitting)
         more |= {"topology": "async", "topology.collectors": str(max(2, (os.cpu_count() or 1) - 2))}
         more |= {"env.num_envs": "1" if config.env.name == "gym" else "8", "eval.background": "true"}
-    for key, value in (("env.action_scale", "1"), ("algorithm.encoder", "cnn")):
+    for key, value in (("env.action_scale", "1"), ("algorithm.encoder", "cnn"), ("env.action_mask", "true")):
         if any(f"{key}={value}" in warning for warning in found):
             more[key] = value
     given = {each.lstrip("+").partition("=")[0] for each in overrides}

@@ -123,6 +123,8 @@ def _play(run: RunDirectory, config: Config, file: Path, seed: int, video: str |
     with watching, tuned_torch(1), contextlib.chdir(code_folders(run)[0]), warnings.catch_warnings(action="ignore"):
         if not (spaces := probe_spaces(config.eval_env, index)).fits(policy.spaces):
             raise ConfigError(f"The policy is for {policy.spaces}, and the env has {spaces}.")
+        if bool(spaces.masks) != bool(policy.spaces.masks):
+            raise ConfigError("A policy acts with masks if it was trained with them. Leave out env.action_mask.")
         if config.eval.wrappers != run.read_config()["eval"].get("wrappers"):
             try_dropped(config)
         if target:

@@ -52,7 +52,7 @@ class Training:
         if bad := next((key for key in self._swept if key == "run_dir" or key.startswith("hydra")), None):
             raise ConfigError(f"{bad} holds for a whole sweep. Give it one value.")
         # Hydra needs one config for the whole sweep. Use the first value of each key that has a list of values.
-        self._master = self._composer.compose([line for each in parsed if (line := first_value(each))])
+        self._master = self._composer.compose(list(filter(None, map(first_value, parsed))))
         in_file = (self._master.hydra.sweeper.get("params") or {}) if request.multirun else {}
         self._swept |= {key.lstrip("+") for key in in_file}
         from_file = [f"{key.lstrip('+')}={value}" for key, value in in_file.items() if key.lstrip("+") not in lines]

@@ -24,6 +24,8 @@ def check_config(config: Config) -> None:
             f"topology={config.topology.name} runs the envs in the learner, which env.only_on_collectors forbids. "
             "Use topology=sync or async."
         )
+    if config.env.action_mask and config.env.name not in ("gym", "external"):
+        raise ConfigError(f"env={config.env.name} gives no masks. Leave out env.action_mask, or say env=gym.")
     if config.eval.video and config.env.name in ("jax", "warp"):
         raise ConfigError(f"env={config.env.name} draws nothing, so leave out eval.video. See `rlexp eval --video`.")
     if config.env.index_kwarg in (config.eval.env_kwargs or {}):

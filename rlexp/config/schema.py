@@ -30,6 +30,9 @@ class EnvConfig:
     old_api: bool = setting(False, "The env has the API of gym before 0.26. Most such envs are found without this.")
     index_kwarg: str | None = setting(None, "An argument in which each env of the run gets its own small integer.")
     only_on_collectors: bool = setting(False, "Never make the env in the launcher or the learner; evaluation is a job.")
+    action_mask: bool | None = setting(
+        None, "Take only actions that the env's mask allows; null does not, and says if there is a mask.", fixed=True
+    )
 
 
 @dataclass

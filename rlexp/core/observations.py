@@ -1,7 +1,7 @@
 """Flattening observations of any space into rows of one array. Fragments, replay and messages hold only rows."""
 
+import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from rlexp.core.errors import ConfigError
+from rlexp.core.nesting import leaves, pick
 
 SMALLEST_IMAGE, SMALLEST_GRID = 8, 3
 
@@ -29,9 +30,7 @@ class Part:
         return math.prod(self.shape)
 
     def pick(self, observation: Any) -> Any:
-        for key in self.path:
-            observation = observation[key]
-        return observation
+        return pick(observation, self.path)
 
     def as_grid(self) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
         """If a convolution fits the part: its shape as a grid, and the order of axes that puts the channels first."""
@@ -60,7 +59,8 @@ class Layout:
     """How an observation becomes a row: float32, or with images uint8, as the pixels and then the floats' bytes."""
 
     def __init__(self, space: gym.Space[Any], images: bool = True) -> None:
-        parts = [part if images else replace(part, axes=None) for part in _parts(space, ())]
+        parts = [part if images else replace(part, axes=None) for part in itertools.starmap(_part, leaves(space))]
+        self.space = space
         self.images = [part for part in parts if part.axes]
         self.parts = self.images + [part for part in parts if not part.axes]
         self.pixels = sum(part.size for part in self.images)
@@ -103,19 +103,15 @@ class Layout:
         return [*planes, 4 * self.floats] if self.floats else planes
 
 
-def _parts(space: gym.Space[Any], path: tuple[Any, ...]) -> Iterator[Part]:
-    if isinstance(space, gym.Dict | gym.Tuple):
-        for key, inner in space.items() if isinstance(space, gym.Dict) else enumerate(space):
-            yield from _parts(inner, (*path, key))
-    elif isinstance(space, gym.Discrete | gym.MultiDiscrete):
-        yield Part(path, space, (gym.flatdim(space),), None)
-    elif not isinstance(space, gym.Box | gym.MultiBinary):
+def _part(path: tuple[Any, ...], space: gym.Space[Any]) -> Part:
+    if isinstance(space, gym.Discrete | gym.MultiDiscrete):
+        return Part(path, space, (gym.flatdim(space),), None)
+    if not isinstance(space, gym.Box | gym.MultiBinary):
         raise ConfigError(f"Observations of {space} are not supported. Convert them with a wrapper in env.wrappers.")
-    elif space.dtype == np.uint8 and (axes := grid_axes(space.shape, SMALLEST_IMAGE)):
+    if space.dtype == np.uint8 and (axes := grid_axes(space.shape, SMALLEST_IMAGE)):
         *channels, height, width = (space.shape[axis] for axis in axes)
-        yield Part(path, space, (math.prod(channels), height, width), axes)
-    else:
-        yield Part(path, space, space.shape, None)
+        return Part(path, space, (math.prod(channels), height, width), axes)
+    return Part(path, space, space.shape, None)
 
 
 def grid_axes(shape: tuple[int, ...], smallest: int) -> tuple[int, ...] | None:

@@ -1,6 +1,7 @@
 """Converting between an env's own observations and actions and the arrays that policies work with."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,14 @@ from gymnasium import spaces as gym
 
 from rlexp.core.columns import Column
 from rlexp.core.errors import ConfigError
+from rlexp.core.masks import MASK, MaskReader, random_choices
+from rlexp.core.nesting import leaves, nest, pick, without
 from rlexp.core.observations import Layout
 from rlexp.core.space_json import space_from_json, space_to_json
 
 # Some envs write "unbounded" as the largest float32.
 _UNBOUNDED = 1e30
+_DISCRETE = gym.Discrete | gym.MultiDiscrete | gym.MultiBinary
 
 
 class Spaces:
@@ -20,38 +24,55 @@ class Spaces:
 
     A policy's discrete action counts from 0, and is a vector if it has several parts. Its continuous action is a
     vector in which -1 and 1 stand for the env's bounds; where the env has no bounds the number is passed as it is.
-    `fit_actions` changes that for bounds which would not work.
+    `fit_actions` changes that for bounds which would not work. A mixed action is one vector of floats: the discrete
+    parts, and then the continuous ones.
     """
 
-    def __init__(self, observation: gym.Space[Any], action: gym.Space[Any], columns: Sequence[Column] = ()) -> None:
-        """`columns` are those that the env declares. They describe an observation, as an action mask does."""
-        self.observation, self.action, self.columns = observation, action, tuple(columns)
-        self.layout = Layout(observation)
+    def __init__(
+        self, observation: gym.Space[Any], action: gym.Space[Any], columns: Sequence[Column] = (), masked: bool = False
+    ) -> None:
+        """`columns` are those that the env declares. If it is `masked`, `action_mask` is one more."""
+        parts = observation.spaces if isinstance(observation, gym.Dict) else {}
+        self.texts = [key for key, part in parts.items() if _is_text(part)]
+        """Keys of the env's observation that are left out, here and in `observation`."""
+        self.observation, self.action = without(observation, self.texts), action
+        self.layout = Layout(without(self.observation, [MASK] if masked else []))
         self.encode = self.layout.encode
-        self.discrete = isinstance(action, gym.Discrete | gym.MultiDiscrete | gym.MultiBinary)
-        self.bounded = True
-        self.choices: list[int] = []
-        """How many values each part of a discrete action has."""
-        if self.discrete:
-            binary = np.full(action.shape or (), 2)
-            counts = action.n if isinstance(action, gym.Discrete) else getattr(action, "nvec", binary)
-            self.choices, self.start = np.ravel(counts).tolist(), np.asarray(getattr(action, "start", 0))
-            self.action_size = sum(self.choices)
-            self.action_shape: tuple[int, ...] = () if isinstance(action, gym.Discrete) else (len(self.choices),)
-        elif isinstance(action, gym.Box):
-            self._low, self._high = action.low.astype(np.float64).ravel(), action.high.astype(np.float64).ravel()
-            self._low[~action.bounded_below.ravel()], self._high[~action.bounded_above.ravel()] = -np.inf, np.inf
-            finite = (self._low > -_UNBOUNDED) & (self._high < _UNBOUNDED)
-            low, high = np.where(finite, self._low, -1.0), np.where(finite, self._high, 1.0)
-            self._middle, self._reach = self._plain_scaling = (high + low) / 2, (high - low) / 2
-            self.action_size, self.bounded, self._finite = finite.size, bool(finite.all()), finite
-            self.action_shape = (finite.size,)
-        else:
+        if not self.layout.parts:
+            raise ConfigError(f"{observation} holds nothing that a policy could look at. Add to it with a wrapper.")
+        self._describe_actions()
+        if masked and not self.choices:
+            raise ConfigError(f"env.action_mask is for discrete actions, and the env's are {action}. Leave it out.")
+        self.masks = MaskReader(action, self.choices) if masked else None
+        self.own_columns = tuple(column for column in columns if not (masked and column.name == MASK))
+        self.columns = (*self.own_columns, *([Column(MASK, (sum(self.choices),), bool)] if masked else []))
+
+    def _describe_actions(self) -> None:
+        action, found = self.action, dict(leaves(self.action))
+        if not found or not all(isinstance(leaf, _DISCRETE | gym.Box) for leaf in found.values()):
             raise ConfigError(
-                f"Actions must be Box, Discrete, MultiDiscrete or MultiBinary, but the env's are {action}. "
-                "Convert them with an action wrapper in env.wrappers."
+                f"Actions must be Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those, but the "
+                f"env's are {action}. Convert them with an action wrapper in env.wrappers."
             )
-        self.rounds = not self.discrete and not np.issubdtype(action.dtype or float, np.floating)
+        boxes = {path: leaf for path, leaf in found.items() if isinstance(leaf, gym.Box)}
+        discrete = {path: leaf for path, leaf in found.items() if path not in boxes}
+        self.action_leaves = discrete | boxes
+        """The parts of an action by their paths, in the order in which a policy's action holds them."""
+        self.nested, self.discrete, self.mixed = () not in found, not boxes, bool(boxes and discrete)
+        self.choices: list[int] = [count for leaf in discrete.values() for count in _counts(leaf).ravel().tolist()]
+        """How many values each discrete part of an action has."""
+        starts = [np.broadcast_to(getattr(leaf, "start", 0), leaf.shape or ()).ravel() for leaf in discrete.values()]
+        self.start = np.concatenate([np.zeros(0, np.int64), *starts])
+        self._low = _joined(np.where(box.bounded_below, box.low, -np.inf) for box in boxes.values())
+        self._high = _joined(np.where(box.bounded_above, box.high, np.inf) for box in boxes.values())
+        finite = self._finite = (self._low > -_UNBOUNDED) & (self._high < _UNBOUNDED)
+        low, high = np.where(finite, self._low, -1.0), np.where(finite, self._high, 1.0)
+        self._middle, self._reach = self._plain_scaling = (high + low) / 2, (high - low) / 2
+        self.bounded, self.reals = bool(finite.all()), finite.size
+        self.action_size = sum(self.choices) + self.reals
+        """The outputs of a network: one for each choice, and then one for each continuous number."""
+        self.action_shape = () if isinstance(action, gym.Discrete) else (len(self.choices) + self.reals,)
+        self._rounds = isinstance(action, gym.Box) and not np.issubdtype(action.dtype or float, np.floating)
 
     def fit_actions(self, scale: float | None) -> None:
         """Let -1 and 1 reach no further than `scale`, around the allowed action that is nearest to 0.
@@ -86,32 +107,77 @@ class Spaces:
         """Convert N of a policy's actions into actions that the env takes, within its bounds."""
         if not self.action_shape:
             return actions + self.start
-        shape = (len(actions), *(self.action.shape or ()))
-        if self.discrete:
-            return (actions.reshape(shape) + self.start).astype(self.action.dtype)
-        inside = np.minimum(np.maximum(self._middle + self._reach * actions, self._low), self._high)
-        return (inside.round() if self.rounds else inside).astype(self.action.dtype).reshape(shape)
+        if self.nested:
+            return self._decode_nested(actions)
+        values = actions + self.start if self.discrete else self._within_bounds(actions)
+        values = values.round() if self._rounds else values
+        return values.astype(self.action.dtype).reshape(len(actions), *(self.action.shape or ()))
+
+    def _within_bounds(self, reals: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(self._middle + self._reach * reals, self._low), self._high)
+
+    def _decode_nested(self, actions: np.ndarray) -> np.ndarray:
+        """An array of N dicts or tuples."""
+        parts = len(self.choices)
+        rest, by_path = np.hstack([actions[:, :parts] + self.start, self._within_bounds(actions[:, parts:])]), {}
+        for path, leaf in self.action_leaves.items():
+            own, rest = np.split(rest, [math.prod(leaf.shape or ())], 1)
+            own = own if np.issubdtype(leaf.dtype, np.floating) else own.round()
+            by_path[path] = own.astype(leaf.dtype).reshape(len(actions), *(leaf.shape or ()))
+        decoded = np.empty(len(actions), object)
+        for i in range(len(actions)):
+            row = {path: by_path[path][i, ...] for path in by_path}
+            row |= {path: int(row[path]) for path, leaf in self.action_leaves.items() if isinstance(leaf, gym.Discrete)}
+            decoded[i] = nest(self.action, row)
+        return decoded
+
+    def random_actions(self, inputs: Mapping[str, np.ndarray], rng: np.random.Generator) -> np.ndarray:
+        """A uniformly random legal action of a policy's for each row of `inputs`."""
+        count = len(inputs["observation"])
+        mask = inputs[MASK] if self.masks else np.ones((count, sum(self.choices)), bool)
+        parts = [random_choices(mask, self.choices, rng)] if self.choices else []
+        parts += [rng.uniform(-1, 1, (count, self.reals))] if self.reals else []
+        return np.hstack(parts).reshape(count, *self.action_shape)
 
     def scaling(self) -> tuple[np.ndarray, ...]:
         """The offset, scale, lower bound and upper bound that `decode` applies to a continuous action."""
         return self._middle, self._reach, self._low, self._high
 
-    def encode_action(self, action: np.ndarray) -> np.ndarray:
+    def encode_action(self, action: Any) -> np.ndarray:
         """Convert one of the env's actions into a policy's. This is the reverse of `decode`."""
+        values = np.concatenate([np.ravel(pick(action, path)) for path in self.action_leaves])
+        chosen = values[: len(self.choices)] - self.start
         if self.discrete:
-            return (action - self.start).reshape(self.action_shape)
-        return ((action.ravel() - self._middle) / np.where(self._reach, self._reach, 1.0)).astype(np.float32)
+            return chosen.reshape(self.action_shape)
+        reals = (values[len(self.choices) :] - self._middle) / np.where(self._reach, self._reach, 1.0)
+        return np.concatenate([chosen, reals]).astype(np.float32)
 
-    def holds_actions(self, actions: np.ndarray, clipped: bool) -> bool:
+    def holds_actions(self, actions: np.ndarray, clipped: bool, masks: np.ndarray | None = None) -> bool:
         """Whether a policy could have given these actions. Continuous ones may exceed the bounds, unless `clipped`."""
-        if self.discrete:
-            return bool(((actions >= 0) & (actions < self.choices)).all())
-        return not (clipped and self.bounded) or bool((abs(actions) <= 1 + 1e-5).all())
+        chosen, reals = np.split(actions.reshape(len(actions), -1), [len(self.choices)], 1)
+        if not ((chosen >= 0) & (chosen < self.choices) & (chosen % 1 == 0)).all():
+            return False
+        firsts = np.cumsum([0, *self.choices[:-1]])
+        if masks is not None and not np.take_along_axis(masks, firsts + chosen.astype(int), 1).all():
+            return False
+        return not (clipped and self.bounded) or bool((abs(reals) <= 1 + 1e-5).all())
 
     def fits(self, other: "Spaces") -> bool:
         """Whether a policy for `other` can act here."""
         ours, theirs = ([(part.path, part.shape) for part in each.layout.parts] for each in (self, other))
         return ours == theirs and space_to_json(self.action) == space_to_json(other.action)
+
+    def without(self, keys: Collection[str]) -> "Spaces":
+        """The same spaces, with these keys of the observation left out."""
+        return Spaces(without(self.observation, keys), self.action, self.own_columns, bool(self.masks))
+
+    def completed(self, observation: Any, optional: Collection[str]) -> Any:
+        """An observation from outside: without its texts, and with a stand-in for each `optional` key that it lacks."""
+        if not (isinstance(observation, Mapping) and isinstance(self.observation, gym.Dict)):
+            return observation
+        lacking = [key for key in optional if key in self.observation.spaces and key not in observation]
+        given = {key: value for key, value in observation.items() if key not in self.texts}
+        return given | {key: _stand_in(self.observation[key]) for key in lacking}
 
     def __str__(self) -> str:
         return f"observations {self.observation} and actions {self.action}"
@@ -121,14 +187,41 @@ class Spaces:
         data: dict[str, Any] = {"observation": space_to_json(self.observation), "action": space_to_json(self.action)}
         if not self.discrete and not np.array_equal(self.scaling()[:2], self._plain_scaling):
             data["scaling"] = [self._middle.tolist(), self._reach.tolist()]
-        if self.columns:
-            data["columns"] = [[each.name, each.shape, np.dtype(each.dtype).name] for each in self.columns]
-        return data
+        if self.own_columns:
+            data["columns"] = [[each.name, each.shape, np.dtype(each.dtype).name] for each in self.own_columns]
+        return data | ({"masked": True} if self.masks else {}) | ({"texts": self.texts} if self.texts else {})
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Spaces":
         columns = [Column(name, tuple(shape), dtype) for name, shape, dtype in data.get("columns", [])]
-        spaces = cls(space_from_json(data["observation"]), space_from_json(data["action"]), columns)
+        spaces = cls(space_from_json(data["observation"]), space_from_json(data["action"]), columns, "masked" in data)
+        spaces.texts = data.get("texts", [])
         if "scaling" in data:
             spaces.set_scaling(*data["scaling"])
         return spaces
+
+
+def _is_text(space: gym.Space[Any]) -> bool:
+    """MiniGrid's missions have a space class of their own."""
+    return isinstance(space, gym.Text) or (space.dtype is not None and space.dtype.kind == "U")
+
+
+def _counts(space: gym.Space[Any]) -> np.ndarray:
+    return np.asarray(
+        space.n if isinstance(space, gym.Discrete) else getattr(space, "nvec", np.full(space.shape or (), 2))
+    )
+
+
+def _joined(bounds: Iterable[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.zeros(0), *(bound.ravel() for bound in bounds)])
+
+
+def _stand_in(space: gym.Space[Any]) -> Any:
+    """A value of the space, for a part that nothing reads."""
+    values = {}
+    for path, leaf in leaves(space):
+        zeros = np.zeros(leaf.shape or (), leaf.dtype)
+        values[path] = (
+            zeros.clip(leaf.low, leaf.high) if isinstance(leaf, gym.Box) else zeros + getattr(leaf, "start", 0)
+        )
+    return nest(space, values)

@@ -42,8 +42,12 @@ def _make_one_by_one(config: EnvConfig, count: int, first_index: int) -> Batched
             own = with_index(config, index)
             made.append(make_game(own) if isinstance(own, AtariConfig) else make_env(own, count))
             if isinstance(made[0], VectorEnv):
-                return VectorEnvs(made[0], config.log_info)
-        return AtariEnvs(config, made) if isinstance(config, AtariConfig) else GymEnvs(made, config.log_info)
+                return VectorEnvs(made[0], config.log_info, config.action_mask)
+        return (
+            AtariEnvs(config, made)
+            if isinstance(config, AtariConfig)
+            else GymEnvs(made, config.log_info, config.action_mask)
+        )
     except BaseException:
         close_all(env.close for env in made)
         raise

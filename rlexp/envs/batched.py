@@ -75,7 +75,7 @@ class BatchedEnv(ABC):
         """Record a vector env's infos: a dict of arrays with a row for each env, and a mask `_KEY` for each key."""
         for index in range(self.count) if self._log_info else np.flatnonzero(ended).tolist():
             if self.valid is None or self.valid[index]:
-                self._note_info(index, _row(infos, index), bool(ended[index]))
+                self._note_info(index, row_of(infos, index), bool(ended[index]))
 
     def close(self) -> None:  # noqa: B027 (most envs hold nothing)
         """Release what the envs hold."""
@@ -98,13 +98,13 @@ def close_all(closers: Iterable[Callable[[], object]]) -> None:
             log.warning("An env could not be closed: %s: %s", type(error).__name__, reason, extra={"once": "close"})
 
 
-def _row(infos: Mapping[Any, Any], index: int) -> dict[Any, Any]:
+def row_of(infos: Mapping[Any, Any], index: int) -> dict[Any, Any]:
     row = {}
     for key, value in infos.items():
         if str(key).startswith("_") or (f"_{key}" in infos and not infos[f"_{key}"][index]):
             continue
         if isinstance(value, Mapping):
-            row[key] = _row(value, index)
+            row[key] = row_of(value, index)
         elif np.ndim(value):
             row[key] = value[index]
     if "final_info" in row:  # the other keys then belong to the next episode

@@ -16,7 +16,10 @@ WINDOW, PAUSE = 32, 10_000  # observations that are looked at in a row, and that
 
 
 def space_warnings(spaces: Spaces, encoder: str | None) -> list[str]:
-    found = []
+    found = [
+        f"The observation[{key!r}] is text, which is left out. To use it, encode it in a wrapper."
+        for key in spaces.texts
+    ]
     if not spaces.discrete and (reach := spaces.scaling()[1].max()) >= HUGE_REACH:
         found.append(
             f"The actions' bounds are so wide that the policy's first actions are about {reach:g} from the middle. "

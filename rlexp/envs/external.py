@@ -37,6 +37,6 @@ def describe_external(config: ExternalEnvConfig) -> tuple[Spaces, int | None]:
                 f"env=external needs env.{key}. Borrow both spaces, as in env.id=CartPole-v1, or write them out: "
                 "'env.observation_space={type:Box,shape:[4]}' 'env.action_space={type:Discrete,n:2}'"
             )
-    described = Spaces(spaces["observation_space"], spaces["action_space"])
+    described = Spaces(spaces["observation_space"], spaces["action_space"], masked=bool(config.action_mask))
     described.fit_actions(config.action_scale)
     return described, limit

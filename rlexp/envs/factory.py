@@ -134,6 +134,8 @@ def _explain(name: str, error: Exception) -> ConfigError:
             hint += f" For an env that is registered with the old gym: env.id=gym.make env.kwargs.id={name}"
         return ConfigError(f"Gymnasium has no env {name}. {hint}")
     if isinstance(error, gymnasium.error.DependencyNotInstalled | ModuleNotFoundError):
+        if (package := getattr(error, "name", None)) in ("minigrid", "popgym"):
+            return missing_extra(package, name)
         home = str(getattr(gymnasium.registry.get(name), "entry_point", ""))
         for package, extra in {"mujoco": "mujoco", "box2d": "box2d", "phys2d": "jax", "tabular": "jax"}.items():
             if home.startswith(f"gymnasium.envs.{package}."):

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -11,10 +12,12 @@ from gymnasium import Wrapper
 from rlexp.core import watchdog
 from rlexp.core.columns import Column
 from rlexp.core.errors import BadDataError
+from rlexp.core.masks import MASK
 from rlexp.core.seeds import derive_seed
 from rlexp.core.spaces import Spaces
 from rlexp.envs.batched import BatchedEnv, close_all
 from rlexp.envs.diagnostics import PrecisionCheck
+from rlexp.envs.masks import find_mask, hint_at_masks, read_mask
 
 Env = gymnasium.Env[Any, Any]
 OLD = "For an env with the old Gym API, say env.old_api=true."
@@ -32,8 +35,17 @@ def _has_time_limit(env: Any) -> bool:
 class GymEnvs(BatchedEnv):
     steps_each_env = True
 
-    def __init__(self, envs: Sequence[Env], log_info: Sequence[str] = (), spaces: Spaces | None = None) -> None:
-        spaces = spaces or Spaces(envs[0].observation_space, envs[0].action_space, declared_columns(envs[0]))
+    def __init__(
+        self,
+        envs: Sequence[Env],
+        log_info: Sequence[str] = (),
+        masked: bool | None = False,
+        spaces: Spaces | None = None,
+    ) -> None:
+        """`masked` is the value of `env.action_mask`."""
+        first = envs[0]
+        spaces = spaces or Spaces(first.observation_space, first.action_space, declared_columns(first), bool(masked))
+        self._may_hint = masked is None and bool(spaces.choices)
         super().__init__(spaces, len(envs), log_info)
         self.has_time_limit = _has_time_limit(envs[0])
         self._envs, self._precision = envs, PrecisionCheck(spaces.layout)
@@ -46,6 +58,11 @@ class GymEnvs(BatchedEnv):
             if not isinstance(reply, tuple) or len(reply) != 2:
                 raise BadDataError(f"reset of {env} must return (observation, info), not {reprlib.repr(reply)}. {OLD}")
             self._write(self.inputs, i, *reply)
+        if self._may_hint:
+            self._may_hint = False
+            with suppress(Exception):  # it is only a hint, and the run has not asked for the env's method
+                if find_mask(env, *reply) is not None:
+                    hint_at_masks()
 
     def step(self, actions: np.ndarray) -> None:
         each = actions if self.spaces.action_shape else actions.tolist()
@@ -74,7 +91,10 @@ class GymEnvs(BatchedEnv):
             raise BadDataError(
                 f"The env {self._envs[0]} gave an observation that is not of {self.spaces.observation}: {error!r}"
             ) from error
-        for column in self.spaces.columns:
+        if reader := self.spaces.masks:
+            mask = find_mask(self._envs[i], observation, info)
+            inputs[MASK][i] = read_mask(reader, mask, inputs is self.final_inputs, self._envs[i])
+        for column in self.spaces.own_columns:
             if column.name not in info or np.shape(info[column.name]) != tuple(column.shape):
                 raise BadDataError(f"The env {self._envs[0]} declares {column}, so each info must hold such a value.")
             inputs[column.name][i] = info[column.name]

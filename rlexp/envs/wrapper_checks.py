@@ -38,12 +38,13 @@ def try_dropped(config: Config) -> None:
     """Give the warnings of `watch_dropped` where nothing trains, from a few random steps."""
     if (env := watch_dropped(config)) is config.env:
         return
+    rng = np.random.default_rng(0)
     with make_envs(env, 1, config.first_env_index(None)) as envs:
         with envs.watched(watchdog.FIRST_RESET):
             envs.reset(0)
         with envs.watched(watchdog.STEP):
             for _ in range(TRIED_STEPS):
-                envs.step(np.stack([envs.spaces.action.sample() for _ in range(envs.count)]))
+                envs.step(envs.spaces.decode(envs.spaces.random_actions(envs.inputs, rng)))
                 envs.stepped()
 
 

@@ -34,8 +34,9 @@ class _Episode:
         fields = {"training_enabled": self.training, "step": self.steps, "total_reward": self.total_reward}
         return {"episode_id": self.name, **fields}
 
-    def turn(self, observation: Any, with_info: bool) -> dict[str, Any]:
+    def turn(self, observation: Any, mask: Any, with_info: bool) -> dict[str, Any]:
         fields = {"episode_id": self.name, "step": self.steps, "observation": observation, "reward": self.reward}
+        fields |= {} if mask is None else {"action_mask": mask}
         return fields | {"info": self.info} if with_info and self.info else fields
 
 
@@ -89,18 +90,23 @@ class PolicyClient:
             self._episodes[episode_id] = episode
             return episode_id
 
-    def get_action(self, episode_id: str | Sequence[str], observation: Any) -> Any:
-        """For a list of ids, `observation` and the result are dicts by id, and all take one round trip."""
-        if not isinstance(episode_id, list | tuple):
-            return self._step({episode_id: observation})[0]
-        if not isinstance(observation, Mapping) or not all(each in observation for each in episode_id):
-            raise RequestRefused("With a list of episode ids, observation must be a dict with an entry for each.")
-        observations = {each: observation[each] for each in episode_id}
-        return dict(zip(observations, self._step(observations), strict=True))
+    def get_action(self, episode_id: str | Sequence[str], observation: Any, action_mask: Any = None) -> Any:
+        """For a list of ids, `observation`, `action_mask` and the result are dicts by id, and all take one round trip.
 
-    def log_action(self, episode_id: str, observation: Any, action: Any) -> None:
+        A run with `env.action_mask=true` needs `action_mask`, unless the observation holds it.
+        """
+        if not isinstance(episode_id, list | tuple):
+            return self._step({episode_id: observation}, {episode_id: action_mask})[0]
+        masks = dict.fromkeys(episode_id) if action_mask is None else action_mask
+        for name, given in (("observation", observation), ("action_mask", masks)):
+            if not isinstance(given, Mapping) or not all(each in given for each in episode_id):
+                raise RequestRefused(f"With a list of episode ids, {name} must be a dict with an entry for each.")
+        observations = {each: observation[each] for each in episode_id}
+        return dict(zip(observations, self._step(observations, masks), strict=True))
+
+    def log_action(self, episode_id: str, observation: Any, action: Any, action_mask: Any = None) -> None:
         """Take a step with an action that was chosen elsewhere. Only off-policy algorithms can learn from it."""
-        self._step({episode_id: observation}, action=action)
+        self._step({episode_id: observation}, {episode_id: action_mask}, action=action)
 
     def log_returns(self, episode_id: str, reward: float, info: Mapping[str, Any] | None = None) -> None:
         """Add to the reward of the last action. It travels with the episode's next request, with `info`'s numbers."""
@@ -109,11 +115,14 @@ class PolicyClient:
             episode.reward = read_number(episode.reward + read_number(reward, "reward"), "reward")
             episode.info |= numbers_in(info) if isinstance(info, Mapping) else {}
 
-    def end_episode(self, episode_id: str, observation: Any, truncated: bool = False) -> None:
-        """`truncated` says that a time limit ended it, as reaching `env.max_episode_steps` does too."""
+    def end_episode(self, episode_id: str, observation: Any, truncated: bool = False, action_mask: Any = None) -> None:
+        """`truncated` says that a time limit ended it, as reaching `env.max_episode_steps` does too.
+
+        After a time limit, DQN values only the actions that `action_mask` allows; with none, all of them.
+        """
         with self._lock:
             episode = self._find(episode_id)
-            body = {**episode.turn(observation, True), "truncated": bool(truncated)}
+            body = {**episode.turn(observation, action_mask, True), "truncated": bool(truncated)}
             self._about({episode_id: episode}, "/v1/episodes/end", body)
             del self._episodes[episode_id]
 
@@ -145,18 +154,19 @@ class PolicyClient:
             raise RequestRefused(message, 404, "unknown_episode", episode_id)
         return self._episodes[episode_id]
 
-    def _step(self, observations: Mapping[Any, Any], **more: Any) -> list[Any]:
+    def _step(self, observations: Mapping[Any, Any], masks: Mapping[Any, Any], **more: Any) -> list[Any]:
         with self._lock:
             episodes = {each: self._find(each) for each in observations}
-            steps = [episode.turn(observations[each], self._logs_info) | more for each, episode in episodes.items()]
+            steps = [
+                episode.turn(observations[each], masks[each], self._logs_info) | more
+                for each, episode in episodes.items()
+            ]
             actions = self._about(episodes, "/v1/actions", {"steps": steps})["actions"]
             for episode in episodes.values():
                 episode.steps += 1
                 episode.total_reward += episode.reward
                 episode.reward, episode.info = 0.0, {}
-        if self._action_space["type"] == "Discrete":
-            return actions
-        return [np.array(action, self._action_space.get("dtype")) for action in actions]
+        return [_as_action(self._action_space, action) for action in actions]
 
     def _about(self, episodes: Mapping[Any, _Episode], path: str, body: dict[str, Any]) -> Any:
         """Send a request about `episodes`. If the gateway has been replaced, reopen them there and try again."""
@@ -177,3 +187,16 @@ class PolicyClient:
             entry = next(each for each in body.get("steps", [body]) if each["episode_id"] == episode.name)
             entry["episode_id"] = episode.name = uuid.uuid4().hex
             self._post("/v1/episodes", episode.opening())
+
+
+def _as_action(space: dict[str, Any], value: Any) -> Any:
+    """From JSON to the action that an env takes."""
+    match space["type"]:
+        case "Discrete":
+            return value
+        case "Tuple":
+            return tuple(map(_as_action, space["spaces"], value))
+        case "Dict":
+            by_text = {str(key): part for key, part in value.items()}
+            return {key: _as_action(part, by_text[str(key)]) for key, part in space["spaces"]}
+    return np.array(value, space.get("dtype"))

@@ -19,6 +19,7 @@ from rlexp.algorithms.runner import PolicyRunner
 from rlexp.core.columns import LOG_PROB
 from rlexp.core.episode import Episode, InfoTally
 from rlexp.core.errors import RequestRefused
+from rlexp.core.masks import MASK, mask_inside
 from rlexp.envs.diagnostics import PrecisionCheck
 from rlexp.external.parsing import read_info, read_number, read_object, read_value
 from rlexp.external.step_queue import Step, StepQueue
@@ -27,8 +28,8 @@ REMEMBERED = 10_000  # closed episodes are remembered, so that a late request ge
 
 _START = {"episode_id": str, "training_enabled": bool, "step": int, "total_reward": object}
 _OBSERVED = {"episode_id": str, "observation": object}
-_TURN = {"reward": object, "step": int, "action": object, "info": dict}
-_END = {"reward": object, "step": int, "truncated": bool, "info": dict}
+_TURN = {"reward": object, "step": int, "action": object, "info": dict, MASK: object}
+_END = {"reward": object, "step": int, "truncated": bool, "info": dict, MASK: object}
 
 
 @dataclass
@@ -62,6 +63,7 @@ class Turn(NamedTuple):
     reward: float
     info: dict[str, float]
     logged: Any  # the simulator's own action, if it has chosen one
+    mask: np.ndarray | None
 
 
 class Episodes:
@@ -105,17 +107,35 @@ class Episodes:
             raise RequestRefused("steps names an episode twice. An episode takes one step in a request.")
         return turns
 
-    def _read(self, fields: dict[str, Any]) -> Turn:
+    def _read(self, fields: dict[str, Any], is_final: bool = False) -> Turn:
         spaces, name = self.policy.spaces, fields["episode_id"]
+        is_learned = name in self.open and self.open[name].training
+        optional = [*([] if is_learned else self.policy.unseen_keys), *([MASK] if spaces.masks else [])]
         try:
-            given = read_value(spaces.observation, fields["observation"], "observation")
+            given = read_value(spaces.observation, spaces.completed(fields["observation"], optional), "observation")
+            mask = self._read_mask(
+                fields.get(MASK, mask_inside(fields["observation"]) if spaces.masks else None), is_final
+            )
             reward = read_number(fields.get("reward", 0.0), "reward")
             logged = read_value(spaces.action, fields["action"], "action", True) if "action" in fields else None
+            is_checked = logged is not None and mask is not None
+            if is_checked and not spaces.holds_actions(spaces.encode_action(logged)[None], False, np.array([mask])):
+                raise RequestRefused("action is one that action_mask forbids.")
         except RequestRefused as error:
             raise RequestRefused(f"In episode {name!r}, {error}", episode_id=name) from None
         self._precision.look(given)
         info = read_info(fields["info"]) if "info" in fields else {}
-        return Turn(name, fields.get("step"), spaces.encode(given).copy(), reward, info, logged)
+        return Turn(name, fields.get("step"), spaces.encode(given).copy(), reward, info, logged, mask)
+
+    def _read_mask(self, given: Any, is_final: bool) -> np.ndarray | None:
+        if not (reader := self.policy.spaces.masks):
+            if given is not None:
+                raise RequestRefused("action_mask would be ignored, since the run does not have env.action_mask=true.")
+            return None
+        try:
+            return reader.read(given, is_final)
+        except ValueError as error:
+            raise RequestRefused(f"the run has env.action_mask=true, and the simulator gave {error}.") from None
 
     def check(self, turns: Sequence[Turn]) -> bool:
         """Refuse any turn that `act` could not take. Returns whether the turns would add steps to the queue."""
@@ -149,13 +169,16 @@ class Episodes:
             else:
                 outputs: dict[str, Any] = {column.name: 0.0 for column in self.recorded}  # its log_prob is unknown
                 outputs["action"] = spaces.encode_action(turn.logged)
-                self._advance(episode, turn, turn.logged.tolist(), outputs)
+                self._advance(episode, turn, _as_json(turn.logged), outputs)
         for training, pairs in asking.items():
             inputs = {"observation": np.array([turn.observation for _, turn in pairs])}
+            if spaces.masks:
+                inputs[MASK] = np.array([turn.mask for _, turn in pairs])
             names = [turn.episode_id for _, turn in pairs]
             outputs = self.runner.act(inputs, self.exploration if training else None, names)
             outputs = {key: np.array(x) if np.ndim(x) else [x] * len(pairs) for key, x in outputs.items()}
             for i, answer in enumerate(spaces.decode(outputs["action"]).tolist()):
+                answer = _as_json(answer) if spaces.nested else answer
                 self._advance(*pairs[i], answer, {key: values[i] for key, values in outputs.items()})
         return [episode.answer for episode in episodes]
 
@@ -163,19 +186,22 @@ class Episodes:
         self._complete(episode, turn, False, False)
         episode.steps, episode.answer = episode.steps + 1, answer
         if episode.training:
-            episode.pending = turn.observation, outputs, self.version
+            masks = {} if turn.mask is None else {MASK: turn.mask}
+            episode.pending = turn.observation, outputs | masks, self.version
             self.queue.counts["accepted"] += 1
 
     def _complete(self, episode: _Episode, turn: Turn, terminated: bool, truncated: bool) -> None:
         episode.total_reward += turn.reward
         episode.tally.add(turn.info)
         if episode.pending:
+            if turn.mask is not None:
+                episode.pending[1][f"next_{MASK}"] = turn.mask
             outcome = turn.reward, turn.observation, terminated, truncated
             self.queue.steps.append(Step._make([episode.key, episode.steps - 1, *episode.pending, *outcome]))
 
     def end(self, body: Any) -> None:
         fields = read_object(body, "The body", _OBSERVED, _END)
-        turn, limit = self._read(fields), self.rules.max_episode_steps
+        turn, limit = self._read(fields, is_final=True), self.rules.max_episode_steps
         if turn.step is not None and self._closed.get(turn.episode_id) == turn.step:
             return  # a retry
         episode = self._find(turn.episode_id)
@@ -213,6 +239,12 @@ class Episodes:
             "and for a slow simulator raise topology.episode_timeout_s."
         )
         raise RequestRefused(message, 409, "episode_expired", name)
+
+
+def _as_json(action: Any) -> Any:
+    if isinstance(action, dict):
+        return {key: _as_json(part) for key, part in action.items()}
+    return [_as_json(part) for part in action] if isinstance(action, tuple) else np.asarray(action).tolist()
 
 
 def _is_retry(episode: _Episode, turn: Turn) -> bool:

@@ -26,7 +26,7 @@ class LocalInference:
         self._episodes = Episodes(file.policy(), Exploration(np.random.default_rng()), rules)
         spaces = self._episodes.policy.spaces
         recorded = sum(math.prod(column.shape) for column in self._episodes.recorded)
-        step_bytes = BYTES_A_NUMBER * (2 * spaces.layout.size + spaces.action_size + recorded + 8)
+        step_bytes = BYTES_A_NUMBER * (2 * spaces.layout.size + 3 * spaces.action_size + recorded + 8)
         self._most_steps = max(1, min(MOST_STEPS, connection.info["max_request_bytes"] // step_bytes - 1))
         self._id, self._sequence, self._sent_at = uuid.uuid4().hex, 0, time.monotonic()
         self._parcel: dict[str, Any] | None = None

@@ -10,6 +10,7 @@ from rlexp.core.columns import Column
 from rlexp.core.episode import Episode
 from rlexp.core.errors import RequestRefused
 from rlexp.core.fragment import Fragment, allocate_columns
+from rlexp.core.masks import MASK
 from rlexp.core.spaces import Spaces
 from rlexp.external.parsing import read_array, read_info, read_number, read_object
 from rlexp.nn.outliers import RewardGuard
@@ -22,7 +23,7 @@ class Step(NamedTuple):
     episode: int
     place: int  # its index in the episode
     observation: np.ndarray
-    outputs: dict[str, Any]  # the action as the policy gave it, its log_prob, and any other recorded column
+    outputs: dict[str, Any]  # the action as the policy gave it, its log_prob, any other column, and any masks
     version: int
     reward: float
     next_observation: np.ndarray
@@ -84,8 +85,8 @@ def as_fragment(steps: Sequence[Step], spaces: Spaces, recorded: Sequence[Column
     ends = np.flatnonzero(columns["terminated"] | columns["truncated"])
     piece_starts = np.repeat([0, *ends[:-1] + 1], np.diff(ends, prepend=-1))
     columns |= {each.name: columns[each.name][piece_starts] for each in recorded if not each.per_step}
-    final = np.stack([steps[t].next_observation for t in ends.tolist()])
-    return Fragment(columns, {"observation": final[-1:].copy()}, {"observation": final}, np.array([stream]))
+    final = {name: np.stack([fields[f"next_{name}"][t] for t in ends.tolist()]) for name in spaces.blank_inputs(0)}
+    return Fragment(columns, {name: x[-1:].copy() for name, x in final.items()}, final, np.array([stream]))
 
 
 def _by_field(steps: Sequence[Step]) -> dict[str, list[Any]]:
@@ -101,13 +102,14 @@ def steps_to_json(steps: Sequence[Step]) -> dict[str, list[Any]]:
 def read_steps(value: Any, spaces: Spaces, recorded: Sequence[Column], on_policy: bool) -> list[Step]:
     if not any(value.values()):
         return []
-    outputs = ["action", *(column.name for column in recorded)]
+    outputs = ["action", *(column.name for column in recorded), *([MASK, f"next_{MASK}"] if spaces.masks else [])]
     names = [*outputs, *(name for name in Step._fields if name != "outputs")]
     lists = read_object(value, "steps", dict.fromkeys(names, list), {})
     count = len(lists["episode"])
     read_array(lists["observation"], (count, spaces.layout.size), "steps.observation")  # check before allocating
     blank = {key: array[0] for key, array in allocate_columns(spaces, recorded, 1, count).items()}
-    blank |= {"next_observation": blank["observation"], **dict.fromkeys(("episode", "place"), np.zeros(count, int))}
+    blank |= {f"next_{name}": blank[name] for name in spaces.blank_inputs(0)}
+    blank |= dict.fromkeys(("episode", "place"), np.zeros(count, int))
     columns = {}
     for key in names:
         array = read_array(lists[key], blank[key].shape, f"steps.{key}")
@@ -117,7 +119,7 @@ def read_steps(value: Any, spaces: Spaces, recorded: Sequence[Column], on_policy
             raise RequestRefused(f"steps.{key} holds a value that is not of type {blank[key].dtype}.")
     for key in ("observation", "next_observation") if spaces.layout.images else ():
         read_array(floats := spaces.layout.floats_of(columns[key]), floats.shape, f"steps.{key}")
-    if not spaces.holds_actions(columns["action"], clipped=not on_policy):
+    if not spaces.holds_actions(columns["action"], not on_policy, columns.get(MASK)):
         raise RequestRefused(f"steps.action holds an action that no policy for {spaces.action} gives.")
     # No real sample is this unlikely, and the probability ratio would overflow.
     if "log_prob" in columns and columns["log_prob"].min() < -50 - 25 * columns["action"][0].size:

@@ -7,6 +7,7 @@ import socket
 import warnings
 from pathlib import Path
 
+from rlexp.algorithms.config import check_algorithm
 from rlexp.config.building import config_values
 from rlexp.config.checks import check_config
 from rlexp.config.schema import Config, ExternalConfig, Resources
@@ -74,10 +75,17 @@ def _probe_evaluation(config: Config) -> Spaces:
 def _check(point: Point, spaces: Spaces | None) -> None:
     config = point.config
     if spaces:
-        config.algorithm.check(spaces, config.batch_frames)
+        check_algorithm(config.algorithm, spaces, config.batch_frames)
         check_replay_fits(config, spaces)
         if config.algorithm.encoder:
-            config.algorithm.make_encoder("encoder", spaces)
+            config.algorithm.make_encoder("critic_encoder", spaces)
+        is_own = not type(config.algorithm).__module__.startswith("rlexp.")
+        if is_own and (spaces.masks or config.algorithm.has_memory or config.algorithm.unseen_keys):
+            import torch
+
+            from rlexp.algorithms.policy import check_policy
+
+            check_policy(config.algorithm, config.algorithm.make_policy(spaces, torch.device("cpu")))
     if config.algorithm.built_in("optimizer") not in (None, "adam") or config.algorithm.built_in("optimizer_kwargs"):
         from rlexp.algorithms.learner import optimizer_settings
         from rlexp.nn.optimizers import check_optimizer

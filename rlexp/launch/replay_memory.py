@@ -27,7 +27,8 @@ def check_replay_fits(config: Config, spaces: Spaces) -> None:
     else:
         return  # only SLURM knows what the job will get
     held = min(algorithm.replay_capacity, config.stop.frames or math.inf)  # memory is touched only as replay fills
-    each, room = transition_bytes(spaces) * ranks / learners, max(0, memory - ranks * LEARNER_BYTES)
+    states = 4 * algorithm.memory_size * (1 + (algorithm.memory == "lstm")) + 32 if algorithm.has_memory else 0
+    each, room = (transition_bytes(spaces) + states) * ranks / learners, max(0, memory - ranks * LEARNER_BYTES)
     if held * each > room:
         raise ConfigError(
             f"A replay of {held:,} transitions needs at least {held * each / GB:,.2f} GB, and the learner has "
@@ -38,6 +39,7 @@ def check_replay_fits(config: Config, spaces: Spaces) -> None:
 def transition_bytes(spaces: Spaces) -> int:
     """The memory for one transition. With images it is a lower bound, which assumes one new plane for each step."""
     layout, rest = spaces.layout, spaces.blank_actions(1).nbytes + 8
+    rest += 2 * sum(column.zeros().nbytes for column in spaces.columns)
     if not layout.images:
         return 2 * 4 * layout.floats + rest
     planes = sum(part.size // part.shape[0] for part in layout.images)

@@ -40,6 +40,10 @@ def choose_compiler(config: Config, device: torch.device, speaks: bool) -> Compi
     if config.compile is False or (config.compile == "auto" and (steps < STEPS_THAT_PAY or device.type != "cpu")):
         return eager
     say = log.warning if speaks else log.info
+    if config.algorithm.has_memory:
+        if config.compile is True:
+            say("With algorithm.memory the optimiser step runs eagerly, since its sequences change in shape.")
+        return eager
     if device.type == "cuda":
         return captured
     if not shutil.which(os.environ.get("CXX", "clang++" if os.uname().sysname == "Darwin" else "g++")):

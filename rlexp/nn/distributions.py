@@ -1,6 +1,7 @@
 """Action distributions as plain functions. `torch.distributions` costs more than a small network does."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,6 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
+
+
+def masked(logits: Any, mask: Any) -> Any:
+    """Give illegal actions no chance, in NumPy or in torch. Minus infinity would put NaN in the entropy."""
+    if mask is None:
+        return logits
+    return (np if isinstance(logits, np.ndarray) else torch).where(mask, logits, -1e30)
 
 
 def gaussian(mean: Tensor, log_std: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,17 +1,17 @@
 """Encoders: they turn normalised observations into the features that a network's hidden layers take."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces as gym
 from torch import Tensor
 from torch.nn import functional
 
 from rlexp.core.errors import ConfigError
 from rlexp.core.importing import resolve
+from rlexp.core.nesting import nest
 from rlexp.core.observations import Part
 from rlexp.core.spaces import Spaces
 from rlexp.nn.parameters import Params
@@ -129,7 +129,7 @@ class ModuleEncoder(Encoder):
     def _make(self, seed: int) -> torch.nn.Module:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return self._cls(self._spaces.observation, **self._kwargs).eval()
+            return self._cls(self._spaces.layout.space, **self._kwargs).eval()
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
         fresh = self._make(int(torch.randint(2**31, (), generator=generator)))
@@ -143,18 +143,34 @@ class ModuleEncoder(Encoder):
 
     def _nest(self, observation: Tensor) -> Any:
         by_path = {part.path: x for part, x in zip(self._spaces.layout.parts, self._split(observation), strict=True)}
-
-        def build(space: gym.Space[Any], path: tuple[Any, ...]) -> Any:
-            if isinstance(space, gym.Dict):
-                return {key: build(inner, (*path, key)) for key, inner in space.items()}
-            if isinstance(space, gym.Tuple):
-                return tuple(build(inner, (*path, i)) for i, inner in enumerate(space))
-            return by_path[path]
-
-        return build(self._spaces.observation, ())
+        return nest(self._spaces.layout.space, by_path)
 
 
-def make_encoder(name: str, spaces: Spaces, path: str | None, kwargs: Mapping[str, Any]) -> Encoder:
+class Selecting(Encoder):
+    """Shows another encoder only some parts of the observation."""
+
+    def __init__(self, inner: Encoder, spaces: Spaces) -> None:
+        super().__init__(inner.name, spaces)
+        self.inner, self.size = inner, inner.size
+        shown = {part.path for part in inner._spaces.layout.parts}
+        parts = spaces.layout.parts
+        self.index = np.flatnonzero(np.repeat([part.path in shown for part in parts], [part.size for part in parts]))
+
+    def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
+        return self.inner.initial(generator)
+
+    def __call__(self, params: Params, observation: Tensor) -> Tensor:
+        return self.inner(params, observation.index_select(1, torch.tensor(self.index, device=observation.device)))
+
+
+def make_encoder(
+    name: str, spaces: Spaces, path: str | None, kwargs: Mapping[str, Any], unseen: Sequence[str] = ()
+) -> Encoder:
+    """`unseen` are keys of the observation that it must not look at."""
+    if unseen:
+        seen = spaces.without(unseen)
+        has_grid = any(part.as_grid() for part in seen.layout.parts)
+        return Selecting(make_encoder(name, seen, None if path == "cnn" and not has_grid else path, kwargs), spaces)
     if path == "cnn":
         return ConvEncoder(name, spaces, any_grid=True)
     if path:

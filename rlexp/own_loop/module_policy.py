@@ -13,7 +13,7 @@ from torch import Tensor
 from rlexp.algorithms.policy import Exploration, Policy, Weights
 from rlexp.collect.collector import Collector
 from rlexp.core import watchdog
-from rlexp.core.errors import BadDataError
+from rlexp.core.errors import BadDataError, ConfigError
 from rlexp.core.fragment import Fragment
 from rlexp.core.observations import Layout
 from rlexp.core.spaces import Spaces
@@ -26,7 +26,9 @@ class OwnSpaces(Spaces):
 
     def __init__(self, observation: Space[Any], action: Space[Any]) -> None:
         super().__init__(observation, action)
-        self.layout = Layout(observation, images=False)
+        if self.nested:
+            raise ConfigError(f"Your own loop takes no Dict or Tuple of actions. Flatten {action} with a wrapper.")
+        self.layout = Layout(self.observation, images=False)
         self.encode = self.layout.encode
 
     def decode(self, actions: np.ndarray) -> np.ndarray:

@@ -167,7 +167,10 @@ def deal_replay(checkpoint: Checkpoint, ranks: Ranks) -> Iterator[dict[str, Tens
             rows = safetensors.torch.load_file(files[share])
             oldest, count = int(rows.pop("oldest")), len(rows["reward"])
             shared = {key: rows.pop(key) for key in list(rows) if key.startswith("shared/")}
-            mine = (torch.arange(count)[readers.index(ranks.rank) :: len(readers)] + oldest) % max(count, 1)
+            order = (torch.arange(count) + oldest) % max(count, 1)
+            # A memory learns from steps in a row, so those go to one rank in long runs.
+            lots = rows["position"][order] // 1024 if "next_position" in rows else torch.arange(count)
+            mine = order[lots % len(readers) == readers.index(ranks.rank)]
             for index in mine.split(65536):  # in pieces, so that a large replay is never in memory twice
                 yield {key: value[index] for key, value in rows.items()} | shared
 

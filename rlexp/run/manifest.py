@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 FORMAT, NEWEST_FORMAT = 1, 2
 """The version of checkpoints and policy files. A policy has the second if an rlexp that reads only the first would
-act wrongly with it: it has layer norm, `encoder=cnn`, or a `scaling` of its own for actions."""
+act wrongly with it: `pack_policy` lists the cases."""
 
 MANIFEST, POLICY = "manifest.json", "policy.safetensors"
 STATE = ("state.json", "state.safetensors")

@@ -29,12 +29,16 @@ def describe_networks(learner: Learner) -> str:
         if len(shape) > 1:
             parts.setdefault(name.partition(".")[0], {})[name] = shape
     layers = ", ".join(f"{name} {_layers(name, weights)}" for name, weights in parts.items())
+    if config.has_memory:
+        layers = layers.replace("memory ", f"{config.memory} ")
     between = config.activation + (", layer norm" if config.built_in("layer_norm") else "")
     size = sum(len(each.flat) for each in learner.networks.values() if not isinstance(each, TargetParameters))
     return f"Network: {layers} ({between}); {size:,} parameters."
 
 
 def _layers(name: str, weights: Shapes) -> str:
+    if name == "memory" and len(weights) == 2:
+        return "-".join(str(shape[1]) for shape in weights.values())
     if widths := _widths(name, weights):
         return "-".join(map(str, widths))
     # torch's modules keep a weight as [out, in, *kernel].

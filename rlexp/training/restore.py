@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlexp.algorithms.config import check_algorithm
 from rlexp.algorithms.learner import Context, Learner
 from rlexp.config.schema import Config
 from rlexp.core.errors import ConfigError
@@ -31,7 +32,9 @@ def start_learner(run: RunDirectory, config: Config, ranks: Ranks, spaces: Space
     ranks.use_device(device)
     compiler = choose_compiler(config, device, ranks.rank == 0)
     context = Context(spaces, config.seed, device, ranks, compiler)
-    config.algorithm.check(spaces, config.batch_frames)  # the launcher cannot check an env that it may not make
+    check_algorithm(
+        config.algorithm, spaces, config.batch_frames
+    )  # the launcher cannot check an env that it may not make
     learner: Learner = config.algorithm.make_learner(context)
     check_networks(config.algorithm, trained_shapes(learner))
     if checkpoint := load_newest(run.checkpoints, ranks):
@@ -87,8 +90,9 @@ def _check_that_it_fits(file: PolicyFile, config: Config, spaces: Spaces) -> Non
     their_policy, policy = file.policy(), config.algorithm.make_policy(spaces, torch.device("cpu"))
     if type(their_policy) is not type(policy):
         raise ConfigError(f"{refusal}: it is a policy of {theirs['name']}. Say algorithm={theirs['name']}.")
-    for key in ("hidden", "activation", "normalize_observations", "encoder", "layer_norm"):
-        if theirs[key] != getattr(config.algorithm, key):
+    memory = ("memory", "memory_size") if config.algorithm.has_memory else ("memory",)
+    for key in ("hidden", "activation", "normalize_observations", "encoder", "layer_norm", *memory, "critic_only"):
+        if theirs.get(key) != getattr(config.algorithm, key, None):
             raise ConfigError(f"{refusal}: it needs algorithm.{key}={json.dumps(theirs[key]).replace(' ', '')}.")
     shapes = [{name: x.shape for name, x in each.parameters.named.items()} for each in (their_policy, policy)]
     if shapes[0] != shapes[1]:

@@ -21,6 +21,8 @@ from rlexp.config.building import build_option
 from rlexp.config.fields import added_keys
 from rlexp.core.arrays import section
 from rlexp.core.importing import resolve
+from rlexp.core.masks import MASK, mask_inside
+from rlexp.core.nesting import without
 from rlexp.core.spaces import Spaces
 from rlexp.run.manifest import FORMAT, NEWEST_FORMAT, DamagedError, check_format, find_policy
 
@@ -29,7 +31,9 @@ def pack_policy(policy: Policy, algorithm: Algorithm, **notes: Any) -> bytes:
     tensors = {f"parameters/{name}": value for name, value in policy.parameters.named.items()}
     tensors |= policy.normalizer.tensors("normalizer/")
     about = {"format": FORMAT, **_settings(algorithm), "spaces": policy.spaces.to_json(), **notes}
-    if "scaling" in about["spaces"] or algorithm.built_in("layer_norm") or algorithm.encoder == "cnn":
+    has_new_network = algorithm.built_in("layer_norm") or algorithm.has_memory or algorithm.unseen_keys
+    has_new_spaces = about["spaces"].keys() & {"scaling", "masked"} or policy.spaces.nested
+    if has_new_network or has_new_spaces or algorithm.encoder == "cnn":
         about["format"] = NEWEST_FORMAT
     if not type(algorithm).__module__.startswith("rlexp."):
         about["algorithm_module"] = type(algorithm).__module__
@@ -88,22 +92,33 @@ class SavedPolicy:
     def __init__(self, policy: Policy, seed: int | None = None) -> None:
         self._runner = PolicyRunner(policy)
         self._exploration = Exploration(np.random.default_rng(seed))
-        self.observation_space, self.action_space = policy.spaces.observation, policy.spaces.action
+        self.observation_space = without(policy.spaces.observation, policy.unseen_keys)
+        self.action_space = policy.spaces.action
 
     def reset(self) -> None:
-        """Say that an episode starts. It matters only to a policy that has a state, or correlated noise."""
+        """Say that an episode starts. It matters to a policy that has a memory, another state or correlated noise."""
         self._runner.reset([0])
 
-    def act(self, observation: Any, deterministic: bool = True) -> Any:
-        """One observation as the env gives it -> one action as the env takes it."""
-        spaces = self._runner.policy.spaces
+    def act(self, observation: Any, deterministic: bool = True, action_mask: Any = None) -> Any:
+        """One observation as the env gives it -> one action as the env takes it.
+
+        A policy that was trained with masks needs `action_mask`, unless the observation holds it.
+        """
+        policy, spaces = self._runner.policy, self._runner.policy.spaces
         try:
-            inputs = spaces.encode(observation)[None].copy()
+            inputs = {"observation": spaces.encode(spaces.completed(observation, policy.unseen_keys))[None].copy()}
         except (ValueError, TypeError, KeyError, IndexError) as error:
-            raise ValueError(f"act takes one observation of {spaces.observation}, not {observation!r}") from error
-        if not np.isfinite(spaces.layout.floats_of(inputs)).all():
+            raise ValueError(f"act takes one observation of {self.observation_space}, not {observation!r}") from error
+        if not np.isfinite(spaces.layout.floats_of(inputs["observation"])).all():
             raise ValueError(f"act takes finite numbers, not {observation!r}")
-        outputs = self._runner.act({"observation": inputs}, None if deterministic else self._exploration, [0])
+        if spaces.masks:
+            try:
+                inputs[MASK] = spaces.masks.read(mask_inside(observation) if action_mask is None else action_mask)[None]
+            except ValueError as error:
+                raise ValueError(f"This policy was trained with masks, and act got {error}.") from None
+        elif action_mask is not None:
+            raise ValueError("This policy would ignore a mask, since it was trained without env.action_mask=true.")
+        outputs = self._runner.act(inputs, None if deterministic else self._exploration, [0])
         action = spaces.decode(outputs["action"])[0]
         return action if spaces.action_shape else int(action)
 

@@ -20,6 +20,7 @@ from rlexp.core.errors import ConfigError, RunError
 from rlexp.core.importing import missing_extra
 from rlexp.envs.atari import make_game
 from rlexp.envs.factory import find_factory, make_single_env
+from rlexp.envs.masks import find_mask
 from rlexp.training.saved_policy import SavedPolicy
 
 MOST_STEPS = 3000
@@ -56,19 +57,20 @@ def film(
     # Drawing is slower than stepping, so each picture is given the time that a first reset is.
     with env, watchdog.env_calls(watchdog.FIRST_RESET):
 
-        def pictures(observation: object) -> Iterator[np.ndarray]:
+        def pictures(observation: object, info: object) -> Iterator[np.ndarray]:
             for _ in range(MOST_STEPS):
-                observation, reward, terminated, truncated, _ = env.step(actor.act(observation, deterministic))
+                mask = find_mask(env, observation, info) if policy.spaces.masks else None
+                observation, reward, terminated, truncated, info = env.step(actor.act(observation, deterministic, mask))
                 watchdog.begin(watchdog.FIRST_RESET)
                 rewards.append(float(reward))
                 yield np.asarray(env.render())
                 if terminated or truncated or abandon():
                     return
 
-        observation, _ = env.reset(seed=seed % 2**31)
+        start = env.reset(seed=seed % 2**31)
         first = _first_picture(env, config.id)
         write = _write_gif if file.suffix == ".gif" else _write_mp4
-        write(file, first, pictures(observation), env.metadata.get("render_fps") or 30)
+        write(file, first, pictures(*start), env.metadata.get("render_fps") or 30)
     return sum(rewards)
 
 

@@ -34,7 +34,7 @@ class A3CPolicy(ActorPolicy):
     def __init__(self, config: A3C, spaces: Spaces, device: torch.device) -> None:
         super().__init__(config, spaces, device, with_critic=True)
         self.config, self.rewards = config, RewardNormalizer(config.gamma, config.normalize_rewards)
-        self.step = Step(self.loss, self.parameters)
+        self.step = Step(self.model.reading(self.loss), self.parameters)
 
     def loss(self, batch: Batch, params: Params) -> Rows:
         return self.model.policy_gradient_loss(batch, params)

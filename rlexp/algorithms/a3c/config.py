@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
 from rlexp.algorithms.config import OnPolicy, with_default
+from rlexp.core.errors import ConfigError
 
 
 @dataclass
@@ -16,3 +17,7 @@ class A3C(OnPolicy):
     gradients_on_collectors = True
     policy_class = "rlexp.algorithms.a3c.a3c:A3CPolicy"
     learner_class = "rlexp.algorithms.a3c.a3c:A3CLearner"
+
+    def __post_init__(self) -> None:
+        if self.has_memory:
+            raise ConfigError("A3C takes no algorithm.memory. Use algorithm=impala, which does.")

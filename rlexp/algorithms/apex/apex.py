@@ -52,7 +52,9 @@ class ApeXLearner(DQNLearner):
         self.replay = PrioritizedReplay(capacity, self.spaces, self.declared_columns, config.priority_exponent)
 
     def step_on_a_sample(self, lr: float) -> None:
-        index = self.replay.draw(self.batch_size, self.rng)
-        weight = self.replay.importance(index, self.config.importance_exponent)
-        diagnostics = self.step(self.sample(index) | {"weight": self.tensor(weight)}, lr)
-        self.replay.set_errors(index, diagnostics["td_error"].cpu().numpy())
+        index = self.replay.draw(self.draws, self.rng)
+        batch = self.sample(index, self.replay.importance(index, self.config.importance_exponent))
+        errors = self.step(batch, lr)["td_error"]
+        if self.config.has_memory:  # each draw has become a sequence
+            index, errors = batch["slot"][batch["weight"] > 0].cpu().numpy(), errors[batch["weight"] > 0]
+        self.replay.set_errors(index, errors.cpu().numpy())

@@ -26,7 +26,7 @@ class QLearning(OffPolicy):
         if not spaces.discrete:
             raise ConfigError(
                 f"algorithm={self.name} needs discrete actions, but the env's are {spaces.action}. "
-                "Use algorithm=sac, td3 or ppo."
+                f"Use algorithm={'' if spaces.mixed else 'sac, td3 or '}ppo."
             )
         if math.prod(spaces.choices) > MOST_ACTIONS:
             raise ConfigError(

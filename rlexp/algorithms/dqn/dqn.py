@@ -7,6 +7,7 @@ Adam. `double=false dueling=false n_step=1` switches the first three off.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,60 +15,89 @@ from torch import Tensor
 from torch.nn import functional
 
 from rlexp.algorithms.dqn.config import DQN, QLearning
-from rlexp.extend import Batch, Context, Exploration, OffPolicyLearner, Params, Policy, Rows, Spaces, detached
+from rlexp.extend import (
+    Batch,
+    Context,
+    Exploration,
+    NetworkPolicy,
+    OffPolicyLearner,
+    Params,
+    Rows,
+    Spaces,
+    detached,
+    distributions,
+)
 
 
 class QNetwork:
     """The Q-values of all actions. If an action has several parts, each combination of them is one output."""
 
     def __init__(self, config: QLearning, spaces: Spaces) -> None:
-        self._double, self.encoder = config.double, config.make_encoder("encoder", spaces)
+        self._double, self.trunk = config.double, config.make_trunk("encoder", spaces)
         self.actions = np.array(list(np.ndindex(*spaces.choices))).reshape(-1, *spaces.action_shape)  # one an output
         self._strides = [math.prod(spaces.choices[k + 1 :]) for k in range(len(spaces.choices))]
-        self.advantage = config.make_mlp("advantage", self.encoder.size, len(self.actions))
-        self._value = config.make_mlp("value", self.encoder.size, 1) if config.dueling else None
+        firsts = np.cumsum([0, *spaces.choices[:-1]])
+        self._entries = firsts + self.actions.reshape(len(self.actions), -1) if spaces.masks else None  # of a mask
+        self.advantage = config.make_mlp("advantage", self.trunk.size, len(self.actions))
+        self._value = config.make_mlp("value", self.trunk.size, 1) if config.dueling else None
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
-        params = self.encoder.initial(generator) | self.advantage.uniform(generator)
+        params = self.trunk.initial(generator) | self.advantage.uniform(generator)
         return params | (self._value.uniform(generator) if self._value else {})
 
-    def __call__(self, params: Params, observation: Tensor) -> Tensor:
-        """Q-values: [B, D] -> [B, A]. To find the best action, it is enough to run `advantage`."""
-        q = self.advantage(params, features := self.encoder(params, observation))
+    def __call__(self, params: Params, features: Tensor) -> Tensor:
+        """Q-values from the trunk's features: [B, F] -> [B, A]. To find the best action, `advantage` is enough."""
+        q = self.advantage(params, features)
         return q - q.mean(1, keepdim=True) + self._value(params, features) if self._value else q
+
+    def legal(self, mask: Any) -> Any:
+        """Which outputs [B, A] an action mask allows, in NumPy or in torch. None if the env has no masks."""
+        if self._entries is None:
+            return None
+        return mask[:, self._entries if isinstance(mask, np.ndarray) else torch.tensor(self._entries)].all(2)
 
     def estimate_and_target(self, batch: Batch, params: Params, target_params: Params) -> tuple[Tensor, Tensor]:
         """The value of each row's action, and the value that it should have. Both are [B]."""
-        following, action, constants = batch["next_observation"], batch["action"], detached(params)
-        next_q = self(target_params, following)
-        ranking = self.advantage(constants, self.encoder(constants, following)) if self._double else next_q
-        target = batch["reward"] + batch["discount"] * next_q.gather(1, ranking.argmax(1, keepdim=True))[:, 0]
+        action, constants, features = batch["action"], detached(params), self.trunk(params, batch["observation"], batch)
+        next_q = self(target_params, self.trunk.following(target_params, batch))
+        ranking = (
+            self.advantage(constants, self.trunk.following(constants, batch, features)) if self._double else next_q
+        )
+        best = distributions.masked(ranking, self.legal(batch.get("next_action_mask"))).argmax(1, keepdim=True)
+        target = batch["reward"] + batch["discount"] * next_q.gather(1, best)[:, 0]
         output = (action * action.new_tensor(self._strides)).sum(1) if action.ndim == 2 else action
-        return self(params, batch["observation"]).gather(1, output[:, None])[:, 0], target
+        return self(params, features).gather(1, output[:, None])[:, 0], target
 
 
-class DQNPolicy(Policy):
+class DQNPolicy(NetworkPolicy):
     declared_columns = ()
 
     def __init__(self, config: DQN, spaces: Spaces, device: torch.device) -> None:
         self.config, self.network = config, QNetwork(config, spaces)
-        super().__init__(config, spaces, device, self.network.initial(torch.Generator()), self.network.encoder)
+        layout = self.network.initial(torch.Generator())
+        super().__init__(config, spaces, device, layout, self.network.trunk, self.network.advantage)
 
     def epsilon(self, exploration: Exploration) -> float:
         """The chance of a random action."""
         done = min(1.0, exploration.progress / self.config.epsilon_fraction)
         return self.config.epsilon_start + done * (self.config.epsilon_end - self.config.epsilon_start)
 
-    def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, float]:
-        chosen, actions = self.forward(self.network.advantage, observation).argmax(1), self.network.actions
+    def choose(self, output: np.ndarray, mask: np.ndarray | None, exploration: Exploration | None) -> tuple[Any, float]:
+        legal, actions = self.network.legal(mask), self.network.actions
+        chosen = distributions.masked(output, legal).argmax(1)
         if exploration:
-            epsilon = 1.0 if exploration.warming_up else self.epsilon(exploration)
-            at_random = exploration.rng.random(len(chosen)) < epsilon
-            chosen = np.where(at_random, exploration.rng.integers(len(actions), size=len(chosen)), chosen)
+            rng, epsilon = exploration.rng, 1.0 if exploration.warming_up else self.epsilon(exploration)
+            at_random = rng.random(len(chosen)) < epsilon
+            if legal is None:
+                random = rng.integers(len(actions), size=len(chosen))
+            else:
+                random = distributions.masked(rng.random(legal.shape), legal).argmax(1)
+            chosen = np.where(at_random, random, chosen)
         return actions[chosen], 0.0
 
-    def greedy(self, params: Params, features: Tensor) -> Tensor:
-        return torch.tensor(self.network.actions)[self.network.advantage(params, features).argmax(1)]
+    def greedy(self, params: Params, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        ranking = distributions.masked(self.network.advantage(params, features), self.network.legal(mask))
+        return torch.tensor(self.network.actions)[ranking.argmax(1)]
 
 
 class DQNLearner(OffPolicyLearner):

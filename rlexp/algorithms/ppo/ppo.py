@@ -65,8 +65,13 @@ class PPOLearner(ActorCriticLearner):
         """Shuffle the valid rows into `count` minibatches of one size. Rows that only fill them up have weight 0."""
         chosen = self.rng.permutation(np.flatnonzero(valid.cpu().numpy()))
         size = max(1, math.ceil(len(chosen) / count))
-        index = torch.as_tensor(np.resize(chosen, (size, count)).T.copy(), device=self.device)
-        dealt = {key: value[index] for key, value in rows.items()}
-        dealt["weight"] = self.tensor((np.arange(size * count) < len(chosen)).reshape(size, count).T.copy())
+        places = np.arange(size * count).reshape(size, count).T.copy()
+        if memory := self.model.trunk.memory:  # keep the steps of a sequence together
+            chosen, places = (
+                memory.shuffled(chosen, rows["position"], self.rng),
+                np.sort(places, None).reshape(count, size),
+            )
+        index = torch.as_tensor(np.resize(chosen, size * count)[places], device=self.device)
+        dealt = {key: value[index] for key, value in rows.items()} | {"weight": self.tensor(places < len(chosen))}
         for parts in zip(*dealt.values(), strict=True):
             yield dict(zip(dealt, parts, strict=True))

@@ -6,9 +6,11 @@ Departures from the paper:
 - The actor, the twin critics and the temperature take one optimiser step together. So `max_grad_norm`, if it is set,
   limits the norm of their three gradients together.
 - With `n_step` above 1, the target has the entropy bonus of its last step only, and not of the steps between.
+- With a memory, the critics read the actor's. Both losses train it, and it has no target network.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,9 +21,9 @@ from rlexp.extend import (
     Batch,
     Context,
     Exploration,
+    NetworkPolicy,
     OffPolicyLearner,
     Params,
-    Policy,
     Rows,
     Spaces,
     TwinCritics,
@@ -34,29 +36,30 @@ LOG_STD_RANGE = (-20.0, 2.0)
 
 class Actor:
     def __init__(self, config: SAC, spaces: Spaces) -> None:
-        self.encoder = config.make_encoder("actor_encoder", spaces)
-        self.network = config.make_mlp("actor", self.encoder.size, 2 * spaces.action_size)
+        self.trunk = config.make_trunk("actor_encoder", spaces)
+        self.network = config.make_mlp("actor", self.trunk.size, 2 * spaces.action_size)
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
-        return self.encoder.initial(generator) | self.network.uniform(generator)
+        return self.trunk.initial(generator) | self.network.uniform(generator)
 
-    def sample(self, params: Params, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def sample(self, params: Params, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Actions [B, A] and their log-probabilities [B]."""
-        mean, log_std = self.network(params, self.encoder(params, observation)).chunk(2, 1)
+        mean, log_std = self.network(params, features).chunk(2, 1)
         return distributions.squashed_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), noise)
 
 
-class SACPolicy(Policy):
+class SACPolicy(NetworkPolicy):
     declared_columns = ()
 
     def __init__(self, config: SAC, spaces: Spaces, device: torch.device) -> None:
         self.actor, self.noise_kind = Actor(config, spaces), config.built_in("exploration_noise") or "white"
-        super().__init__(config, spaces, device, self.actor.initial(torch.Generator()), self.actor.encoder)
+        layout = self.actor.initial(torch.Generator())
+        super().__init__(config, spaces, device, layout, self.actor.trunk, self.actor.network)
 
-    def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, float]:
+    def choose(self, output: np.ndarray, mask: np.ndarray | None, exploration: Exploration | None) -> tuple[Any, float]:
+        size = self.spaces.action_size
         if exploration and exploration.warming_up:
-            return exploration.uniform((len(observation), self.spaces.action_size)), 0.0
-        output, size = self.forward(self.actor.network, observation), self.spaces.action_size
+            return exploration.uniform((len(output), size)), 0.0
         raw, log_std = output[:, :size], output[:, size:]
         if exploration:
             raw = raw + np.exp(log_std.clip(*LOG_STD_RANGE)) * exploration.normal(raw.shape)
@@ -71,7 +74,8 @@ class SACLearner(OffPolicyLearner):
 
     def __init__(self, config: SAC, context: Context) -> None:
         super().__init__(config, context)
-        self.actor, self.critics = Actor(config, self.spaces), TwinCritics(config, self.spaces)
+        self.actor = Actor(config, self.spaces)
+        self.critics = TwinCritics(config, self.spaces, self.actor.trunk.recalled_size)
         self.target_entropy = -self.spaces.action_size if config.target_entropy is None else config.target_entropy
         actor, critics = self.actor.initial(self.generator), self.critics.initial(self.generator)
         temperature = {"log_temperature": torch.tensor(math.log(config.initial_temperature))}
@@ -82,17 +86,21 @@ class SACLearner(OffPolicyLearner):
     def loss(self, batch: Batch, params: Params, target_params: Params) -> Rows:
         """The sum of three losses. Each sees the others' parameters as `constants`, and so moves only its own."""
         observation, following = batch["observation"], batch["next_observation"]
-        constants = detached(params)
+        constants, trunk = detached(params), self.actor.trunk
         temperature = constants["log_temperature"].exp()
+        features = trunk(params, observation, batch)
+        next_features = trunk.following(constants, batch, features)
+        recalled = trunk.recalled(features)  # empty with no memory
 
-        next_action, next_log_prob = self.actor.sample(constants, following, batch["next_noise"])
-        next_value = torch.minimum(*self.critics(target_params, following, next_action)) - temperature * next_log_prob
-        target = batch["reward"] + batch["discount"] * next_value
-        q1, q2 = self.critics(params, observation, batch["action"])
+        next_action, next_log_prob = self.actor.sample(constants, next_features, batch["next_noise"])
+        next_q = torch.minimum(*self.critics(target_params, following, next_action, trunk.recalled(next_features)))
+        target = batch["reward"] + batch["discount"] * (next_q - temperature * next_log_prob)
+        q1, q2 = self.critics(params, observation, batch["action"], recalled)
         critic_loss = 0.5 * ((q1 - target).square() + (q2 - target).square())
 
-        action, log_prob = self.actor.sample(params, observation, batch["noise"])
-        actor_loss = temperature * log_prob - torch.minimum(*self.critics(constants, observation, action))
+        action, log_prob = self.actor.sample(params, features, batch["noise"])
+        q = torch.minimum(*self.critics(constants, observation, action, recalled.detach()))
+        actor_loss = temperature * log_prob - q
 
         temperature_loss = -params["log_temperature"] * (log_prob.detach() + self.target_entropy)
         return critic_loss + actor_loss + temperature_loss, {
@@ -105,6 +113,7 @@ class SACLearner(OffPolicyLearner):
         }
 
     def learn(self, lr: float, progress: float) -> None:
-        noise, next_noise = self.noise(2, self.batch_size, self.spaces.action_size)
-        self.step(self.sample() | {"noise": noise, "next_noise": next_noise}, lr)
+        draws, batch = self.noise(2, self.batch_size, self.spaces.action_size), self.sample()
+        noise, next_noise = draws[:, : len(batch["weight"])]  # sequences may not fill a batch
+        self.step(batch | {"noise": noise, "next_noise": next_noise}, lr)
         self.target.follow(self.config.tau)

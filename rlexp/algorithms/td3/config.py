@@ -29,6 +29,8 @@ class TD3(OffPolicyWithCritic):
     learner_class = "rlexp.algorithms.td3.td3:TD3Learner"
 
     def __post_init__(self) -> None:
+        if self.has_memory:
+            raise ConfigError("TD3 takes no algorithm.memory. Use algorithm=sac, which does.")
         noise = self.exploration_noise
         if noise not in NOISES if isinstance(noise, str) else noise < 0:
             raise ConfigError(

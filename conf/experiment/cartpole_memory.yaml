@@ -1,0 +1,20 @@
+# @package _global_
+# CartPole with its two velocities hidden.
+algorithm:
+  memory: gru
+  memory_size: 32
+  sequence_length: 8
+  lr: 3e-3
+  lr_schedule: linear
+  gamma: 0.98
+  gae_lambda: 0.9
+  rollout_length: 32
+  epochs: 10
+env:
+  id: CartPole-v1
+  wrappers: [{id: rlexp.envs.wrappers.Keep, kwargs: {indices: [0, 2]}}]
+stop:
+  frames: 99_840
+eval:
+  every_frames: 10_000
+  episodes: 20

@@ -1,0 +1,26 @@
+# @package _global_
+# Pendulum with its velocity hidden.
+defaults:
+  - override /algorithm: sac
+
+algorithm:
+  memory: gru
+  memory_size: 32
+  sequence_length: 4
+  burn_in: 3
+  lr: 2e-3
+  gamma: 0.97
+  n_step: 3
+  hidden: [64, 64]
+  warmup_frames: 1000
+  updates_per_frame: 0.25
+  tau: 0.02
+env:
+  id: Pendulum-v1
+  wrappers: [{id: rlexp.envs.wrappers.Keep, kwargs: {indices: [0, 1]}}]
+  num_envs: 2
+stop:
+  frames: 32_000
+eval:
+  every_frames: 4000
+  episodes: 50

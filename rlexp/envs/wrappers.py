@@ -1,0 +1,20 @@
+"""Wrappers for `env.wrappers`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+from gymnasium.spaces import Box
+
+
+class Keep(gymnasium.ObservationWrapper[Any, Any, Any]):
+    """Shows only some numbers of a Box. With its velocities hidden, a task needs memory."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], indices: Sequence[int]) -> None:
+        super().__init__(env)
+        space: Any = env.observation_space
+        self._indices = list(indices)
+        self.observation_space = Box(space.low[self._indices], space.high[self._indices], dtype=space.dtype)
+
+    def observation(self, observation: Any) -> Any:
+        return observation[self._indices]

@@ -1,0 +1,78 @@
+"""A recurrent core, as a function of its parameters.
+
+While it acts, a policy records two columns: the `state` before each step, and a `position` that starts at a random
+number and counts up through the episode. So any rows can be given to the core, in any order. Rows whose positions
+follow each other are one sequence, which starts from the state that its first row has recorded.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlexp.core.columns import Column
+from rlexp.nn.parameters import Params
+
+NAMES = ("memory.weight_ih", "memory.weight_hh", "memory.bias_ih", "memory.bias_hh")  # as in torch's own cells
+POSITIONS = 2**48  # so many that two episodes never meet, and few enough for a number in JSON
+
+
+class Memory:
+    def __init__(self, kind: str, inputs: int, size: int, longest: int) -> None:
+        """A sequence also starts wherever the position is a multiple of `longest`."""
+        self.is_lstm, self.inputs, self.size, self.longest = kind == "lstm", inputs, size, longest
+        self.state_size = 2 * size if self.is_lstm else size
+        self.columns = Column("state", (self.state_size,)), Column("position", dtype=np.int64)
+
+    def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
+        gates = 4 if self.is_lstm else 3
+        weights = [
+            torch.cat(
+                [torch.nn.init.orthogonal_(torch.empty(self.size, width), generator=generator) for _ in range(gates)]
+            )
+            for width in (self.inputs, self.size)
+        ]
+        biases = [torch.zeros(gates * self.size) for _ in range(2)]
+        biases[0][self.size : 2 * self.size] = 1  # in both kinds this gate keeps the old state, and it starts open
+        return dict(zip(NAMES, [*weights, *biases], strict=True))
+
+    def step(self, params: Mapping[str, Any], x: Any, state: Any) -> Any:
+        """The next states [B, state_size], in NumPy or in torch. Their first `size` numbers are the output."""
+        ops, size = np if isinstance(x, np.ndarray) else torch, self.size
+        weight_ih, weight_hh, bias_ih, bias_hh = (params[name] for name in NAMES)
+        new, old = x @ weight_ih.T + bias_ih, state[:, :size] @ weight_hh.T + bias_hh
+        total = new + old
+        gates = 0.5 + 0.5 * ops.tanh(0.5 * total)  # the sigmoid
+        first, keep = gates[:, :size], gates[:, size : 2 * size]
+        if self.is_lstm:
+            cell = keep * state[:, size:] + first * ops.tanh(total[:, 2 * size : 3 * size])
+            return ops.concatenate([gates[:, 3 * size :] * ops.tanh(cell), cell], 1)
+        return keep * state + (1 - keep) * ops.tanh(new[:, 2 * size :] + first * old[:, 2 * size :])
+
+    def __call__(self, params: Params, x: Tensor, state: Tensor, position: Tensor) -> Tensor:
+        """The outputs [B, size], from one fused call over all sequences. Padding exists only inside that call."""
+        time, sequence, first_rows = self._arrange(position)
+        grid = x.new_zeros(int(time.max()) + 1, len(first_rows), self.inputs).index_put((time, sequence), x)
+        start = [part.contiguous() for part in state[first_rows][None].split(self.size, 2)]
+        options = [params[name] for name in NAMES], True, 1, 0.0, torch.is_grad_enabled(), False, False
+        output = torch.lstm(grid, start, *options)[0] if self.is_lstm else torch.gru(grid, start[0], *options)[0]
+        return output.flatten(0, 1).index_select(0, time * len(first_rows) + sequence)
+
+    def shuffled(self, rows: np.ndarray, position: Tensor, rng: np.random.Generator) -> np.ndarray:
+        """The indices `rows`, with each sequence in one piece and the sequences in a random order."""
+        positions = position.cpu().numpy()[rows]
+        blocks, block = np.unique(positions // self.longest, return_inverse=True)
+        return rows[np.lexsort([positions, rng.permutation(len(blocks))[block]])]
+
+    def _arrange(self, position: Tensor) -> list[Tensor]:
+        """Each row's step within its sequence, each row's sequence, and each sequence's first row."""
+        positions = position.cpu().numpy()
+        order = positions.argsort(kind="stable")
+        ordered = positions[order]
+        starts = np.append(True, np.diff(ordered) != 1) | (ordered % self.longest == 0)
+        firsts, numbers = np.flatnonzero(starts), starts.cumsum() - 1
+        time, sequence = np.empty_like(order), np.empty_like(order)
+        time[order], sequence[order] = np.arange(len(order)) - firsts[numbers], numbers
+        return [torch.from_numpy(each).to(position.device) for each in (time, sequence, order[firsts])]
