@@ -4,7 +4,7 @@ algorithm:
   memory: gru
   memory_size: 32
   sequence_length: 8
-  lr: 3e-3
+  lr: 2e-3
   lr_schedule: linear
   gamma: 0.98
   gae_lambda: 0.9

@@ -9,6 +9,7 @@ algorithm:
   sequence_length: 4
   burn_in: 3
   lr: 2e-3
+  lr_schedule: linear
   gamma: 0.97
   n_step: 3
   hidden: [64, 64]
@@ -20,7 +21,7 @@ env:
   wrappers: [{id: rlexp.envs.wrappers.Keep, kwargs: {indices: [0, 1]}}]
   num_envs: 2
 stop:
-  frames: 32_000
+  frames: 40_000
 eval:
   every_frames: 4000
   episodes: 50

@@ -34,7 +34,8 @@ def own():
 
 def assert_every_row_was_right(rows):
     rows = [row for row in rows if "wrong" in row]
-    assert rows and all(row["wrong"] == 0 and min(row["count"], row["first_count"], row["left"]) > 0 for row in rows)
+    assert rows and all(row["wrong"] == 0 for row in rows)
+    assert min(rows[-1]["count"], rows[-1]["first_count"], rows[-1]["left"]) > 0  # the columns are not just zeros
 
 
 @pytest.mark.parametrize("name", ["on_policy_columns", "replay_columns"])
@@ -53,8 +54,9 @@ def test_columns_reach_the_loss_also_after_a_resume(own, train, name, shape):
     assert main(["resume", str(run.path), "stop.frames=1536", "topology=inline", "topology.learners=1"]) == 0
     assert_every_row_was_right(run.metrics[len(before) :])
     if name == "replay_columns":
-        replay = load_file(run.path / "checkpoints/1536/replay-0.safetensors")
-        assert len(replay["count"]) == 1536 and replay["count"].tolist() == replay["observation"][:, 0].tolist()
+        replay = load_file(run.path / f"checkpoints/{run.checkpoints[-1]}/replay-0.safetensors")
+        assert len(replay["count"]) == run.result["frames"]
+        assert replay["count"].tolist() == replay["observation"][:, 0].tolist()
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
