@@ -60,6 +60,12 @@ PARTIAL = {
     "taxi_masked": Row(5, None),
     "taxi_masked env.action_mask=false": Row(5, None),
 }
+AGENTS = {
+    "simple_spread": Row(3, -19.5),
+    "simple_tag": Row(1, None),
+    "tictactoe": Row(3, None),
+    "connect_four": Row(3, None),
+}
 
 
 def run_once(arguments: list[str], folder: Path, simulators: str = "") -> dict:
@@ -109,9 +115,20 @@ def table(rows: dict[str, Row]) -> str:
     return "\n".join([header + "| Frames a second | MB |", "|---" * 10 + "|", *(line(*each) for each in rows.items())])
 
 
+def outcomes() -> str:
+    """Of self-play's final evaluations."""
+    lines = ["", "", "| Against random play | Wins, seed by seed | Losses |", "|---|---|---|"]
+    for name in ("tictactoe", "connect_four"):
+        files = [KEPT / name / str(seed) / "metrics.jsonl" for seed in range(AGENTS[name].seeds)]
+        rows = [json.loads(file.read_text().splitlines()[-1]) for file in files]
+        cells = [", ".join(f"{row[f'eval/final_{key}_rate']:.1%}" for row in rows) for key in ("win", "loss")]
+        lines.append(f"| `{name}` | {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
 if __name__ == "__main__":
-    names = sys.argv[1:] or [*SHORT, *LONG, *PARTIAL]
-    for group, workers in ((SHORT, 1), (LONG, 2), (PARTIAL, 2)):
+    names = sys.argv[1:] or [*SHORT, *LONG, *PARTIAL, *AGENTS]
+    for group, workers in ((SHORT, 1), (LONG, 2), (PARTIAL, 2), (AGENTS, 2)):
         with ThreadPoolExecutor(workers) as pool:
             runs = [(name, seed) for name in names if name in group for seed in range(group[name].seeds)]
             for (name, seed), result in zip(runs, pool.map(lambda run: measure(*run), runs), strict=True):
@@ -122,5 +139,10 @@ if __name__ == "__main__":
     if not sys.argv[1:]:
         page = Path(__file__).with_suffix(".md").read_text()
         machine = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
-        tables = {"short": table(SHORT), "long": table(LONG), "partial": table(PARTIAL)}
+        tables = {
+            "short": table(SHORT),
+            "long": table(LONG),
+            "partial": table(PARTIAL),
+            "agents": table(AGENTS) + outcomes(),
+        }
         (ROOT / "docs/results.md").write_text(page.format(**tables, machine=machine))

@@ -1,6 +1,6 @@
 """rlexp against its peers on fixed workloads, in one sitting. It writes the speed parts of docs/performance.md.
 
-python benchmarks/speed.py [speed] [speed-contrib]
+python benchmarks/speed.py [speed] [speed-contrib] [speed-agents]
 """
 
 import json
@@ -51,6 +51,7 @@ CONTRIB_ROWS = [
     Row("ppo-masks", "", 4, ASYNC, f"{BENCH}ppo_masks"),
 ]
 PARTS = {"speed": ROWS, "speed-contrib": CONTRIB_ROWS}
+PARTS["speed-agents"] = [Row("ppo-spread", "", 0.8, ASYNC, f"{BENCH}ppo_spread")]
 
 
 def ours(row: Row, seed: int) -> Figures:

@@ -59,6 +59,34 @@ class Echo(gymnasium.Env):
         return self.look(), reward, self.age == LENGTH, False, info
 
 
+class EchoPair:
+    """Two agents, and so two policies, each in an Echo of its own."""
+
+    possible_agents = ("left", "right")
+
+    def __init__(self) -> None:
+        self._envs = {agent: Echo() for agent in self.possible_agents}
+
+    def observation_space(self, agent: str) -> Any:
+        return Echo.observation_space
+
+    def action_space(self, agent: str) -> Any:
+        return Echo.action_space
+
+    def reset(self, seed: int | None = None) -> Any:
+        self.agents = list(self._envs)
+        seeds = {agent: seed and seed + number for number, agent in enumerate(self.agents)}
+        return {agent: env.reset(seed=seeds[agent])[0] for agent, env in self._envs.items()}, {}
+
+    def step(self, actions: dict[str, Any]) -> Any:
+        replies = {agent: self._envs[agent].step(action) for agent, action in actions.items()}
+        self.agents = [agent for agent, reply in replies.items() if not reply[2]]
+        return [{agent: reply[part] for agent, reply in replies.items()} for part in range(5)]
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
 class Ledger:
     """A line for each update: the episodes that it took in, and the run's count of frames after it."""
 

@@ -6,7 +6,7 @@ import random
 from chaos.trial import Fault, Setting
 
 SETTINGS = [Setting(*each) for each in itertools.product(("ppo", "dqn"), ("rpc", "gloo"), (1, 2))]
-SETTINGS += [Setting("ppo", "rpc", 1, "slow"), Setting("dqn", "gloo", 2, "slow")]
+SETTINGS += [Setting("ppo", "rpc", 1, "slow"), Setting("dqn", "gloo", 2, "slow"), Setting("ppo", "gloo", 2, "agents")]
 MOMENTS = {
     "collector": ("any time", "joining", "sending"),
     "learner": ("any time", "joining", "sending", "checkpointing"),

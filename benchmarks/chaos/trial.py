@@ -33,6 +33,7 @@ ALGORITHMS = {
 # The slow env's reset outlasts a lease, and its limits are the default ones, which are learned.
 SLOW_RESET_S = 4.0
 ENVS = {"quick": ["topology.stall_s=6"], "slow": ["env.kwargs.start_s=2", f"env.kwargs.reset_s={SLOW_RESET_S}"]}
+ENVS["agents"] = [*ENVS["quick"], "env=pettingzoo", "env.id=chaos.inside.EchoPair"]
 
 
 class Setting(NamedTuple):

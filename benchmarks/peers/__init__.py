@@ -28,22 +28,28 @@ PEERS = {
     "SB3": Peer("stable-baselines3==2.9.2", "baselines.py", (*PPO, "sac-pendulum", "solve-pendulum")),
     "SBX": Peer("sbx-rl==0.28.0", "baselines.py", (*PPO, "sac-pendulum")),
     "sb3-contrib": Peer("sb3-contrib==2.9.2", "contrib.py", ("ppo-memory", "ppo-masks")),
+    "The bare env": Peer("mpe2==1.1.1", "bare_game.py", ("ppo-spread",)),
     "TorchRL": Peer("torchrl==0.15.0", "torchrl_ppo.py", PPO),
     "RLlib": Peer("ray[rllib]==2.61.0", "rllib_ppo.py", PPO),
 }
 
 
+def _home(name: str) -> Path:
+    return HOMES / name.replace(" ", "_")
+
+
 def install(name: str) -> None:
-    home, requirement = HOMES / name, PEERS[name].requirement
+    home, requirement = _home(name), PEERS[name].requirement
     if not (done := home / requirement).exists():
         print(f"Installing {requirement} into {home}", flush=True)
+        common = [] if name == "The bare env" else COMMON
         subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
-        subprocess.run([home / "bin/python", "-m", "pip", "install", "--quiet", requirement, *COMMON], check=True)
+        subprocess.run([home / "bin/python", "-m", "pip", "install", "--quiet", requirement, *common], check=True)
         done.touch()
 
 
 def command(name: str, workload: str, threads: int, seed: int, seconds: float) -> list[str]:
-    arguments = [HOMES / name / "bin/python", HERE / PEERS[name].script, workload, threads, seed, seconds]
+    arguments = [_home(name) / "bin/python", HERE / PEERS[name].script, workload, threads, seed, seconds]
     return [*(_no_network() if name == "RLlib" else []), *map(str, arguments)]
 
 

@@ -82,6 +82,14 @@ class Learner(ABC):
         """Whether collectors should act at random."""
         return False
 
+    def blank_policy(self) -> Any:
+        """A policy on the CPU that can `load` this learner's `weights`."""
+        return self.config.make_policy(self.spaces, torch.device("cpu"))
+
+    def blank_fragment(self) -> Fragment:
+        """Padding, with which a rank that has no data takes part in an update."""
+        return Fragment.blank(self.spaces, self.declared_columns)
+
     def add_network(self, name: str, initial: Mapping[str, Tensor], published: bool = False) -> FlatParameters:
         """Each parameter of the policy gets its value from the one with the same name in a `published` network."""
         self.networks[name] = FlatParameters(initial, self.device)

@@ -18,6 +18,7 @@ from rlexp.analysis.statistics import (
     iqm,
     iqm_with_failures,
 )
+from rlexp.core.formatting import number
 from rlexp.run.time_shares import advice, time_shares
 
 ACTIVITIES = ("collecting", "learning", "waiting", "evaluating", "checkpointing")
@@ -58,7 +59,11 @@ class Setting:
         others = [f"{count} {status}" for status, count in self.statuses.items() if status != "finished"]
         repeats = [f"{self.repeats} with a repeated seed left out"] if self.repeats else []
         few = [TOO_FEW] if FEWEST_FOR_AN_INTERVAL <= len(self.scores) < FEWEST_TO_TRUST else []
-        return ", ".join([*(f"return: {kind}" for kind in self.kinds), *others, *repeats, *few])
+        names = dict.fromkeys(name for record in self.scored for name in record.by_policy if len(record.by_policy) > 1)
+        policies = [
+            f"{name}: {number(iqm([x.by_policy[name] for x in self.scored if name in x.by_policy]))}" for name in names
+        ]
+        return ", ".join([*(f"return: {kind}" for kind in self.kinds), *policies, *others, *repeats, *few])
 
     @property
     def advice(self) -> str:

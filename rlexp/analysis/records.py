@@ -26,6 +26,8 @@ class Record:
     series: dict[str, np.ndarray]
     """Rows of frames, seconds and a value."""
     spent: dict[str, float]
+    by_policy: dict[str, float]
+    """With several agents, each policy's final return."""
 
     @property
     def finished(self) -> bool:
@@ -44,15 +46,20 @@ class Record:
 
 def read_record(run: RunDirectory, status: dict[str, Any]) -> Record:
     rows, config = read_metrics(run.metrics), flat_config(run.read_config())
+    policies = {key for row in rows[-50:] for key in row if key.startswith(("train/return/", "eval/return/"))}
+    kinds = _SERIES | {
+        key.replace("train/return", "training").replace("eval/return", "evaluation"): (key,) for key in sorted(policies)
+    }
     series = {
         kind: np.array([(frames_of(row, key), row["seconds"], row[key]) for row in rows for key in keys if key in row])
-        for kind, keys in _SERIES.items()
+        for kind, keys in kinds.items()
     }
     last = rows[-1] if rows else {}
+    finals = {key.split("/", 2)[2]: value for key, value in last.items() if key.startswith("eval/final_return/")}
     spent = {key.removeprefix("time/"): value for key, value in last.items() if key.startswith("time/")}
     if config.get("schedule_frames") == config.get("stop.frames"):
         config["schedule_frames"] = None
-    return Record(run, status, config, series, spent)
+    return Record(run, status, config, series, spent, finals)
 
 
 def group_by_setting(records: Sequence[Record]) -> dict[str, list[Record]]:

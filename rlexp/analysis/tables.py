@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,7 +65,7 @@ def curves_csv(tasks: Sequence[Task]) -> str:
     writer.writerow(["env", "setting", "seed", "kind", "frames", "seconds", "return"])
     for task in tasks:
         for setting in task.settings:
-            for record, kind in itertools.product(setting.scored, ("evaluation", "training")):
+            for record, kind in [(each, kind) for each in setting.scored for kind in each.series if kind != "speed"]:
                 names = [_inert(task.env), _inert(setting.label), record.config["seed"], kind]
                 writer.writerows([*names, int(frames), *rest] for frames, *rest in record.series[kind].tolist())
     return text.getvalue()

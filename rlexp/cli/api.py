@@ -37,7 +37,8 @@ def train(overrides: Overrides = (), env_fn: Callable[..., Any] | None = None) -
     if env_fn is not None:
         if not callable(env_fn):
             raise ConfigError("env_fn must be a function or a class that makes an env, such as lambda: MyEnv(size=5).")
-        request.overrides += ["env=gym", f"env.id={quoted(id_of(env_fn))}"]
+        kind = "pettingzoo" if Training(request).config.has_agents else "gym"
+        request.overrides += [f"env={kind}", f"env.id={quoted(id_of(env_fn))}"]
     training = Training(request, from_script=True)
     if training.config.ensemble.members:
         raise ConfigError("train makes one run. For ensemble.members, use rlexp.train_ensemble.")
@@ -65,7 +66,8 @@ def train_ensemble(
     given |= {key: path and _literal(path) for key, path in (("init_from", init_from), ("run_dir", output_dir))}  # type: ignore[misc]
     request.overrides += [f"{key}={value}" for key, value in given.items() if value is not None]
     if env_fn:
-        request.overrides += ["env=gym", f"env.id={json.dumps(ENV_FN_ID)}"]
+        kind = "pettingzoo" if Training(request).config.has_agents else "gym"
+        request.overrides += [f"env={kind}", f"env.id={json.dumps(ENV_FN_ID)}"]
     training = Training(request, from_script=True)
     if env_fn is None:
         return dict(enumerate(result for _, result in _run(training).runs))

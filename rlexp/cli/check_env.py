@@ -53,6 +53,8 @@ def check_env(arguments: list[str]) -> int:
     config = Training(parse_request(overrides)).config
     if config.env.name == "external":
         raise ConfigError("rlexp cannot step env=external. Leave that out, to check the env that it borrows from.")
+    if config.has_agents:
+        raise ConfigError("check-env tries envs with one agent. For this one, use pettingzoo.test's api_test.")
     with _noting_warnings() as noted, watchdog.watching(config_values(config), "rlexp check-env"):
         began = time.perf_counter()
         with make_envs(config.env, 1) as envs:

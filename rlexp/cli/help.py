@@ -26,6 +26,7 @@ Act on a run, a sweep or an ensemble (each has its own --help)
   rlexp join DIR|HOST:PORT        add a collector from this shell
   rlexp report DIR...             rank settings over their seeds, and write report.html or --out fig.pdf
   rlexp eval DIR [--video]        play the trained policy
+  rlexp match DIR DIR...          play policies of several agents against each other
   rlexp export DIR                write it as ONNX and for torch.export
   rlexp serve DIR                 answer outside simulators with the trained policy
 

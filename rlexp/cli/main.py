@@ -8,6 +8,7 @@ import sys
 from rlexp.cli import control, results
 from rlexp.cli.arguments import only_prints, parse_request
 from rlexp.cli.check_env import check_env
+from rlexp.cli.match import match
 from rlexp.cli.new_algorithm import new_algorithm
 from rlexp.cli.printing import print_only
 from rlexp.cli.report import report
@@ -21,7 +22,7 @@ from rlexp.launch.display import Display, Terminal
 
 CONTROLS = {"status": control.status, "cancel": control.cancel, "join": control.join, "serve": serve}
 CONTROLS |= {"report": report, "eval": results.evaluate, "export": results.export}
-CONTROLS |= {"new-algorithm": new_algorithm, "check-env": check_env}
+CONTROLS |= {"new-algorithm": new_algorithm, "check-env": check_env, "match": match}
 FROM_STORED = {"resume": resume, "rerun": rerun}
 
 

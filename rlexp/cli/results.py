@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rlexp.agents.teams import probe
 from rlexp.cli.arguments import Parser
 from rlexp.cli.overrides import normalize
 from rlexp.cli.report import output_folder
@@ -20,8 +21,6 @@ from rlexp.core.errors import ConfigError
 from rlexp.core.formatting import count, number
 from rlexp.core.process import tuned_torch
 from rlexp.core.seeds import derive_seed
-from rlexp.envs import probe_spaces
-from rlexp.envs.factory import with_index
 from rlexp.envs.wrapper_checks import try_dropped
 from rlexp.launch.display import Terminal
 from rlexp.launch.jobs import load_config
@@ -42,8 +41,13 @@ def _policies(name: str, checkpoint: str | None) -> list[tuple[RunDirectory | No
     file = find_policy(name).absolute()
     if checkpoint:
         raise ConfigError(f"{name} is one policy already. Leave out --checkpoint, or name the run's folder.")
+    return [(home_of(file), file)]
+
+
+def home_of(file: Path) -> RunDirectory | None:
+    """The run that a policy file is in."""
     homes = [RunDirectory(folder) for folder in list(file.parents)[:3]]
-    return [(next((run for run in homes if run.config.is_file() and run.provenance.is_file()), None), file)]
+    return next((run for run in homes if run.config.is_file() and run.provenance.is_file()), None)
 
 
 def _choose(run: RunDirectory, checkpoint: str) -> Path:
@@ -85,6 +89,8 @@ def evaluate(arguments: list[str]) -> int:
     terminal.say(f"Return over {count(len(outcomes[0]['returns']), 'episode')}, with seed {flags.seed}:")
     show_table(terminal, ["policy", "mean", "std", "min", "max"], rows)
     for each in outcomes:
+        if len(metrics := each.get("metrics", {})) > 1:
+            terminal.say(", ".join(f"{key} {number(value)}" for key, value in metrics.items()))
         if "video" in each:
             terminal.say(f"Video: {each['video']} (return {number(each['video_return'])})")
     return 0
@@ -112,31 +118,33 @@ def _play(run: RunDirectory, config: Config, file: Path, seed: int, video: str |
         if config.env.id == ExternalEnvConfig.id:
             raise ConfigError("Only your simulator can play this policy. Use `rlexp serve`, or add env.id=ID.")
         config.env = build_option("env", switch_option("env", vars(config.env), "gym"))
-    from rlexp.training.evaluation_envs import EvaluationEnvs
+    from rlexp.agents.evaluation import evaluation_class
     from rlexp.training.saved_policy import read_policy
-    from rlexp.training.video import choose_file, film
+    from rlexp.training.video import choose_file
 
     target, policy = None if video is None else choose_file(video, run.path), read_policy(file).policy()
     filmed, index = {}, config.first_env_index(None)
     watching = watchdog.watching(config_values(config), "rlexp eval")
     has_ended_episode = read_json(run.result).get("episodes") != 0
     with watching, tuned_torch(1), contextlib.chdir(code_folders(run)[0]), warnings.catch_warnings(action="ignore"):
-        if not (spaces := probe_spaces(config.eval_env, index)).fits(policy.spaces):
+        spaces = probe(config, config.eval_env, index)
+        if not spaces.fits(policy.spaces):
             raise ConfigError(f"The policy is for {policy.spaces}, and the env has {spaces}.")
-        if bool(spaces.masks) != bool(policy.spaces.masks):
+        if not config.has_agents and bool(spaces.masks) != bool(policy.spaces.masks):
             raise ConfigError("A policy acts with masks if it was trained with them. Leave out env.action_mask.")
         if config.eval.wrappers != run.read_config()["eval"].get("wrappers"):
             try_dropped(config)
         if target:
-            env = with_index(config.eval_env, index)
-            shown = film(policy, env, derive_seed(seed, "video"), target, config.eval.deterministic)
+            shown = evaluation_class(config).record(config, policy, derive_seed(seed, "video"), target)
             filmed = {"video": str(target), "video_return": shown}
-        with contextlib.closing(EvaluationEnvs(config)) as envs:
+        with contextlib.closing(evaluation_class(config)(config)) as envs:
             played = envs.play(policy, derive_seed(seed, "command"), has_ended_episode)
     assert played
     returns, horizon = played
     summary = {name: float(getattr(np, name)(returns)) for name in ("mean", "std", "min", "max")}
-    return {**summary, "returns": returns, "horizon": horizon, **filmed}
+    return {**summary, "returns": returns, "horizon": horizon, **filmed} | (
+        {"metrics": envs.metrics()} if config.has_agents else {}
+    )
 
 
 def export(arguments: list[str]) -> int:
@@ -156,9 +164,11 @@ def export(arguments: list[str]) -> int:
         if run:
             load_config(run)  # for the user's modules
         folder = output_folder(flags.out or (run.path if run else file.parent))
-        exporter = Exporter(read_policy(file).policy())
-        terminal.say(f"{file}: {exporter.signature()}")
-        for kind in [flags.format] if flags.format else ["onnx", "pt2"]:
-            exporter.write(folder / f"policy.{kind}")
-            terminal.say(f"Wrote {folder / f'policy.{kind}'}")
+        whole = read_policy(file)
+        for name, own in (whole.learned() or {"": whole}).items():
+            exporter, stem = Exporter(own.policy()), f"policy.{name}" if len(whole.learned()) > 1 else "policy"
+            terminal.say(f"{file}{f', {name}' if name else ''}: {exporter.signature()}")
+            for kind in [flags.format] if flags.format else ["onnx", "pt2"]:
+                exporter.write(folder / f"{stem}.{kind}")
+                terminal.say(f"Wrote {folder / f'{stem}.{kind}'}")
     return 0

@@ -22,7 +22,22 @@ from rlexp.run.time_shares import advice, describe_shares
 if TYPE_CHECKING:
     from rlexp.analysis.comparison import Task
 
-NUMBERS = ("frames", "return", "seeds", "IQM", "mean", "95% interval", "P(beats next)", "std", "min", "max")
+NUMBERS = (
+    "frames",
+    "return",
+    "seeds",
+    "IQM",
+    "mean",
+    "95% interval",
+    "P(beats next)",
+    "std",
+    "min",
+    "max",
+    "wins",
+    "draws",
+    "losses",
+    "score",
+)
 
 
 @dataclass

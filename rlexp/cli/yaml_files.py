@@ -19,7 +19,7 @@ from rlexp.config.fields import flatten
 from rlexp.core.errors import ConfigError
 from rlexp.core.importing import import_user_code
 
-HEADINGS = (*OPTIONS, "stop", "eval", "checkpoint", "ensemble", "vars", "defaults")
+HEADINGS = (*OPTIONS, "stop", "eval", "checkpoint", "ensemble", "agents", "vars", "defaults")
 _STORED: dict[tuple[str, str], type] = {}
 
 

@@ -110,7 +110,13 @@ class CollectorClient:
         if self._terms.get("wants_spaces"):
             made = Message({"spaces": collector.spaces.to_json()})
         while True:
-            header = {"kind": "exchange", "sequence": sequence, "version": version, **made.header}
+            header = {
+                "kind": "exchange",
+                "sequence": sequence,
+                "version": version,
+                "holds": collector.holds(),
+                **made.header,
+            }
             reply = self._call(header, made.arrays)
             made = Message({})
             if reply.header["kind"] == "rejoin":

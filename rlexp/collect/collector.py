@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Container
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,6 @@ from rlexp.core.episode import Episode
 from rlexp.core.errors import BadDataError
 from rlexp.core.fragment import Fragment, allocate_columns
 from rlexp.core.seeds import derive_seed
-from rlexp.core.spaces import Spaces
 from rlexp.envs import make_envs
 from rlexp.envs.batched import BatchedEnv
 from rlexp.envs.wrapper_checks import watch_dropped
@@ -41,7 +41,11 @@ class Worker(ABC):
     """What a collector job runs: a Collector, or a gateway."""
 
     index: int
-    spaces: Spaces
+    spaces: Any  # Spaces, or with several agents a Roster
+
+    def holds(self) -> list[str]:
+        """The names of weights that it keeps, and need not be sent again."""
+        return []
 
     def joined(self, index: int) -> None:
         """Called when a learner has welcomed this job, which happens again after each restart of the learner."""
@@ -56,7 +60,24 @@ class Worker(ABC):
         """Release everything. `finished` is true if the whole run has ended."""
 
 
-class Collector(Worker):
+class EnvWorker(Worker):
+    """A worker that steps envs. The learner's process can run it too."""
+
+    policy: Any
+    has_ended_episode = False
+
+    @abstractmethod
+    def collect(self, request: CollectRequest, enough: Callable[[int], bool]) -> Fragment:
+        """Collect `request.length` steps, or fewer if `enough(steps so far)` becomes true."""
+
+    def work(self, request: CollectRequest, weights: Arrays, recalled: Callable[[], bool]) -> Message:
+        if weights:
+            self.policy.load(as_tensors(weights))
+        fragment = self.collect(request, lambda steps: recalled())
+        return Message({}, fragment.to_arrays() if fragment.length == request.length else {})
+
+
+class Collector(EnvWorker):
     def __init__(self, envs: BatchedEnv, policy: Policy, name: str, index: int, collectors: int, seed: int) -> None:
         """`name` is the env's name, for error messages."""
         self.envs, self.spaces, self.policy, self.index = envs, envs.spaces, policy, index
@@ -64,7 +85,6 @@ class Collector(Worker):
         self._rng = np.random.default_rng(derive_seed(seed, "actions"))
         self._returns, self._began = np.zeros(envs.count), np.zeros(envs.count, np.int64)
         self._steps = self._sequence = 0
-        self.has_ended_episode = False
         with envs.watched(watchdog.FIRST_RESET):
             envs.reset(derive_seed(seed, "envs"))
 
@@ -80,14 +100,7 @@ class Collector(Worker):
             on_failure.pop_all()
         return collector
 
-    def work(self, request: CollectRequest, weights: Arrays, recalled: Callable[[], bool]) -> Message:
-        if weights:
-            self.policy.load(as_tensors(weights))
-        fragment = self.collect(request, lambda steps: recalled())
-        return Message({}, fragment.to_arrays() if fragment.length == request.length else {})
-
     def collect(self, request: CollectRequest, enough: Callable[[int], bool]) -> Fragment:
-        """Collect `request.length` steps, or fewer if `enough(steps so far)` becomes true."""
         with self.envs.watched(watchdog.STEP):
             fragment = self._play(request, enough)
         observations = fragment.columns["observation"], fragment.final["observation"], fragment.last["observation"]

@@ -5,6 +5,7 @@ A collector makes four kinds of call, each with its process's random `session`:
     hello     -> welcome, with its index, its seed and the config
     exchange  -> collect, with the weights if they changed; or wait, which means "ask again".
                  It carries the collector's last fragment, and `sequence`, the number of fragments that it has made.
+                 Weights that it `holds` are left out.
     beat      -> ok. Sent each second while collecting, with the `pace` of its envs, as every call is.
     leave     -> ok. With a `fault`, it fails the run.
 
@@ -287,7 +288,9 @@ class Dispatcher(Source):
             return Message({"kind": "wait"})
         peer.working, peer.version = True, self._request.version
         changed = call.header["version"] != self._request.version
-        return Message({"kind": "collect", "request": asdict(self._request)}, self._weights if changed else {})
+        held = set(call.header.get("holds", ()))
+        weights = {name: x for name, x in self._weights.items() if name not in held} if changed else {}
+        return Message({"kind": "collect", "request": asdict(self._request)}, weights)
 
     def _receive(self, peer: Peer, call: Message) -> None:
         if call.arrays:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlexp.collect.collector import Collector, CollectRequest
+from rlexp.collect.collector import CollectRequest, EnvWorker
 from rlexp.collect.stragglers import Stragglers
 from rlexp.core.arrays import Arrays, as_tensors
 from rlexp.core.episode import Episode
@@ -65,7 +65,7 @@ class InlineSource(Source):
 
     def __init__(
         self,
-        make: Callable[[int, int], Collector],
+        make: Callable[[int, int], EnvWorker],
         indices: Iterable[int],
         max_restarts: int,
         interrupt: Interrupt,
@@ -73,7 +73,7 @@ class InlineSource(Source):
     ) -> None:
         """`make(index, replacements)` makes a collector: at first, and again when its env has raised."""
         self._make, self._interrupt, self._stragglers = make, interrupt, stragglers
-        self._collectors: dict[int, Collector] = {}
+        self._collectors: dict[int, EnvWorker] = {}
         try:
             for index in indices:
                 self._collectors[index] = make(index, 0)

@@ -1,6 +1,6 @@
 """Refusing settings that cannot work together, which needs nothing but the config."""
 
-from rlexp.config.schema import Config, ExternalConfig, ExternalEnvConfig
+from rlexp.config.schema import AgentsConfig, Config, ExternalConfig, ExternalEnvConfig
 from rlexp.core.errors import ConfigError
 
 
@@ -24,7 +24,7 @@ def check_config(config: Config) -> None:
             f"topology={config.topology.name} runs the envs in the learner, which env.only_on_collectors forbids. "
             "Use topology=sync or async."
         )
-    if config.env.action_mask and config.env.name not in ("gym", "external"):
+    if config.env.action_mask and config.env.name not in ("gym", "pettingzoo", "external"):
         raise ConfigError(f"env={config.env.name} gives no masks. Leave out env.action_mask, or say env=gym.")
     if config.eval.video and config.env.name in ("jax", "warp"):
         raise ConfigError(f"env={config.env.name} draws nothing, so leave out eval.video. See `rlexp eval --video`.")
@@ -33,6 +33,25 @@ def check_config(config: Config) -> None:
             f"env.index_kwarg sets {config.env.index_kwarg} for each env. Leave it out of eval.env_kwargs."
         )
     _check_topology(config)
+    _check_agents(config)
+
+
+def _check_agents(config: Config) -> None:
+    agents = config.agents
+    changed = [f"agents.{key}" for key, value in vars(agents).items() if value != getattr(AgentsConfig(), key)]
+    if changed and not config.has_agents:
+        raise ConfigError(f"{changed[0]} is for envs with several agents. Say env=pettingzoo, or leave it out.")
+    if agents.central_critic and config.algorithm.built_in("critic_only") is None:
+        raise ConfigError(
+            f"algorithm={config.algorithm.name} has no critic. For agents.central_critic, use ppo or sac."
+        )
+    if agents.self_play and agents.fixed:
+        raise ConfigError("Under agents.self_play one policy plays every seat. Leave out agents.fixed.")
+    if isinstance(config.topology, ExternalConfig) and (agents.self_play or agents.fixed or agents.central_critic):
+        raise ConfigError(
+            "With topology=external the simulator runs the game, and sends only each agent's own observation. Leave "
+            "out agents.self_play, agents.fixed and agents.central_critic."
+        )
 
 
 def _check_topology(config: Config) -> None:
@@ -58,7 +77,7 @@ def _check_topology(config: Config) -> None:
 
 
 def _check_gateways(config: Config, topology: ExternalConfig) -> None:
-    if not isinstance(config.env, ExternalEnvConfig):
+    if not (isinstance(config.env, ExternalEnvConfig) or config.has_agents):
         raise ConfigError(
             f"topology=external steps no env. Add env=external env.id={config.env.id} to borrow its spaces."
         )

@@ -80,6 +80,17 @@ class WarpConfig(EnvConfig):
 
 
 @dataclass
+class PettingZooConfig(EnvConfig):
+    """A PettingZoo env with several agents, parallel or turn-based."""
+
+    name: str = "pettingzoo"
+    id: str = setting(
+        "mpe2.simple_spread_v3", "The import path of a module, class or function, or a PettingZoo id.", fixed=True
+    )
+    action_mask: bool | None = setting(None, "Take only legal actions; null does wherever there is a mask.", fixed=True)
+
+
+@dataclass
 class ExternalEnvConfig(EnvConfig):
     """Simulators outside rlexp, for `topology=external`."""
 
@@ -297,6 +308,24 @@ class EnsembleConfig:
 
 
 @dataclass
+class AgentsConfig:
+    policies: Any = setting(
+        "by_name", "`by_name` (`red_0` plays `red`), `shared`, `separate`, or `{POLICY: [PATTERN, ...]}`.", fixed=True
+    )
+    identify: bool = setting(False, "Tell a shared policy which of its agents it is playing.", fixed=True)
+    central_critic: bool = setting(False, "Critics also see `env.state()`, or else every observation.", fixed=True)
+    fixed: dict[str, Any] = setting(
+        {}, "Policies that do not learn, as `{POLICY: RUN}` or `{POLICY: random}`.", fixed=True
+    )
+    self_play: bool = setting(
+        False, "One seat learns at a time, against the latest policy or earlier ones.", fixed=True
+    )
+    latest_share: float = setting(0.5, "Self-play: the share of episodes against the latest policy.", least=0, most=1)
+    pool_size: int = setting(10, "Self-play: how many of the newest earlier policies are kept.", least=1, most=1000)
+    pool_every_frames: int = setting(20_000, "Self-play: frames between additions to that pool.", least=1)
+
+
+@dataclass
 class Config:
     algorithm: Any = setting(None, "The algorithm and its hyperparameters.")
     env: EnvConfig = setting(EnvConfig(), "The task.")
@@ -323,6 +352,11 @@ class Config:
         None, "Frames over which schedules run; null is `stop.frames` at the first start.", least=1
     )
     vars: dict[str, Any] = setting({}, "Values of your own, for interpolations such as `${vars.width}`.")
+    agents: AgentsConfig = setting(AgentsConfig(), "Who plays each agent, under `env=pettingzoo`.")
+
+    @property
+    def has_agents(self) -> bool:
+        return self.env.name == "pettingzoo"
 
     @property
     def batch_frames(self) -> int:
@@ -359,7 +393,16 @@ def options(*classes: Any) -> dict[str, type]:
 
 
 GROUPS = {
-    "env": options(EnvConfig, PendulumConfig, CartPoleConfig, AtariConfig, JaxConfig, WarpConfig, ExternalEnvConfig),
+    "env": options(
+        EnvConfig,
+        PendulumConfig,
+        CartPoleConfig,
+        AtariConfig,
+        JaxConfig,
+        WarpConfig,
+        PettingZooConfig,
+        ExternalEnvConfig,
+    ),
     "topology": options(TopologyConfig, AsyncConfig, InlineConfig, DecentralizedConfig, ExternalConfig),
     "transport": options(TransportConfig, GlooConfig),
     "launcher": options(LauncherConfig, SlurmConfig),

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlexp.algorithms import ALGORITHMS
 from rlexp.config.fields import added_keys, flatten
-from rlexp.config.schema import EnvConfig, EvalConfig
+from rlexp.config.schema import AgentsConfig, EnvConfig, EvalConfig
 
 INCIDENTAL = re.compile(
     r"name|imports|eval\.video|(logger|launcher|checkpoint|ensemble|vars)\..*|transport\.(port|interface)"
@@ -19,7 +19,7 @@ INCIDENTAL = re.compile(
 def flat_config(values: Mapping[str, Any]) -> dict[str, Any]:
     """A stored config with dotted keys. A run of an earlier release gets the defaults of the keys that it lacks."""
     flat = flatten(values)
-    newer = flatten({"env": vars(EnvConfig()), "eval": vars(EvalConfig())})
+    newer = flatten({"env": vars(EnvConfig()), "eval": vars(EvalConfig()), "agents": vars(AgentsConfig())})
     if cls := ALGORITHMS.get(flat["algorithm.name"]):
         defaults = dataclasses.asdict(cls())
         newer |= flatten({key: defaults[key] for key in added_keys(cls)}, "algorithm.")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class Fragment:
     collector: int = 0
     sequence: int = 0
     seconds: np.ndarray = field(default_factory=lambda: np.zeros(2))  # spent in the envs, and on acting
+    parts: dict[str, "Fragment"] = field(default_factory=dict)  # with several agents: each policy's steps
 
     @property
     def length(self) -> int:
@@ -62,6 +63,8 @@ class Fragment:
         """The whole fragment as one dict, for a message."""
         episodes = json.dumps([(each.total_reward, each.length, each.info) for each in self.episodes]).encode()
         arrays = {f"{group}/{name}": x for group in _GROUPS for name, x in getattr(self, group).items()}
+        for name, part in self.parts.items():
+            arrays |= {f"parts/{name}/{key}": x for key, x in part.to_arrays().items()}
         return {
             **arrays,
             "streams": self.streams,
@@ -74,7 +77,15 @@ class Fragment:
         columns, last, final, attachments = (section(arrays, f"{group}/") for group in _GROUPS)
         episodes = [Episode(*each) for each in json.loads(arrays["episodes"].tobytes())]
         streams, seconds = arrays["streams"], arrays["seconds"]
-        return cls(columns, last, final, streams, episodes, attachments, collector, sequence, seconds)
+        names = dict.fromkeys(key.partition("/")[0] for key in section(arrays, "parts/"))
+        parts = {name: cls.from_arrays(section(arrays, f"parts/{name}/"), collector, sequence) for name in names}
+        return cls(columns, last, final, streams, episodes, attachments, collector, sequence, seconds, parts)
+
+    @classmethod
+    def of_parts(cls, parts: dict[str, "Fragment"], shape: tuple[int, int], version: int, **more: Any) -> "Fragment":
+        """A fragment of several agents. Its own columns only count the envs' frames, which have this `shape`."""
+        columns = {"valid": np.ones(shape, bool), "version": np.full(shape, version, np.int32)}
+        return cls(columns, {}, {}, np.zeros(0, np.int64), parts=parts, **more)
 
     @classmethod
     def blank(cls, spaces: Spaces, declared: Sequence[Column]) -> "Fragment":

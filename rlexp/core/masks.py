@@ -24,6 +24,10 @@ class MaskReader:
             if is_final:
                 return np.ones(self.size, bool)
             raise ValueError("no action mask")
+        if isinstance(given, np.ndarray) and given.itemsize == 1 and given.shape == (self._choices[0],) == (self.size,):
+            data = given.tobytes()  # the usual form, checked in a fraction of the time
+            if 0 < data.count(1) == self.size - data.count(0):
+                return np.frombuffer(data, bool)
         mask = self._as_bools(given)
         has_legal = np.logical_or.reduceat(mask, self._starts)
         if has_legal.all():

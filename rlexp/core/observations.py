@@ -68,12 +68,17 @@ class Layout:
         self.dtype = np.uint8 if self.images else np.float32
         self.size = self.pixels + 4 * self.floats if self.images else self.floats
         self._one_hots = [part.one_hot() for part in self.parts]
+        self._values = range(space.start, space.start + space.n) if isinstance(space, gym.Discrete) else range(0)
         self._is_plain = isinstance(space, gym.Box) and not self.images
 
     def encode(self, observation: Any) -> np.ndarray:
         """One observation as the env gives it -> [size]. It may share the observation's memory."""
         if self._is_plain:
             return np.asarray(observation, np.float32).reshape(self.size)
+        if type(observation) is int and observation in self._values:
+            row = np.zeros(self.size, np.float32)
+            row[observation - self._values.start] = 1
+            return row
         return self.encode_batch(observation, 1)[0]
 
     def encode_batch(self, batch: Any, count: int) -> np.ndarray:

@@ -53,7 +53,7 @@ def make_env(config: EnvConfig, count: int = 1) -> Env | VectorEnv[Any, Any, Any
     with ExitStack() as on_failure:
         on_failure.callback(env.close)
         for wrapper in config.wrappers:
-            env = _wrap(env, wrapper if isinstance(wrapper, dict) else {"id": wrapper})
+            env = wrap(env, wrapper)
         on_failure.pop_all()
     return env
 
@@ -75,8 +75,12 @@ def _make(config: EnvConfig, count: int) -> Any:
             mujoco.set_mju_user_warning(warnings.warn)  # or MuJoCo prints warnings and writes a log file here
         env = gymnasium.make(config.id, **{"disable_env_checker": True, **config.kwargs, **limit})
         return adapt(env, config.old_api)
+    if inspect.ismodule(factory) and (hasattr(factory, "parallel_env") or hasattr(factory, "raw_env")):
+        raise _has_several_agents(config)
     size = {"num_envs": count} if "num_envs" in inspect.signature(factory).parameters else {}
     env = factory(**{**config.kwargs, **size})
+    if hasattr(env, "possible_agents"):
+        raise _has_several_agents(config)
     if not all(hasattr(env, name) for name in ("observation_space", "action_space", "reset", "step")):
         raise ConfigError(f"{config.id} gave {env!r}, which is no env. Subclass gymnasium.Env, and set both spaces.")
     if not isinstance(env, VectorEnv):
@@ -89,6 +93,11 @@ def _make(config: EnvConfig, count: int) -> Any:
             f"{config.id} gives {env.num_envs} envs. Say env.num_envs={env.num_envs}, or let it take num_envs."
         )
     return env
+
+
+def _has_several_agents(config: EnvConfig) -> ConfigError:
+    topology = " topology=external" * (config.name == "external")
+    return ConfigError(f"{config.id} is a PettingZoo env. Say: env=pettingzoo env.id={config.id}{topology}")
 
 
 def _run_plugin(name: str) -> None:
@@ -108,6 +117,8 @@ def _run_plugin(name: str) -> None:
 
 
 def _hint_for_unknown_id(name: str) -> str:
+    if name.startswith(("classic/", "butterfly/", "sisl/", "mpe/")):
+        return f"For a PettingZoo env, say: env=pettingzoo env.id={name}"
     module, _, own = name.rpartition(":")
     package = module.partition(".")[0]
     its_ids = [key for key, spec in gymnasium.registry.items() if re.match(rf"{package}[.:]", str(spec.entry_point))]
@@ -143,7 +154,8 @@ def _explain(name: str, error: Exception) -> ConfigError:
     return ConfigError(f"The env {name} could not be made. {type(error).__name__}: {error}")
 
 
-def _wrap(env: Any, wrapper: dict[str, Any]) -> Any:
+def wrap(env: Any, wrapper: Any) -> Any:
+    wrapper = wrapper if isinstance(wrapper, dict) else {"id": wrapper}
     if "id" not in wrapper or wrapper.keys() - {"id", "kwargs"}:
         raise ConfigError(f"env.wrappers holds {wrapper}. Write an import path, or {{id: PATH, kwargs: {{...}}}}.")
     factory = resolve(wrapper["id"], "env.wrappers")

@@ -23,7 +23,7 @@ REWARD_WINDOW = 500  # steps over which rewards are summed, where an episode las
 
 def watch_rewards(config: Config) -> EnvConfig:
     """Evaluation's env. It warns if a wrapper that was meant for training changes the returns."""
-    if config.eval.wrappers is not None or not config.env.wrappers:
+    if config.eval.wrappers is not None or not config.env.wrappers or config.has_agents:
         return config.eval_env
     return _with_taps(config.eval_env, _RewardCheck(config.env.wrappers))
 
@@ -31,7 +31,7 @@ def watch_rewards(config: Config) -> EnvConfig:
 def watch_dropped(config: Config) -> EnvConfig:
     """Training's env. It warns if a wrapper that evaluation leaves out changes what the policy sees or does."""
     check = _DroppedCheck(config.env.wrappers, config.eval_env.wrappers)
-    return _with_taps(config.env, check) if check.dropped else config.env
+    return _with_taps(config.env, check) if check.dropped and not config.has_agents else config.env
 
 
 def try_dropped(config: Config) -> None:

@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+import urllib.parse
 import uuid
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from rlexp.core.errors import ConfigError, RequestRefused, RunFinished
 from rlexp.external.connection import Connection
 from rlexp.external.discovery import make_locator
 from rlexp.external.parsing import read_number
+from rlexp.external.team_client import TeamClient
 
 if TYPE_CHECKING:
     from rlexp.external.local_inference import LocalInference
@@ -46,7 +48,8 @@ class PolicyClient:
     `address` is a gateway's URL, or a run's folder. With `inference_mode="local"` the policy runs in this process,
     and its weights are fetched every `update_interval` seconds; with None, only by `update_policy_weights`.
     `timeout` is the most seconds to wait for a gateway: by default 60, and the run's `topology.patience_s` while the
-    run is known to be alive. Threads may share a client, and take turns.
+    run is known to be alive. Threads may share a client, and take turns. With several agents, observations, masks,
+    actions, rewards and infos are dicts by agent.
 
     Any method may raise RunFinished, RequestRefused, or ConnectionError when the timeout has passed.
     """
@@ -59,15 +62,21 @@ class PolicyClient:
         token: str | None = None,
         *,
         timeout: float | None = None,
+        _policy: str = "",
     ) -> None:
         if inference_mode not in ("remote", "local"):
             raise ConfigError(f"inference_mode must be 'remote' or 'local', not {inference_mode!r}.")
         for name, value in {"update_interval": update_interval, "timeout": timeout}.items():
             if value is not None and not (isinstance(value, int | float) and 0 <= value <= math.inf):
                 raise ConfigError(f"{name} must be a number of seconds, or None, not {value!r}.")
-        self._connection = Connection(os.fspath(address), make_locator(os.fspath(address), token), timeout)
+        prefix = f"/policies/{urllib.parse.quote(_policy)}" if _policy else ""
+        self._connection = Connection(os.fspath(address), make_locator(os.fspath(address), token), timeout, prefix)
         self._local: LocalInference | None = None
-        if inference_mode == "local":
+        self._teams: TeamClient | None = None
+        if (teams := self._connection.info.get("teams")) and not _policy:
+            options = address, inference_mode, update_interval, token
+            self._teams = TeamClient(teams, lambda name: PolicyClient(*options, timeout=timeout, _policy=name))
+        elif inference_mode == "local":
             from rlexp.external import local_inference
 
             self._local = local_inference.LocalInference(self._connection, update_interval)
@@ -82,6 +91,9 @@ class PolicyClient:
         with self._lock:
             episode = _Episode(bool(training_enabled))
             episode_id = episode.name if episode_id is None else episode_id
+            if self._teams:
+                self._teams.start_episode(episode_id, episode.training)
+                return episode_id
             if episode_id in self._episodes:
                 raise RequestRefused(
                     f"The episode {episode_id!r} is already open. End it first.", 409, "taken", episode_id
@@ -95,6 +107,9 @@ class PolicyClient:
 
         A run with `env.action_mask=true` needs `action_mask`, unless the observation holds it.
         """
+        if self._teams:
+            with self._lock:
+                return self._teams.get_action(episode_id, observation, action_mask)
         if not isinstance(episode_id, list | tuple):
             return self._step({episode_id: observation}, {episode_id: action_mask})[0]
         masks = dict.fromkeys(episode_id) if action_mask is None else action_mask
@@ -106,11 +121,16 @@ class PolicyClient:
 
     def log_action(self, episode_id: str, observation: Any, action: Any, action_mask: Any = None) -> None:
         """Take a step with an action that was chosen elsewhere. Only off-policy algorithms can learn from it."""
-        self._step({episode_id: observation}, {episode_id: action_mask}, action=action)
+        with self._lock:
+            if self._teams:
+                return self._teams.log_action(episode_id, observation, action, action_mask)
+            self._step({episode_id: observation}, {episode_id: action_mask}, action=action)
 
-    def log_returns(self, episode_id: str, reward: float, info: Mapping[str, Any] | None = None) -> None:
+    def log_returns(self, episode_id: str, reward: Any, info: Mapping[str, Any] | None = None) -> None:
         """Add to the reward of the last action. It travels with the episode's next request, with `info`'s numbers."""
         with self._lock:
+            if self._teams:
+                return self._teams.log_returns(episode_id, reward, info)
             episode = self._find(episode_id)
             episode.reward = read_number(episode.reward + read_number(reward, "reward"), "reward")
             episode.info |= numbers_in(info) if isinstance(info, Mapping) else {}
@@ -121,6 +141,8 @@ class PolicyClient:
         After a time limit, DQN values only the actions that `action_mask` allows; with none, all of them.
         """
         with self._lock:
+            if self._teams:
+                return self._teams.end_episode(episode_id, observation, truncated, action_mask)
             episode = self._find(episode_id)
             body = {**episode.turn(observation, action_mask, True), "truncated": bool(truncated)}
             self._about({episode_id: episode}, "/v1/episodes/end", body)
@@ -131,6 +153,8 @@ class PolicyClient:
         with self._lock:
             if self._local:
                 self._local.update()
+            for client in self._teams.clients.values() if self._teams else ():
+                client.update_policy_weights()
 
     def close(self) -> None:
         """Send any steps that are still here, and hang up. Open episodes are left to expire."""
@@ -138,6 +162,8 @@ class PolicyClient:
             if self._local:
                 with suppress(RunFinished):
                     self._local.send()
+            for client in self._teams.clients.values() if self._teams else ():
+                client.close()
             self._connection.close()
 
     def __enter__(self) -> Self:

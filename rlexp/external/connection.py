@@ -29,7 +29,9 @@ _ENCODER = json.JSONEncoder(separators=(",", ":"), default=_plain, check_circula
 
 
 class Connection:
-    def __init__(self, address: str, locator: AtUrl | InFolder, timeout: float | None) -> None:
+    def __init__(self, address: str, locator: AtUrl | InFolder, timeout: float | None, prefix: str = "") -> None:
+        """`prefix` goes before every path."""
+        self._prefix = prefix
         self._address, self._locator, self._timeout = address, locator, timeout
         self._http: http.client.HTTPConnection | None = None
         self._finished: str | None = None
@@ -90,7 +92,7 @@ class Connection:
                 self._headers = {"Authorization": f"Bearer {self._locator.token()}".encode(errors="surrogateescape")}
                 seconds = min(ANSWER_S, max(3.0, self._timeout or ANSWER_S))
                 self._http = http.client.HTTPConnection(url.removeprefix("http://"), timeout=seconds)
-            self._http.request("GET" if data is None else "POST", path, data, self._headers)
+            self._http.request("GET" if data is None else "POST", self._prefix + path, data, self._headers)
             response = self._http.getresponse()
             return response.status, response.read()
         except (OSError, http.client.HTTPException) as error:

@@ -2,25 +2,30 @@
 
 import logging
 import socket
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from rlexp.agents.teams import probe
 from rlexp.algorithms.config import OnPolicy
+from rlexp.algorithms.group import PolicyGroup
 from rlexp.algorithms.policy import Exploration
 from rlexp.collect.collector import CollectRequest, Worker
 from rlexp.config.schema import Config, ExternalConfig, ExternalEnvConfig
 from rlexp.core.arrays import Arrays, as_tensors
 from rlexp.core.episode import Episode
 from rlexp.core.errors import RunError
+from rlexp.core.fragment import Fragment
 from rlexp.core.seeds import derive_seed
 from rlexp.envs.external import describe_external
 from rlexp.external.episodes import Episodes, Rules
 from rlexp.external.handlers import Handlers
-from rlexp.external.server import GatewayServer, listen
-from rlexp.external.step_queue import RunningReturns, as_fragment
+from rlexp.external.server import GatewayServer, Teams, listen
+from rlexp.external.step_queue import RunningReturns, Step, as_fragment
 from rlexp.nn.devices import resolve_device
 from rlexp.training.saved_policy import read_policy
 from rlexp.transport.network import choose_interface
@@ -38,60 +43,100 @@ class Gateway(Worker):
     ) -> None:
         """`last_port` is tried first, so that a restarted gateway keeps its URL. `announce` is called with the URL."""
         topology = config.topology
-        assert isinstance(topology, ExternalConfig) and isinstance(config.env, ExternalEnvConfig)
-        spaces, time_limit = describe_external(config.env)
-        self.spaces = spaces
+        assert isinstance(topology, ExternalConfig)
         device = resolve_device("collector_device", config.collector_device)
-        policy = config.algorithm.make_policy(spaces, device)
+        self._teams: Teams | None = None
+        if isinstance(config.env, ExternalEnvConfig):
+            self.spaces, time_limit = describe_external(config.env)
+            self._policy = config.algorithm.make_policy(self.spaces, device)
+            policies = {"": self._policy}
+        else:
+            self.spaces, time_limit = probe(config, config.env), None
+            self._teams = {name: team.agents for name, team in self.spaces.teams.items()}
+            self._policy = PolicyGroup(self.spaces, dict.fromkeys(self._teams, config.algorithm), device, False)
+            policies = self._policy.policies
         rng = np.random.default_rng(derive_seed(seed, "actions"))
-        on_policy = isinstance(config.algorithm, OnPolicy)
         limits = time_limit, topology.episode_timeout_s, topology.max_open_episodes
-        rules = Rules(config.algorithm.name, True, on_policy, *limits, config.env.log_info)
-        self._episodes = Episodes(policy, Exploration(rng, collector=index, collectors=topology.collectors), rules)
-        fragment_frames = config.env.num_envs * config.algorithm.rollout_length
-        self._handlers = Handlers(self._episodes, config.algorithm, topology, fragment_frames)
+        self._rules = Rules(
+            config.algorithm.name, True, isinstance(config.algorithm, OnPolicy), *limits, config.env.log_info
+        )
+        self._frames, self._lock = config.env.num_envs * config.algorithm.rollout_length, threading.Condition()
+        self._handlers: dict[str, Handlers] = {}  # for each policy
+        for name, policy in policies.items():
+            episodes = Episodes(policy, Exploration(rng, collector=index, collectors=topology.collectors), self._rules)
+            self._handlers[name] = Handlers(episodes, config.algorithm, topology, self._frames, self._lock)
         self._max_lag, self._stale_lag = topology.max_lag, STALE_LAG * topology.collectors
         self._listener = _listen(config, topology, index, last_port)
         self._token, self._announce = token, announce
         self._server: GatewayServer | None = None
-        self._returns, self._has_warned = RunningReturns(config.algorithm.gamma), False
+        self._returns = {name: RunningReturns(config.algorithm.gamma) for name in policies}
+        self._has_warned = self._is_finished = False
 
     def joined(self, index: int) -> None:
         """Count the frames that are held here as newly accepted, since a restarted learner does not know of them."""
         self.index = index
-        with self._handlers.lock:
-            self._episodes.queue.counts = Counter(accepted=self._episodes.held())
+        with self._lock:
+            for handlers in self._handlers.values():
+                handlers.episodes.queue.counts = Counter(accepted=handlers.episodes.held())
 
     def work(self, request: CollectRequest, weights: Arrays, recalled: Callable[[], bool]) -> Message:
-        handlers, episodes, queue = self._handlers, self._episodes, self._episodes.queue
-        with handlers.lock:
-            if weights:
-                episodes.policy.load(as_tensors(weights))
-            episodes.version = request.version
-            episodes.exploration.warming_up, episodes.exploration.progress = request.warming_up, request.progress
-            handlers.finished |= not request.length
+        self._take_request(request, weights)
         if not self._server:
-            self._server = GatewayServer(handlers, self._token, self._listener)
+            self._server = GatewayServer(self._handlers, self._token, self._listener, self._teams)
             self._announce(self._server.url)
-        with handlers.lock:
-            handlers.lock.wait_for(lambda: len(queue.steps) >= handlers.fragment_frames or handlers.finished, REPORT_S)
-            if episodes.rules.on_policy and self._max_lag and len(queue.steps) >= handlers.fragment_frames:
-                queue.drop_stale(request.version, self._max_lag)
-            ready = len(queue.steps) >= handlers.fragment_frames and not handlers.finished
-            steps = queue.take(handlers.fragment_frames) if ready else []
-            report = {"counts": queue.counts, "endings": list(map(vars, queue.endings)), "last": handlers.finished}
-            report |= {"held": episodes.held(), "open": len(episodes.open)}
-            self._look_for_overlong(queue.endings)
-            report["active"], handlers.active, queue.counts = handlers.active, False, Counter()
-            queue.endings.clear()
+        with self._lock:
+            self._lock.wait_for(lambda: self._is_finished or any(map(self._is_ready, self._handlers)), REPORT_S)
+            steps = {name: self._take_steps(name, request.version) for name in self._handlers}
+            report = self._report()
         self._server.wake()
-        if not steps:
+        if not (parts := {name: self._as_fragment(name, own, request.version) for name, own in steps.items() if own}):
             return Message({"report": report})
+        frames = sum(part.frames for part in parts.values())
+        oldest = min(part.version for part in parts.values())
+        fragment = Fragment.of_parts(parts, (frames, 1), oldest) if self._teams else parts[""]
+        return Message({"report": report}, fragment.to_arrays())
+
+    def _take_request(self, request: CollectRequest, weights: Arrays) -> None:
+        with self._lock:
+            if weights:
+                self._policy.load(as_tensors(weights))
+            self._is_finished |= not request.length
+            for name, handlers in self._handlers.items():
+                episodes, handlers.finished = handlers.episodes, self._is_finished
+                episodes.version, episodes.exploration.progress = request.version, request.progress
+                episodes.exploration.warming_up = self._policy.warming_up[name] if self._teams else request.warming_up
+
+    def _is_ready(self, name: str) -> bool:
+        return len(self._handlers[name].episodes.queue.steps) >= self._frames
+
+    def _take_steps(self, name: str, version: int) -> list[Step]:
+        queue = self._handlers[name].episodes.queue
+        if self._rules.on_policy and self._max_lag and self._is_ready(name):
+            queue.drop_stale(version, self._max_lag)
+        return queue.take(self._frames) if self._is_ready(name) and not self._is_finished else []
+
+    def _report(self) -> dict[str, Any]:
+        report: dict[str, Any] = {"counts": Counter(), "endings": [], "held": 0, "open": 0, "active": False}
+        for name, handlers in self._handlers.items():
+            episodes, queue = handlers.episodes, handlers.episodes.queue
+            self._look_for_overlong(queue.endings)
+            for ending in queue.endings:
+                ending.info |= {f"train/return/{name}": ending.total_reward} if self._teams else {}
+                report["endings"].append(vars(ending))
+            report["counts"].update(queue.counts)
+            report |= {"held": report["held"] + episodes.held(), "open": report["open"] + len(episodes.open)}
+            report["active"] |= handlers.active
+            handlers.active, queue.counts = False, Counter()
+            queue.endings.clear()
+        return report | {"last": self._is_finished}
+
+    def _as_fragment(self, name: str, steps: list[Step], version: int) -> Fragment:
+        episodes = self._handlers[name].episodes
         steps.sort(key=lambda step: (step.episode, step.place))
         fragment = as_fragment(steps, episodes.policy.spaces, episodes.recorded, self.index)
-        if episodes.rules.on_policy:
-            fragment.attachments["discounted_return"] = self._returns.follow(steps)
-            if np.median(fragment.columns["version"]) < request.version - self._stale_lag:
+        if self._rules.on_policy:
+            fragment.attachments["discounted_return"] = self._returns[name].follow(steps)
+            if np.median(fragment.columns["version"]) < version - self._stale_lag:
                 log.warning(
                     "Most of a batch came from weights over %d versions old. Lower the clients' update_interval, or "
                     "raise env.num_envs to the number of open episodes. topology.max_lag would drop such steps.",
@@ -99,10 +144,10 @@ class Gateway(Worker):
                     extra={"once": "stale"},
                 )
         episodes.runner.complete(fragment)
-        return Message({"report": report}, fragment.to_arrays())
+        return fragment
 
     def _look_for_overlong(self, endings: Iterable[Episode]) -> None:
-        limit = self._episodes.rules.max_episode_steps
+        limit = self._rules.max_episode_steps
         if limit and not self._has_warned and any(episode.length > limit for episode in endings):
             self._has_warned = True
             log.warning(
@@ -113,18 +158,21 @@ class Gateway(Worker):
 
     def close(self, finished: bool = False) -> None:
         if self._server:
-            self._server.close(finished or self._handlers.finished)
+            self._server.close(finished or self._is_finished)
         self._listener.close()
 
 
 def serve_policy(path: Path, topology: ExternalConfig, token: str, listener: socket.socket) -> GatewayServer:
     """Serve a trained policy with no learner. Actions are deterministic, and `topology` gives the limits."""
-    file = read_policy(path)
-    algorithm = file.algorithm()
-    limits = None, topology.episode_timeout_s, topology.max_open_episodes
-    rules = Rules(algorithm.name, False, isinstance(algorithm, OnPolicy), *limits, [])
-    episodes = Episodes(file.policy(), Exploration(np.random.default_rng()), rules)
-    return GatewayServer(Handlers(episodes, algorithm, topology), token, listener)
+    whole, lock, handlers = read_policy(path), threading.Condition(), {}
+    files = whole.learned() or {"": whole}
+    for name, file in files.items():
+        algorithm, limits = file.algorithm(), (None, topology.episode_timeout_s, topology.max_open_episodes)
+        rules = Rules(algorithm.name, False, isinstance(algorithm, OnPolicy), *limits, [])
+        episodes = Episodes(file.policy(), Exploration(np.random.default_rng()), rules)
+        handlers[name] = Handlers(episodes, algorithm, topology, lock=lock)
+    teams = {name: file.about["agents"] for name, file in files.items()} if whole.roster else None
+    return GatewayServer(handlers, token, listener, teams)
 
 
 def _listen(config: Config, topology: ExternalConfig, index: int, last_port: int) -> socket.socket:

@@ -23,12 +23,17 @@ class Handlers:
     """Its coroutines run on the server's thread. Any other thread holds `lock` while it uses `episodes`."""
 
     def __init__(
-        self, episodes: Episodes, algorithm: Algorithm, topology: ExternalConfig, fragment_frames: int = 1
+        self,
+        episodes: Episodes,
+        algorithm: Algorithm,
+        topology: ExternalConfig,
+        fragment_frames: int = 1,
+        lock: threading.Condition | None = None,
     ) -> None:
         self.episodes, self._algorithm, self._topology = episodes, algorithm, topology
         self.fragment_frames = fragment_frames
         self.most_bytes = round(topology.max_request_mb * 2**20)
-        self.lock = threading.Condition()
+        self.lock = lock or threading.Condition()
         """Notified when there is enough for a fragment."""
         self.finished = False
         self.active = False

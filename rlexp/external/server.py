@@ -28,6 +28,7 @@ ROUTES = {
     "/v1/episodes/end": ("POST", Handlers.end),
     "/v1/experience": ("POST", Handlers.experience),
 }
+Teams = dict[str, list[str]]
 BODY_S = 30.0  # for a body to arrive
 IDLE_S = 24 * 3600.0  # a connection is kept for this long, since the end of the run is announced on it
 LINGER_S = 1.0  # after the run ends, keep answering for clients that reconnect for each request
@@ -43,8 +44,15 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class GatewayServer:
-    def __init__(self, handlers: Handlers, token: str, listener: socket.socket) -> None:
-        self._handlers, self._credentials = handlers, f"Bearer {token}".encode(errors="surrogateescape")
+    def __init__(
+        self, policies: dict[str, Handlers], token: str, listener: socket.socket, teams: Teams | None = None
+    ) -> None:
+        """With several agents there are `teams`, and each policy has its routes under `/policies/NAME`."""
+        self._policies, self._teams = policies, teams
+        self._handlers, self._credentials = (
+            next(iter(policies.values())),
+            f"Bearer {token}".encode(errors="surrogateescape"),
+        )
         ip, port = listener.getsockname()
         self.url = f"http://{choose_interface(None, public=True).ip if ip == '0.0.0.0' else ip}:{port}"
         self._loop = asyncio.new_event_loop()
@@ -66,11 +74,15 @@ class GatewayServer:
         while True:
             await asyncio.sleep(min(1.0, self._handlers.episodes.rules.episode_timeout_s))
             with self._handlers.lock:
-                self._handlers.episodes.expire()
+                for handlers in self._policies.values():
+                    handlers.episodes.expire()
 
     async def _handle(self, request: web.BaseRequest) -> web.Response:
         try:
-            reply = await self._route(request)(self._handlers, parse_body(await self._read(request)))
+            handlers, handler = self._route(request)
+            reply = await handler(handlers, parse_body(await self._read(request)))
+            if self._teams and handler is Handlers.info:
+                reply["teams"] = self._teams
         except RequestRefused as refusal:
             if refusal.status not in (410, 429):
                 self._handlers.count("refused_requests")
@@ -81,18 +93,25 @@ class GatewayServer:
             return web.Response(body=reply, content_type="application/octet-stream")
         return web.Response(body=json.dumps(reply).encode(), content_type="application/json")
 
-    def _route(self, request: web.BaseRequest) -> Callable[[Handlers, Any], Awaitable[Any]]:
+    def _route(self, request: web.BaseRequest) -> tuple[Handlers, Callable[[Handlers, Any], Awaitable[Any]]]:
         given = request.headers.get("Authorization", "").encode(errors="surrogateescape")
         if not hmac.compare_digest(given[:7].title() + given[7:], self._credentials):
             message = "The token is wrong or missing. It is in the run's token file; send it as a bearer token."
             raise RequestRefused(message, 401, "wrong_token")
-        if request.path not in ROUTES:
+        handlers, path = self._handlers, request.path
+        if self._teams and path != "/v1/info":
+            name, _, rest = path.removeprefix("/policies/").partition("/")
+            if name not in self._policies:
+                paths = ", ".join(f"/policies/{name}" for name in self._policies)
+                raise RequestRefused(f"This run has several agents, so paths start with {paths}.", 404, "unknown_path")
+            handlers, path = self._policies[name], f"/{rest}"
+        if path not in ROUTES:
             raise RequestRefused(f"There is no such path. These exist: {', '.join(ROUTES)}.", 404, "unknown_path")
-        method, handler = ROUTES[request.path]
+        method, handler = ROUTES[path]
         if request.method != method:
             raise RequestRefused(f"{request.path} takes {method}.", 405, "wrong_method")
-        self._handlers.check_running()
-        return handler
+        handlers.check_running()
+        return handlers, handler
 
     async def _read(self, request: web.BaseRequest) -> bytes:
         body, most = bytearray(), self._handlers.most_bytes
@@ -110,7 +129,8 @@ class GatewayServer:
 
     def wake(self) -> None:
         """Wake the requests that are waiting for room in the queue."""
-        self._loop.call_soon_threadsafe(self._handlers.room.set)
+        for handlers in self._policies.values():
+            self._loop.call_soon_threadsafe(handlers.room.set)
 
     def close(self, finished: bool) -> None:
         """Stop serving. If the run is `finished`, clients are told so. Otherwise they wait for the next gateway."""
@@ -120,8 +140,9 @@ class GatewayServer:
 
     async def _close(self, finished: bool) -> None:
         if finished:
-            self._handlers.finished = True
-            self._handlers.room.set()
+            for handlers in self._policies.values():
+                handlers.finished = True
+                handlers.room.set()
             await asyncio.sleep(LINGER_S)
             # A slow simulator makes its next request when nothing listens here, and could not tell the end of the
             # run from a restart. So the answer is left for it on its idle connection.

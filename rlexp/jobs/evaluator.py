@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from rlexp import runtime
+from rlexp.agents.evaluation import evaluation_class
 from rlexp.config.schema import Config
 from rlexp.core import watchdog
 from rlexp.core.errors import EnvInterruptedError
@@ -32,7 +33,11 @@ class EvaluatorJob:
     def run(self) -> None:
         runtime._seed(derive_seed(self._config.seed, "learner", 0))  # the keys that envs would get in the learner
         threads = self._config.launcher.collector.cpus_per_task
-        with suppress(EnvInterruptedError), tuned_torch(threads), closing(EvaluationEnvs(self._config)) as envs:
+        with (
+            suppress(EnvInterruptedError),
+            tuned_torch(threads),
+            closing(evaluation_class(self._config)(self._config)) as envs,
+        ):
             while self._is_wanted():
                 request = read_json(self._folder / REQUEST)
                 if request and request["id"] != read_json(self._folder / REPLY).get("id"):

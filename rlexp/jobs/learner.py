@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlexp import runtime
+from rlexp.agents.learner import start_group
 from rlexp.collect.dispatcher import Dispatcher
 from rlexp.collect.sources import Source
 from rlexp.config.building import config_values
@@ -20,6 +21,7 @@ from rlexp.core.errors import EnvHungError, EnvInterruptedError, RankLostError, 
 from rlexp.core.phase import Phase
 from rlexp.core.process import tuned_torch
 from rlexp.core.ranks import Ranks
+from rlexp.core.roster import Roster
 from rlexp.core.seeds import derive_seed
 from rlexp.core.signals import Interrupt
 from rlexp.jobs import topologies
@@ -98,7 +100,10 @@ class LearnerJob:
             spaces = topologies.wait_for_spaces(dispatcher, config, interrupt)
         else:
             spaces = topologies.find_spaces(config, self.ranks)
-        learner, counters = start_learner(run, config, self.ranks, spaces)
+        if isinstance(spaces, Roster):
+            learner, counters = start_group(run, config, self.ranks, spaces)
+        else:
+            learner, counters = start_learner(run, config, self.ranks, spaces)
         tracker = Tracker(counters)
         reporter = self._reporter = Reporter(run, learner, tracker, mirror, earlier_starts, self._watch)
         checkpointer = Checkpointer(run, config, learner, tracker)

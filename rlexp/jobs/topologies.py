@@ -5,10 +5,14 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import Any
 
+from rlexp.agents.collector import AgentsCollector
+from rlexp.agents.evaluation import evaluation_class
+from rlexp.agents.teams import probe, spaces_from_json
 from rlexp.algorithms.config import OffPolicy
 from rlexp.algorithms.learner import Learner
-from rlexp.collect.collector import Collector, Worker, collector_seed
+from rlexp.collect.collector import Collector, EnvWorker, Worker, collector_seed
 from rlexp.collect.dispatcher import Dispatcher
 from rlexp.collect.sources import InlineSource, Source
 from rlexp.collect.stragglers import Stragglers
@@ -16,9 +20,9 @@ from rlexp.config.building import config_values
 from rlexp.config.schema import Config, DecentralizedConfig, ExternalConfig
 from rlexp.core.errors import EnvInterruptedError, RunError
 from rlexp.core.ranks import Ranks
+from rlexp.core.roster import Roster
 from rlexp.core.signals import Interrupt
 from rlexp.core.spaces import Spaces
-from rlexp.envs import probe_spaces
 from rlexp.external.evaluation import ReportedEvaluator
 from rlexp.external.source import SimulatorSource
 from rlexp.run.directory import RunDirectory
@@ -39,7 +43,7 @@ def spaces_come_from_collectors(config: Config) -> bool:
     return config.env.only_on_collectors or has_no_index
 
 
-def wait_for_spaces(dispatcher: Dispatcher, config: Config, interrupt: Interrupt) -> Spaces:
+def wait_for_spaces(dispatcher: Dispatcher, config: Config, interrupt: Interrupt) -> Spaces | Roster:
     deadline = time.monotonic() + config.topology.patience_s
     while dispatcher.spaces is None:
         if interrupt:
@@ -49,21 +53,17 @@ def wait_for_spaces(dispatcher: Dispatcher, config: Config, interrupt: Interrupt
                 f"No collector has made its envs within {config.topology.patience_s:g} s (topology.patience_s)."
             )
         time.sleep(0.05)
-    spaces = Spaces.from_json(dispatcher.spaces)
-    spaces.fit_actions(config.env.action_scale)
-    return spaces
+    return spaces_from_json(config, dispatcher.spaces)
 
 
-def find_spaces(config: Config, ranks: Ranks) -> Spaces:
+def find_spaces(config: Config, ranks: Ranks) -> Spaces | Roster:
     """Make an env here. If it needs an index, only rank 0 does, with one that no running env has."""
     if not config.env.index_kwarg:
-        return probe_spaces(config.env)
+        return probe(config, config.env)
     index = 0 if config.eval.background else config.first_env_index(None)
-    spaces = probe_spaces(config.env, index) if ranks.rank == 0 else None
-    stored = ranks.gather(spaces.to_json() if spaces else {})[0]
-    spaces = spaces or Spaces.from_json(stored)
-    spaces.fit_actions(config.env.action_scale)
-    return spaces
+    spaces = probe(config, config.env, index) if ranks.rank == 0 else None
+    stored: Any = ranks.gather(spaces.to_json() if spaces else {})[0]
+    return spaces or spaces_from_json(config, stored)
 
 
 def make_evaluator(
@@ -73,7 +73,11 @@ def make_evaluator(
         return BackgroundEvaluator(config, counters, learner, interrupt, run)
     if isinstance(config.topology, ExternalConfig):
         return ReportedEvaluator(config, counters)
-    return EnvEvaluator(config, counters, learner, interrupt, run)
+    return EnvEvaluator(config, counters, learner, interrupt, run, evaluation_class(config))
+
+
+def _make_collector(config: Config, index: int, seed: int) -> EnvWorker:
+    return (AgentsCollector if config.has_agents else Collector.from_config)(config, index, seed)
 
 
 def make_source(config: Config, counters: Counters, ranks: Ranks, earlier_starts: int, interrupt: Interrupt) -> Source:
@@ -82,8 +86,8 @@ def make_source(config: Config, counters: Counters, ranks: Ranks, earlier_starts
     def seed_for(index: int, replacements: int) -> int:
         return collector_seed(config.seed, index, earlier_starts, replacements)
 
-    def make_collector(index: int, replacements: int) -> Collector:
-        return Collector.from_config(config, index, seed_for(index, replacements))
+    def make_collector(index: int, replacements: int) -> EnvWorker:
+        return _make_collector(config, index, seed_for(index, replacements))
 
     if not topology.remote:
         indices, length = ranks.share(topology.collectors), config.algorithm.rollout_length
@@ -114,7 +118,7 @@ def make_worker(
     config: Config, index: int, seed: int, token: str, run: RunDirectory | None, say: Callable[[str], object] | None
 ) -> Worker:
     if not isinstance(config.topology, ExternalConfig):
-        return Collector.from_config(config, index, seed)
+        return _make_collector(config, index, seed)
     from rlexp.external.gateway import Gateway  # imported here, to spare other jobs the HTTP server
 
     def announce(url: str) -> None:

@@ -6,7 +6,9 @@ import shutil
 import socket
 import warnings
 from pathlib import Path
+from typing import Any
 
+from rlexp.agents.teams import probe, team_configs
 from rlexp.algorithms.config import check_algorithm
 from rlexp.config.building import config_values
 from rlexp.config.checks import check_config
@@ -14,8 +16,9 @@ from rlexp.config.schema import Config, ExternalConfig, Resources
 from rlexp.core import watchdog
 from rlexp.core.errors import ConfigError, EnvHungError, EnvInterruptedError
 from rlexp.core.importing import import_user_code
+from rlexp.core.roster import Roster, Team
 from rlexp.core.spaces import Spaces
-from rlexp.envs import probe_spaces, require_same_spaces
+from rlexp.envs import require_same_spaces
 from rlexp.launch.ensemble.env_fn import ENV_FN_ID
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
@@ -28,14 +31,18 @@ ROLES = {"learner": "device", "collector": "collector_device"}
 
 
 def check_points(points: list[Point], may_make_env: bool = True) -> None:
-    spaces: dict[str, Spaces] = {}
+    spaces: dict[str, Spaces | Roster] = {}
     for point in points:
         config = point.config
         try:
             import_user_code(config.imports, code_folders(point.run))
             check_config(config)
             is_for_jobs_only = config.env.only_on_collectors or config.env.id == ENV_FN_ID
-            if (env := repr([config.env, config.eval_env])) not in spaces and may_make_env and not is_for_jobs_only:
+            if (
+                (env := repr([config.env, config.eval_env, config.agents])) not in spaces
+                and may_make_env
+                and not is_for_jobs_only
+            ):
                 spaces[env] = _probe(config)
             _check(point, spaces.get(env))
         except ConfigError as error:
@@ -51,11 +58,11 @@ def check_points(points: list[Point], may_make_env: bool = True) -> None:
             raise ConfigError(f"Runs cannot share a {group}.port. Leave it out, or add launcher.max_parallel=1.")
 
 
-def _probe(config: Config) -> Spaces:
+def _probe(config: Config) -> Spaces | Roster:
     try:
         # Python's warnings are left for the jobs to log.
         with warnings.catch_warnings(action="ignore"), watchdog.watching(config_values(config), "The launcher"):
-            spaces = probe_spaces(config.env)
+            spaces: Any = probe(config, config.env)
             if config.eval_env != config.env:
                 require_same_spaces(spaces, _probe_evaluation(config))
             return spaces
@@ -65,27 +72,48 @@ def _probe(config: Config) -> Spaces:
         raise KeyboardInterrupt from None
 
 
-def _probe_evaluation(config: Config) -> Spaces:
+def _probe_evaluation(config: Config) -> Any:
     try:
-        return probe_spaces(config.eval_env)
+        return probe(config, config.eval_env)
     except ConfigError as error:
         raise ConfigError(f"With eval.wrappers and eval.env_kwargs: {error}") from error
 
 
-def _check(point: Point, spaces: Spaces | None) -> None:
+def _check_policy(config: Config, spaces: Spaces, agents: int) -> None:
+    """`agents` is how many the policy plays in each env."""
+    check_algorithm(config.algorithm, spaces, config.batch_frames * agents)
+    check_replay_fits(config, spaces, agents)
+    if config.algorithm.encoder:
+        config.algorithm.make_encoder("critic_encoder", spaces)
+    is_own = not type(config.algorithm).__module__.startswith("rlexp.")
+    if is_own and (spaces.masks or config.algorithm.has_memory or config.algorithm.unseen_keys):
+        import torch
+
+        from rlexp.algorithms.policy import check_policy
+
+        check_policy(config.algorithm, config.algorithm.make_policy(spaces, torch.device("cpu")))
+
+
+def _check_spaces(point: Point, spaces: Spaces | Roster) -> None:
+    config, is_fresh = point.config, not list_checkpoints(point.run.checkpoints)
+    teams = spaces.teams if isinstance(spaces, Roster) else {"": Team(["the agent"], spaces)}
+    for name, own in (team_configs(config, spaces) if isinstance(spaces, Roster) else {"": config}).items():
+        _check_policy(own, teams[name].spaces, len(teams[name].agents))
+        if config.init_from and is_fresh:
+            from rlexp.training.restore import read_initial_weights
+
+            read_initial_weights(own, teams[name].spaces, name)
+    for name, source in config.agents.fixed.items():
+        if source != "random" and is_fresh:
+            from rlexp.agents.learner import read_fixed
+
+            read_fixed(source, name, teams[name])
+
+
+def _check(point: Point, spaces: Spaces | Roster | None) -> None:
     config = point.config
     if spaces:
-        check_algorithm(config.algorithm, spaces, config.batch_frames)
-        check_replay_fits(config, spaces)
-        if config.algorithm.encoder:
-            config.algorithm.make_encoder("critic_encoder", spaces)
-        is_own = not type(config.algorithm).__module__.startswith("rlexp.")
-        if is_own and (spaces.masks or config.algorithm.has_memory or config.algorithm.unseen_keys):
-            import torch
-
-            from rlexp.algorithms.policy import check_policy
-
-            check_policy(config.algorithm, config.algorithm.make_policy(spaces, torch.device("cpu")))
+        _check_spaces(point, spaces)
     if config.algorithm.built_in("optimizer") not in (None, "adam") or config.algorithm.built_in("optimizer_kwargs"):
         from rlexp.algorithms.learner import optimizer_settings
         from rlexp.nn.optimizers import check_optimizer
@@ -96,10 +124,6 @@ def _check(point: Point, spaces: Spaces | None) -> None:
     for role, key in ROLES.items():
         _check_device(config, role, key)
     check_launcher(point)
-    if spaces and config.init_from and not list_checkpoints(point.run.checkpoints):
-        from rlexp.training.restore import read_initial_weights
-
-        read_initial_weights(config, spaces)
 
 
 def check_launcher(point: Point) -> None:

@@ -48,6 +48,8 @@ class Point:
         config.topology.collectors = max(config.topology.collectors, config.topology.learners)
         if config.init_from:
             config.init_from = str(Path(config.init_from).expanduser().absolute())
+        for name, source in config.agents.fixed.items():
+            config.agents.fixed[name] = source if source == "random" else str(Path(str(source)).expanduser().absolute())
         return config
 
     def prepare(self) -> None:

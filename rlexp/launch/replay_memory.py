@@ -15,7 +15,7 @@ GB = 2**30
 LEARNER_BYTES = 0.4 * GB  # Python, torch and small networks
 
 
-def check_replay_fits(config: Config, spaces: Spaces) -> None:
+def check_replay_fits(config: Config, spaces: Spaces, agents: int = 1) -> None:
     algorithm, learners = config.algorithm, config.topology.learners
     if not isinstance(algorithm, OffPolicy):
         return
@@ -26,7 +26,9 @@ def check_replay_fits(config: Config, spaces: Spaces) -> None:
         fix = "raise launcher.learner.mem_gb"
     else:
         return  # only SLURM knows what the job will get
-    held = min(algorithm.replay_capacity, config.stop.frames or math.inf)  # memory is touched only as replay fills
+    held = min(
+        algorithm.replay_capacity, agents * (config.stop.frames or math.inf)
+    )  # memory is touched only as replay fills
     states = 4 * algorithm.memory_size * (1 + (algorithm.memory == "lstm")) + 32 if algorithm.has_memory else 0
     each, room = (transition_bytes(spaces) + states) * ranks / learners, max(0, memory - ranks * LEARNER_BYTES)
     if held * each > room:

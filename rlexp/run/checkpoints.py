@@ -20,6 +20,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from rlexp.core.arrays import section
 from rlexp.core.errors import RunError
 from rlexp.core.ranks import Ranks
 from rlexp.run.files import flush
@@ -164,15 +165,21 @@ def deal_replay(checkpoint: Checkpoint, ranks: Ranks) -> Iterator[dict[str, Tens
         if not readers and ranks.rank == 0:
             log.warning("No learner can reach %s. That share of replay starts empty and refills.", files[share])
         if ranks.rank in readers:
-            rows = safetensors.torch.load_file(files[share])
-            oldest, count = int(rows.pop("oldest")), len(rows["reward"])
-            shared = {key: rows.pop(key) for key in list(rows) if key.startswith("shared/")}
-            order = (torch.arange(count) + oldest) % max(count, 1)
-            # A memory learns from steps in a row, so those go to one rank in long runs.
-            lots = rows["position"][order] // 1024 if "next_position" in rows else torch.arange(count)
-            mine = order[lots % len(readers) == readers.index(ranks.rank)]
-            for index in mine.split(65536):  # in pieces, so that a large replay is never in memory twice
-                yield {key: value[index] for key, value in rows.items()} | shared
+            stored = safetensors.torch.load_file(files[share])
+            # With several agents, each policy's replay has a prefix.
+            for prefix in [key.removesuffix("oldest") for key in stored if key.rpartition("/")[2] == "oldest"]:
+                for rows in _deal(section(stored, prefix), readers.index(ranks.rank), len(readers)):
+                    yield {prefix + key: value for key, value in rows.items()}
+
+
+def _deal(rows: dict[str, Tensor], reader: int, readers: int) -> Iterator[dict[str, Tensor]]:
+    oldest, count = int(rows.pop("oldest")), len(rows["reward"])
+    shared = {key: rows.pop(key) for key in list(rows) if key.startswith("shared/")}
+    order = (torch.arange(count) + oldest) % max(count, 1)
+    # A memory learns from steps in a row, so those go to one rank in long runs.
+    lots = rows["position"][order] // 1024 if "next_position" in rows else torch.arange(count)
+    for index in order[lots % readers == reader].split(65536):  # so that a large replay is never in memory twice
+        yield {key: value[index] for key, value in rows.items()} | shared
 
 
 def _is_sound(file: Path, ranks: Ranks) -> bool:

@@ -24,6 +24,12 @@ def draw_curve(run: RunDirectory, title: str) -> None:
     for key, style in _SERIES.items():
         if points := [(frames_of(row, key), row[key]) for row in rows if key in row]:
             axes.plot(*zip(*points, strict=True), **style)  # type: ignore[arg-type]
+    policies = dict.fromkeys(key for row in rows for key in row if key.startswith("train/return/"))
+    for number, key in enumerate(policies if len(policies) > 1 else ()):
+        points = [(row["frames"], row[key]) for row in rows if key in row]
+        axes.plot(
+            *zip(*points, strict=True), label=f"training, {key.split('/', 2)[2]}", color=f"C{number % 8 + 2}", lw=1
+        )
     axes.set_title(title, parse_math=False)
     axes.set(xlabel="frames", ylabel="episode return")
     axes.set_xlim(left=0)

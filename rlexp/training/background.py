@@ -10,8 +10,6 @@ import time
 import uuid
 from typing import Any
 
-import torch
-
 from rlexp.algorithms.learner import Learner
 from rlexp.config.schema import Config
 from rlexp.core.signals import Interrupt
@@ -33,7 +31,7 @@ class BackgroundEvaluator(Evaluator):
     def __init__(self, config: Config, counters: Counters, learner: Learner, interrupt: Interrupt, run: RunDirectory):
         super().__init__(config, counters)
         self._learner, self._ranks, self._interrupt, self._folder = learner, learner.ranks, interrupt, run.evaluations
-        self._policy = config.algorithm.make_policy(learner.spaces, torch.device("cpu"))
+        self._policy = learner.blank_policy()
         self._interval, self._is_wanted = Interval(config.eval.every_frames, counters), False
         self._snapshot: Snapshot | None = None  # of the open request
         self._reply: dict[str, Any] = {}

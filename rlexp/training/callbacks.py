@@ -34,7 +34,8 @@ class Callbacks:
         found = {path: find_callback(path) for path in config.callbacks if is_rank_zero}
         self._callbacks = {path: each() if isinstance(each, type) else each for path, each in found.items()}
         self._keys, self._on_fault = config.env.log_info if is_rank_zero else [], on_fault
-        self.want_episodes = bool(config.callbacks or config.env.log_info)
+        self.want_episodes = bool(config.callbacks or config.env.log_info or config.has_agents)
+        self._has_agents = config.has_agents
         self._values: dict[str, list[float]] = defaultdict(list)
         self._seen: set[str] = set()
         self._episodes = 0
@@ -44,6 +45,9 @@ class Callbacks:
             for key in episode.info.keys() & self._keys if episode.training_enabled else ():
                 self._values[f"info/{key}"].append(episode.info[key])
                 self._values[f"info/{key}_mean"].append(episode.info.get(f"{key}_mean", episode.info[key]))
+            for key in episode.info if self._has_agents and episode.training_enabled else ():
+                if key.startswith("train/"):  # each policy's return, and the outcomes of self-play
+                    self._values[key].append(episode.info[key])
             self._look_for_keys(episode)
             self.call("on_episode_end", episode)
 

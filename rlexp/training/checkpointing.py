@@ -6,8 +6,6 @@ import math
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from rlexp.algorithms.learner import Learner
 from rlexp.config.schema import Config
 from rlexp.run.checkpoints import prune_checkpoints, save_checkpoint
@@ -27,7 +25,7 @@ class Checkpointer:
     def __init__(self, run: RunDirectory, config: Config, learner: Learner, tracker: Tracker) -> None:
         self._run, self._config, self._learner, self._tracker = run, config, learner, tracker
         self._counters, self._is_rank_zero = tracker.counters, learner.ranks.rank == 0
-        self._policy = config.algorithm.make_policy(learner.spaces, torch.device("cpu"))
+        self._policy = learner.blank_policy()
         self._interval = Interval(config.checkpoint.every_frames, self._counters)
         self._saved_frames, self._saved_at = self._counters.frames, self._counters.seconds
         self._best = -math.inf

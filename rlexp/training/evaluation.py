@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from rlexp.algorithms.learner import Learner
 from rlexp.algorithms.policy import Policy, Weights
@@ -57,13 +56,15 @@ def play_and_film(
     """Returns the reply that `score_of` reads, or None if `abandon()` came true."""
     if not (played := envs.play(policy, seed, has_ended_episode, abandon)):
         return None
-    return {"returns": played[0], "horizon": played[1], "video": envs.film(policy, seed, run.videos / name, abandon)}
+    reply = {"returns": played[0], "horizon": played[1], "metrics": envs.metrics()}
+    return reply | {"video": envs.film(policy, seed, run.videos / name, abandon)}
 
 
 def score_of(reply: dict[str, Any], final: bool) -> Score:
     returns, horizon = reply["returns"], reply["horizon"]
     metrics = return_metrics("eval/final_return" if final else "eval/return", returns)
     metrics |= {"eval/horizon": horizon} if horizon else {}
+    metrics |= {f"eval/{'final_' * final}{key}": value for key, value in reply["metrics"].items()}
     return Score(float(np.mean(returns)), metrics, "final_evaluation", horizon, video=reply["video"])
 
 
@@ -101,12 +102,20 @@ class EnvEvaluator(Evaluator):
 
     can_crash = True
 
-    def __init__(self, config: Config, counters: Counters, learner: Learner, interrupt: Interrupt, run: RunDirectory):
+    def __init__(
+        self,
+        config: Config,
+        counters: Counters,
+        learner: Learner,
+        interrupt: Interrupt,
+        run: RunDirectory,
+        make_envs: Callable[[Config], EvaluationEnvs],
+    ) -> None:
         super().__init__(config, counters)
         self._learner, self._interrupt, self._run = learner, interrupt, run
         self._interval = Interval(config.eval.every_frames, counters)
-        self._policy = config.algorithm.make_policy(learner.spaces, torch.device("cpu"))
-        self._envs = EvaluationEnvs(config) if learner.ranks.rank == 0 else None
+        self._policy = learner.blank_policy()
+        self._envs = make_envs(config) if learner.ranks.rank == 0 else None
 
     def is_due(self) -> bool:
         return self._interval.has_passed()

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,9 +31,9 @@ class EvaluationEnvs:
         episodes = config.eval.episodes
         # No more envs than a collector has, since some simulators allow only one in a process.
         most = min(MOST_GYM_ENVS, config.env.num_envs)
-        count = min(episodes, most) if config.env.name in ("gym", "atari") else episodes
+        count = min(episodes, most) if config.env.name in ("gym", "atari", "pettingzoo") else episodes
         self._env = watch_rewards(config)
-        self._envs = make_envs(self._env, count, config.first_env_index(None))
+        self._envs = self._make(count)
         self._has_ended_episode = self._has_failed_to_film = False
         self._horizon: int | None = None
 
@@ -65,17 +66,21 @@ class EvaluationEnvs:
 
     def _replace_envs(self) -> None:
         self._envs.close()
-        self._make_again()
+        self._envs = self._make(self._envs.count)
         self.restarts += 1
 
-    def _make_again(self) -> None:
-        self._envs = make_envs(self._env, self._envs.count, self._config.first_env_index(None))
+    def _make(self, count: int) -> Any:
+        return make_envs(self._env, count, self._config.first_env_index(None))
+
+    def metrics(self) -> dict[str, float]:
+        """More figures of the last `play`."""
+        return {}
 
     def film(self, policy: Policy, seed: int, stem: Path, abandon: Callable[[], bool] = bool) -> str | None:
         """Under `eval.video`, film one more episode, and return the file. After a failure there are no more films."""
         if not self._config.eval.video or self._has_failed_to_film:
             return None
-        from rlexp.training.video import film, video_suffix
+        from rlexp.training.video import video_suffix
 
         config, file = self._config, stem.with_suffix(video_suffix())
         is_exclusive = bool(config.env.index_kwarg) or config.env.num_envs == 1  # there may be no room for another env
@@ -83,16 +88,23 @@ class EvaluationEnvs:
             self._envs.close()
         try:
             file.parent.mkdir(exist_ok=True)
-            env = with_index(config.eval_env, config.first_env_index(None))
-            film(policy, env, derive_seed(seed, "video"), file, config.eval.deterministic, abandon)
+            self.record(config, policy, derive_seed(seed, "video"), file, abandon)
         except (EnvHungError, EnvInterruptedError):
             raise
         except Exception as error:
             self._has_failed_to_film = True
             log.warning(f"eval.video failed, and the run goes on without it: {error}", extra={"once": "video"})
         if is_exclusive:
-            self._make_again()
+            self._envs = self._make(self._envs.count)
         return None if self._has_failed_to_film else str(file)
+
+    @staticmethod
+    def record(config: Config, policy: Any, seed: int, file: Path, abandon: Callable[[], bool] = bool) -> float:
+        """Film an episode on an env of its own, and return its return."""
+        from rlexp.training.video import film
+
+        env = with_index(config.eval_env, config.first_env_index(None))
+        return film(policy, env, seed, file, config.eval.deterministic, abandon)
 
     def _play(self, policy: Policy, seed: int, abandon: Callable[[], bool]) -> list[float] | None:
         envs, runner = self._envs, PolicyRunner(policy)

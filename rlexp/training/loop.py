@@ -135,7 +135,7 @@ class Loop:
         counters, learner, updates = self.counters, self.learner, self.learner.updates
         lag = max((counters.version - fragment.version for fragment in batch), default=0)
         with self.tracker.spending("learning"), torch.no_grad():
-            fragments = batch or [Fragment.blank(learner.spaces, learner.declared_columns)]
+            fragments = batch or [learner.blank_fragment()]
             self._metrics = learner.update(fragments, self.config.progress(counters.frames))
         if place := learner.divergence():
             raise RunError(

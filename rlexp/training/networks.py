@@ -22,7 +22,7 @@ def trained_shapes(learner: Learner) -> Shapes:
     return {name: tuple(x.shape) for network in networks for name, x in network.named.items()}
 
 
-def describe_networks(learner: Learner) -> str:
+def describe_networks(learner: Learner, policy_name: str | None = None) -> str:
     """For example: `Network: actor 4-64-64-2, critic 4-64-64-1 (tanh); 9,155 parameters.`"""
     config, parts = learner.config, dict[str, dict[str, tuple[int, ...]]]()
     for name, shape in trained_shapes(learner).items():
@@ -33,7 +33,7 @@ def describe_networks(learner: Learner) -> str:
         layers = layers.replace("memory ", f"{config.memory} ")
     between = config.activation + (", layer norm" if config.built_in("layer_norm") else "")
     size = sum(len(each.flat) for each in learner.networks.values() if not isinstance(each, TargetParameters))
-    return f"Network: {layers} ({between}); {size:,} parameters."
+    return f"Network: {f'for {policy_name}, ' if policy_name else ''}{layers} ({between}); {size:,} parameters."
 
 
 def _layers(name: str, weights: Shapes) -> str:

@@ -17,7 +17,7 @@ from rlexp.core.ranks import Ranks
 from rlexp.core.spaces import Spaces
 from rlexp.envs.diagnostics import space_warnings
 from rlexp.nn.devices import choose_compiler, resolve_device
-from rlexp.run.checkpoints import deal_replay, load_newest, pack_state, read_state, unpack_state
+from rlexp.run.checkpoints import Checkpoint, deal_replay, load_newest, pack_state, read_state, unpack_state
 from rlexp.run.directory import RunDirectory
 from rlexp.run.manifest import MANIFEST, POLICY, STATE, find_policy, list_checkpoints, newest_sound
 from rlexp.training.metrics import Counters
@@ -27,36 +27,51 @@ from rlexp.training.saved_policy import PolicyFile, read_policy
 log = logging.getLogger(__name__)
 
 
-def start_learner(run: RunDirectory, config: Config, ranks: Ranks, spaces: Spaces) -> tuple[Learner, Counters]:
+def make_context(config: Config, ranks: Ranks, spaces: Any) -> Context:
     device = resolve_device("device", config.device)
     ranks.use_device(device)
-    compiler = choose_compiler(config, device, ranks.rank == 0)
-    context = Context(spaces, config.seed, device, ranks, compiler)
-    check_algorithm(
-        config.algorithm, spaces, config.batch_frames
-    )  # the launcher cannot check an env that it may not make
+    return Context(spaces, config.seed, device, ranks, choose_compiler(config, device, ranks.rank == 0))
+
+
+def make_learner(config: Config, context: Context, batch_steps: int) -> Learner:
+    check_algorithm(config.algorithm, context.spaces, batch_steps)  # the launcher may not have made the env
     learner: Learner = config.algorithm.make_learner(context)
     check_networks(config.algorithm, trained_shapes(learner))
+    return learner
+
+
+def start_learner(run: RunDirectory, config: Config, ranks: Ranks, spaces: Spaces) -> tuple[Learner, Counters]:
+    learner = make_learner(config, make_context(config, ranks, spaces), config.batch_frames)
     if checkpoint := load_newest(run.checkpoints, ranks):
-        learner.load_state_dict(checkpoint.state["learner"])
-        for rows in deal_replay(checkpoint, ranks):
-            learner.restore_replay(rows)
-        counters = Counters(**checkpoint.state["counters"])
         stored = read_policy(checkpoint.folder / POLICY).about["spaces"] if ranks.rank == 0 else {}
         _keep_scaling(spaces, ranks.gather(stored)[0])
-        if ranks.rank == 0:
-            log.warning("Resuming at %s frames.", f"{counters.frames:,}")
-        return learner, counters
+        return learner, resume_learner(learner, checkpoint)
+    begin_learner(learner, config)
+    return learner, Counters()
+
+
+def resume_learner(learner: Learner, checkpoint: Checkpoint) -> Counters:
+    learner.load_state_dict(checkpoint.state["learner"])
+    for rows in deal_replay(checkpoint, learner.ranks):
+        learner.restore_replay(rows)
+    counters = Counters(**checkpoint.state["counters"])
+    if learner.ranks.rank == 0:
+        log.warning("Resuming at %s frames.", f"{counters.frames:,}")
+    return counters
+
+
+def begin_learner(learner: Learner, config: Config, policy_name: str | None = None) -> None:
+    """Give a fresh learner the weights of `init_from`, and say what it is. `policy_name` is for several agents."""
+    ranks, spaces = learner.ranks, learner.spaces
     if config.init_from:
-        files = pack_state(read_initial_weights(config, spaces) if ranks.rank == 0 else {})
+        files = pack_state(read_initial_weights(config, spaces, policy_name) if ranks.rank == 0 else {})
         weights = unpack_state(*map(ranks.broadcast, files.values()))
         learner.start_from(weights["parameters"], weights["normalizers"])
         _keep_scaling(spaces, json.loads(weights["spaces"]))
     if ranks.rank == 0:
-        for line in (describe_networks(learner), *space_warnings(spaces, config.algorithm.encoder)):
+        for line in (describe_networks(learner, policy_name), *space_warnings(spaces, config.algorithm.encoder)):
             log.warning(line)
         warn_of_own_keys(config.algorithm)
-    return learner, Counters()
 
 
 def _keep_scaling(spaces: Spaces, stored: dict[str, Any]) -> None:
@@ -65,15 +80,24 @@ def _keep_scaling(spaces: Spaces, stored: dict[str, Any]) -> None:
         spaces.set_scaling(*Spaces.from_json(stored).scaling()[:2])
 
 
-def read_initial_weights(config: Config, spaces: Spaces) -> dict[str, Any]:
+def read_initial_weights(config: Config, spaces: Spaces, policy_name: str | None = None) -> dict[str, Any]:
     """A run or a checkpoint gives every network. A policy file has only the policy's, so the critics start afresh."""
     path = Path(str(config.init_from))
     path = newest_sound(list_checkpoints(path / "checkpoints"), [*STATE, POLICY]) or path
-    _check_that_it_fits(file := read_policy(find_policy(path)), config, spaces)
+    file = read_policy(find_policy(path))
+    if learned := file.learned():  # a policy starts from the one of its name, or else from the only one
+        if policy_name not in learned and len(learned) > 1:
+            raise ConfigError(
+                f"init_from={path} has the policies {', '.join(learned)}. Give this run's the same names."
+            )
+        policy_name = policy_name if policy_name in learned else next(iter(learned))
+        file = learned[policy_name]
+    _check_that_it_fits(file, config, spaces)
     stored = json.dumps(file.about["spaces"])
     if not (path / MANIFEST).is_file():
         return {"parameters": file.parameters, "normalizers": {"observation": file.normalizer}, "spaces": stored}
     state = read_state(path)["learner"]
+    state = state["learners"][policy_name] if learned else state
     if (theirs := file.algorithm().built_in("critic_hidden")) != config.algorithm.built_in("critic_hidden"):
         raise ConfigError(
             f"init_from={config.init_from} needs algorithm.critic_hidden={json.dumps(theirs).replace(' ', '')}. "

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +15,25 @@ from torch import Tensor
 
 from rlexp.algorithms import ALGORITHMS
 from rlexp.algorithms.config import Algorithm
+from rlexp.algorithms.group import PolicyGroup
 from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.algorithms.runner import PolicyRunner
 from rlexp.algorithms.td3.config import TD3
 from rlexp.config.building import build_option
 from rlexp.config.fields import added_keys
 from rlexp.core.arrays import section
+from rlexp.core.errors import ConfigError
 from rlexp.core.importing import resolve
 from rlexp.core.masks import MASK, mask_inside
 from rlexp.core.nesting import without
+from rlexp.core.roster import AGENT_ID, OWN, Roster, keys_of, shown
 from rlexp.core.spaces import Spaces
 from rlexp.run.manifest import FORMAT, NEWEST_FORMAT, DamagedError, check_format, find_policy
 
 
-def pack_policy(policy: Policy, algorithm: Algorithm, **notes: Any) -> bytes:
+def pack_policy(policy: Policy | PolicyGroup, algorithm: Algorithm, **notes: Any) -> bytes:
+    if isinstance(policy, PolicyGroup):
+        return _pack_group(policy, algorithm, notes)
     tensors = {f"parameters/{name}": value for name, value in policy.parameters.named.items()}
     tensors |= policy.normalizer.tensors("normalizer/")
     about = {"format": FORMAT, **_settings(algorithm), "spaces": policy.spaces.to_json(), **notes}
@@ -39,6 +45,21 @@ def pack_policy(policy: Policy, algorithm: Algorithm, **notes: Any) -> bytes:
         about["algorithm_module"] = type(algorithm).__module__
     copies = {name: value.to("cpu", copy=True) for name, value in tensors.items()}
     return safetensors.torch.save(copies, metadata={"rlexp": json.dumps(about)})
+
+
+def _pack_group(group: PolicyGroup, algorithm: Algorithm, notes: dict[str, Any]) -> bytes:
+    """A file that holds a whole file for each policy, the fixed ones too."""
+    files = {name: data for name, data in group.files.items() if name.startswith("fixed/")}
+    for name, policy in group.policies.items():
+        files[f"policies/{name}"] = pack_policy(policy, group.algorithms[name], agents=group.spaces.teams[name].agents)
+    about = {"format": NEWEST_FORMAT, **_settings(algorithm), "spaces": group.spaces.to_json(), **notes}
+    about["self_play"] = group.self_play
+    tensors = {f"files/{name}": as_tensor(data) for name, data in files.items()}
+    return safetensors.torch.save(tensors, metadata={"rlexp": json.dumps(about)})
+
+
+def as_tensor(data: bytes) -> Tensor:
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
 
 
 def _settings(algorithm: Algorithm) -> dict[str, Any]:
@@ -55,13 +76,43 @@ class PolicyFile:
     about: dict[str, Any]
     parameters: dict[str, Tensor]
     normalizer: dict[str, Any]
+    files: dict[str, bytes]
+    """With several agents, the policies are in files of their own inside this one."""
+
+    @property
+    def roster(self) -> Roster | None:
+        return Roster.from_json(self.about["spaces"]) if "teams" in self.about["spaces"] else None
+
+    def learned(self) -> dict[str, "PolicyFile"]:
+        return {name: unpack_policy(data, name) for name, data in sorted(section(self.files, "policies/").items())}
+
+    def of(self, agent: str | None) -> "PolicyFile":
+        """The policy of an agent, or of that name. With None, or if the run had one agent, the one that learned."""
+        if not (roster := self.roster):
+            return self
+        learned = self.learned()
+        name = next(iter(learned)) if agent is None and len(learned) == 1 else roster.find(agent)
+        if name in learned:
+            return learned[name]
+        if f"fixed/{name}" not in self.files:
+            raise ConfigError(f"{agent} played at random, and has no policy. Those that learned: {', '.join(learned)}.")
+        return unpack_policy(self.files[f"fixed/{name}"], name)
 
     def algorithm(self) -> Algorithm:
         if self.about["algorithm"]["name"] not in ALGORITHMS and "algorithm_module" in self.about:
             resolve(self.about["algorithm_module"], "The policy")
         return build_option("algorithm", self.about["algorithm"] | self.about.get("algorithm_added", {}))
 
-    def policy(self) -> Policy:
+    def policy(self) -> Any:
+        """A Policy, or with several agents a PolicyGroup."""
+        if roster := self.roster:
+            learned = self.learned()
+            algorithms = {name: file.algorithm() for name, file in learned.items()}
+            group = PolicyGroup(roster, algorithms, torch.device("cpu"), self.about["self_play"])
+            for name, file in learned.items():
+                file.load_into(group.policies[name])
+            group.files = {name: data for name, data in self.files.items() if name.startswith("fixed/")}
+            return group
         policy = self.algorithm().make_policy(Spaces.from_json(self.about["spaces"]), torch.device("cpu"))
         self.load_into(policy)
         return policy
@@ -83,16 +134,23 @@ def unpack_policy(data: bytes, path: Path | str) -> PolicyFile:
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} is damaged, or is not a policy that rlexp saved.") from error
     check_format(about["format"], path)
-    return PolicyFile(about, section(tensors, "parameters/"), section(tensors, "normalizer/"))
+    files = {name: x.numpy().tobytes() for name, x in section(tensors, "files/").items()}
+    return PolicyFile(about, section(tensors, "parameters/"), section(tensors, "normalizer/"), files)
 
 
 class SavedPolicy:
     """A trained policy, as `load_policy` gives it. It has the env's `observation_space` and `action_space`."""
 
-    def __init__(self, policy: Policy, seed: int | None = None) -> None:
+    def __init__(self, policy: Policy, seed: int | None = None, agents: Sequence[str] = (), agent: str = "") -> None:
+        """With several agents, `agents` are those that the policy plays, and `agent` is the one that this is."""
+        self._agents, self._agent = agents, agent
         self._runner = PolicyRunner(policy)
         self._exploration = Exploration(np.random.default_rng(seed))
-        self.observation_space = without(policy.spaces.observation, policy.unseen_keys)
+        self.observation_space = without(
+            policy.spaces.observation, [*policy.unseen_keys, *([AGENT_ID] if agents else [])]
+        )
+        if agents and OWN in keys_of(policy.spaces):
+            self.observation_space = self.observation_space[OWN]  # type: ignore[index]
         self.action_space = policy.spaces.action
 
     def reset(self) -> None:
@@ -106,7 +164,8 @@ class SavedPolicy:
         """
         policy, spaces = self._runner.policy, self._runner.policy.spaces
         try:
-            inputs = {"observation": spaces.encode(spaces.completed(observation, policy.unseen_keys))[None].copy()}
+            seen = shown(keys_of(spaces), self._agents, self._agent, observation) if self._agents else observation
+            inputs = {"observation": spaces.encode(spaces.completed(seen, policy.unseen_keys))[None].copy()}
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise ValueError(f"act takes one observation of {self.observation_space}, not {observation!r}") from error
         if not np.isfinite(spaces.layout.floats_of(inputs["observation"])).all():
@@ -123,6 +182,16 @@ class SavedPolicy:
         return action if spaces.action_shape else int(action)
 
 
-def load_policy(path: str | os.PathLike[str]) -> SavedPolicy:
-    """Open a run's final policy, a checkpoint's, or a file such as `best.safetensors`, on the CPU."""
-    return SavedPolicy(read_policy(find_policy(Path(path))).policy())
+def load_policy(path: str | os.PathLike[str], agent: str | None = None) -> SavedPolicy:
+    """Open a run's final policy, a checkpoint's, or a file such as `best.safetensors`, on the CPU.
+
+    With several agents, `agent` names one, or a policy. It may be left out if one policy has learned.
+    """
+    whole = read_policy(find_policy(Path(path)))
+    if agent is not None and not whole.roster and "agents" not in whole.about:
+        raise ConfigError(f"{path} is from an env with one agent. Leave out agent=.")
+    file = whole.of(None if agent is None else str(agent))
+    policy, agents = file.policy(), file.about.get("agents", [])
+    if agents[1:] and AGENT_ID in keys_of(policy.spaces) and str(agent) not in agents:
+        raise ConfigError(f"This policy is told which agent it is. Name one in agent=: {', '.join(agents)}.")
+    return SavedPolicy(policy, None, agents, str(agent) if str(agent) in agents else next(iter(agents), ""))

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -46,7 +47,7 @@ def film(
     policy: Policy, config: EnvConfig, seed: int, file: Path, deterministic: bool, abandon: Callable[[], bool] = bool
 ) -> float:
     """Record one episode into `file`, and return its total reward."""
-    os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy", PYGAME_HIDE_SUPPORT_PROMPT="1")
+    use_no_display()
     rewards, actor = [], SavedPolicy(policy, seed)
     if config.name in ("jax", "warp"):
         raise ConfigError(f"env={config.name} draws nothing. Film a Gymnasium twin of it: env=gym env.id=ID")
@@ -68,10 +69,18 @@ def film(
                     return
 
         start = env.reset(seed=seed % 2**31)
-        first = _first_picture(env, config.id)
-        write = _write_gif if file.suffix == ".gif" else _write_mp4
-        write(file, first, pictures(*start), env.metadata.get("render_fps") or 30)
+        write_film(file, env, config.id, pictures(*start))
     return sum(rewards)
+
+
+def use_no_display() -> None:
+    os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy", PYGAME_HIDE_SUPPORT_PROMPT="1")
+
+
+def write_film(file: Path, env: Any, name: str, later_pictures: Iterator[np.ndarray]) -> None:
+    """Start with what `env` shows now."""
+    write = _write_gif if file.suffix == ".gif" else _write_mp4
+    write(file, _first_picture(env, name), later_pictures, env.metadata.get("render_fps") or 30)
 
 
 def _takes_render_mode(config: EnvConfig) -> bool:

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from rlexp.run.checkpoints import read_state
 from tests.support import SMALL, wait_until, wrapped
 
 pytestmark = pytest.mark.cluster
@@ -121,6 +122,34 @@ def test_scontrol_requeue(trial, cluster, run):
     assert trial.wait_for_resume() >= frames
     trial.finish()
     trial.assert_no_update_was_lost()
+
+
+def test_self_play_keeps_its_pool_through_a_killed_collector_and_a_requeued_learner(cluster, login, run):
+    def pool():
+        folder = run.path / f"checkpoints/{run.checkpoints[-1]}"
+        return {name: x.numpy().tobytes() for name, x in read_state(folder)["learner"]["files"].items()}
+
+    game = ["+experiment=tictactoe", "algorithm.hidden=[16]", "env.num_envs=2", "stop.frames=1e9", "eval.episodes=2"]
+    kept = [
+        "agents.pool_every_frames=2000",
+        "agents.pool_size=1000",
+        "checkpoint.keep=99",
+        "checkpoint.every_frames=4000",
+    ]
+    command = login.start(*game, *kept, "compile=false", "logger=none", "launcher=slurm", run.arg)
+    run.wait_for_collectors(2)
+    os.kill(run.pid("collector"), signal.SIGKILL)
+    wait_until(lambda: run.json("progress")["restarts"] and run.checkpoints, "the collector's return", 150)
+    before = pool()
+    cluster("run", "scontrol", "requeue", run.json("processes/learner-0")["job_id"])
+    wait_until(lambda: "Resuming at" in run.events, "the learner to resume", 150)
+    run.wait_for_collectors(2)
+    resumed_at = run.checkpoints[-1]
+    wait_until(lambda: run.checkpoints[-1] > resumed_at, "a later checkpoint")
+    assert len(before) > 1 and before.items() < pool().items()
+    login.run("cancel", run.path)
+    command.wait(143)
+    cluster.wait_until_empty()
 
 
 def test_time_limits(trial, cluster, run):

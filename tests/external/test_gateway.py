@@ -288,7 +288,7 @@ def test_steps_from_old_weights_are_dropped_only_on_policy(algorithm, dropped):
 
 def test_concurrent_requests_share_a_forward_pass():
     with gateway("algorithm.rollout_length=1000") as bench, ThreadPoolExecutor(8) as pool:
-        policy, sizes = bench.gateway._episodes.policy, []
+        policy, sizes = bench.gateway._policy, []
         act = policy.act
         policy.act = lambda rows, how: (sizes.append(len(rows)), time.sleep(0.02), act(rows, how))[-1]
         together = threading.Barrier(8)
@@ -305,7 +305,7 @@ def test_concurrent_requests_share_a_forward_pass():
 @pytest.mark.parametrize(("interval", "follows"), [(0, True), (None, False)])
 def test_a_local_client_refreshes_on_its_interval_or_when_asked(interval, follows):
     with gateway("algorithm=dqn", "algorithm.hidden=[]", "algorithm.dueling=false") as bench:
-        statistics = bench.gateway._episodes.policy.normalizer.tensors("normalizer.")
+        statistics = bench.gateway._policy.normalizer.tensors("normalizer.")
 
         def prefer(action):
             bench.exchange(action, {"parameters": torch.eye(6)[3 + action], **statistics})

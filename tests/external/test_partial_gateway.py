@@ -23,7 +23,7 @@ def strict_gateway(*overrides):
         ["env.id=tests.partial_envs.Strict", "env.action_mask=true", "algorithm.rollout_length=20", *overrides], 0
     )
     try:
-        learner = bench.gateway._handlers._algorithm.make_learner(Context(bench.gateway.spaces))
+        learner = bench.gateway._handlers[""]._algorithm.make_learner(Context(bench.gateway.spaces))
         learner.parameters.flat.add_(
             0.1 * torch.randn(len(learner.parameters.flat), generator=torch.Generator().manual_seed(0))
         )

@@ -149,7 +149,7 @@ def test_pairs_that_cannot_work_are_refused(run, overrides, message):
 def test_everything_at_once_trains_and_resumes_on_each_topology(shell, run, layout):
     shell.run(*EVERYTHING, *layout, "algorithm.minibatch_size=64", "logger=none", run.arg)
     shell.run("resume", run.path, "stop.frames=1024")
-    assert run.result["frames"] >= 1024 and not run.result["restarts"]
+    assert run.result["frames"] >= 1024 and run.result["restarts"] == 1
 
 
 @pytest.mark.slow
@@ -157,4 +157,4 @@ def test_replay_with_a_memory_resumes_on_more_learners(shell, run):
     apex = ["algorithm=apex", "env.id=tests.partial_envs.Strict", "env.action_mask=true", "algorithm.memory=gru"]
     shell.run(*apex, *BRIEF, "algorithm.warmup_frames=0", "topology=async", "logger=none", run.arg)
     shell.run("resume", run.path, "stop.frames=1024", "topology.learners=2")
-    assert run.metrics[-2]["replay_size"] == run.result["frames"] and not run.result["restarts"]
+    assert run.metrics[-2]["replay_size"] == run.result["frames"] and run.result["restarts"] == 1
