@@ -99,6 +99,8 @@ class ObservationNormalizer(Moments):
         """The floats of `rows`, with wild values tamed. Once there has been one, the networks are spared them too."""
         if not self._layout.floats:
             return rows[..., :0]
+        if self._layout.is_binary:
+            return self._floats(rows)
         floats = torch.from_numpy(self._guard.tame(self._floats(rows).numpy()))
         if self._guard.has_seen_wild and not self.enabled:  # z-scores are clipped anyway
             bounds = *self._guard.limits(), self._guard.low, self._guard.high
