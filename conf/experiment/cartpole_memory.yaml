@@ -1,12 +1,12 @@
 # @package _global_
 # CartPole with its two velocities hidden.
 algorithm:
-  memory: gru
+  memory: lstm
   memory_size: 32
-  sequence_length: 8
-  lr: 2e-3
+  sequence_length: 16
+  lr: 1.5e-3
   lr_schedule: linear
-  gamma: 0.98
+  entropy_weight: 0.01
   gae_lambda: 0.9
   rollout_length: 32
   epochs: 10
@@ -16,5 +16,5 @@ env:
 stop:
   frames: 99_840
 eval:
-  every_frames: 10_000
+  every_frames: 20_000
   episodes: 20

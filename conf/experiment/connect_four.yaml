@@ -19,7 +19,7 @@ agents:
   self_play: true
   pool_every_frames: 30_000
 stop:
-  frames: 400_000
+  frames: 600_000
 eval:
-  every_frames: 100_000
-  episodes: 500
+  every_frames: 200_000
+  episodes: 1000

@@ -19,7 +19,7 @@ env:
 agents:
   central_critic: true
 stop:
-  frames: 400_000
+  frames: 160_000
 eval:
-  every_frames: 100_000
+  every_frames: 80_000
   episodes: 200

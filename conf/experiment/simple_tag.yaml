@@ -15,7 +15,7 @@ algorithm:
 env:
   id: mpe2.simple_tag_v3
 stop:
-  frames: 200_000
+  frames: 100_000
 eval:
   every_frames: 50_000
   episodes: 100

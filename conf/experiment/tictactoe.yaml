@@ -20,7 +20,7 @@ agents:
   pool_every_frames: 30_000
   pool_size: 20
 stop:
-  frames: 600_000
+  frames: 400_000
 eval:
   every_frames: 200_000
   episodes: 2000
