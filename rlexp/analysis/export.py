@@ -74,13 +74,13 @@ def _name(prefix: str, path: tuple[object, ...]) -> str:
 def _decode(spaces: Spaces, action: Tensor) -> list[Tensor]:
     """As `Spaces.decode`, with a tensor for each leaf of the action's space."""
     action, parts = action.reshape(action.shape[0], -1), len(spaces.choices)
-    middle, reach, low, high = (torch.tensor(x, dtype=torch.float32) for x in spaces.scaling())
     sizes, by_path = [math.prod(leaf.shape or ()) for leaf in spaces.action_leaves.values()], {}
     for (path, leaf), end, size in zip(spaces.action_leaves.items(), itertools.accumulate(sizes), sizes, strict=True):
         values = action[:, end - size : end]
         if isinstance(leaf, gym.Box):
             own = slice(end - size - parts, end - parts)
-            values = torch.minimum(torch.maximum(middle[own] + reach[own] * values, low[own]), high[own])
+            middle, reach, low, high = (torch.tensor(x[own], dtype=torch.float32) for x in spaces.scaling())
+            values = torch.minimum(torch.maximum(middle + reach * values, low), high)
             values = values if np.issubdtype(leaf.dtype, np.floating) else values.round().long()
         else:
             values = values.long() + torch.tensor(spaces.start[end - size : end])
