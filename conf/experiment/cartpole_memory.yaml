@@ -3,10 +3,11 @@
 algorithm:
   memory: lstm
   memory_size: 32
-  sequence_length: 16
+  sequence_length: 32
   lr: 1.5e-3
   lr_schedule: linear
-  entropy_weight: 0.01
+  gamma: 0.98
+  normalize_advantages: false  # once the pole stays up they are only noise, which this would enlarge
   gae_lambda: 0.9
   rollout_length: 32
   epochs: 10

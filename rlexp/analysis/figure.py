@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -73,7 +74,7 @@ def _draw_task(
     for label in filter(by_label.__contains__, names):
         seeds = [curve for record in by_label[label].scored if len(curve := _curve(record, metric, options, logged))]
         if line := charts.draw_curve(axes, seeds, statistic, MOST_POINTS, **styles[label]):
-            drawn.append((line, f"{names[label]} ({count(len(seeds), 'seed')})", len(seeds)))
+            drawn.append((line, textwrap.fill(f"{names[label]} ({count(len(seeds), 'seed')})", 48), len(seeds)))
     for flag, key in (("--metric", metric), ("--x", options.x)):
         if key not in logged:
             raise ConfigError(
@@ -101,6 +102,9 @@ def _curve(record: Record, metric: str, options: FigureOptions, logged: set[str]
     """One seed's smoothed curve [points, 2]. The run's keys are added to `logged`."""
     rows = read_metrics(record.run.metrics)
     logged.update(key for row in rows for key in row)
+    if rows and metric.startswith("eval/") and (final := metric.replace("eval/", "eval/final_")) in rows[-1]:
+        end = {**rows[-1], metric: rows[-1][final]}  # the final evaluation ends the curve
+        rows = [*(row for row in rows if frames_of(row, metric) < end["frames"]), end]
     rows = [row for row in rows if metric in row and options.x in row]
     values = pandas.Series([row[metric] for row in rows], dtype=float)
     if options.smooth >= 1:

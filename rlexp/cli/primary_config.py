@@ -35,6 +35,8 @@ class PrimaryConfig(YamlFiles):
     def _read(self, name: str) -> dict[str, Any]:
         """The file's values. If it extends the `config.yaml` beside it, that one's are merged in."""
         values: Any = OmegaConf.to_container(self._theirs.load_config(name).config)
+        if not values:
+            raise ConfigError(f"The config {name} in {self._theirs.path} sets nothing. Fill it in, or leave it out.")
         defaults = values.setdefault("defaults", [])
         if (
             PRIMARY in defaults

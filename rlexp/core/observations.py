@@ -68,7 +68,9 @@ class Layout:
         self.dtype = np.uint8 if self.images else np.float32
         self.size = self.pixels + 4 * self.floats if self.images else self.floats
         self._one_hots = [part.one_hot() for part in self.parts]
-        self._values = range(int(space.start), int(space.start) + int(space.n)) if isinstance(space, gym.Discrete) else range(0)
+        self._values = (
+            range(int(space.start), int(space.start) + int(space.n)) if isinstance(space, gym.Discrete) else range(0)
+        )
         self.is_binary = not any(isinstance(part.space, gym.Box) for part in self.parts if not part.axes)
         """Whether all its floats are 0 or 1."""
         self._is_plain = isinstance(space, gym.Box) and not self.images
