@@ -47,7 +47,7 @@ def stored(fragments):
     return found
 
 
-@pytest.mark.parametrize("lengths", [(10,), (1, 2, 4, 3)])
+@pytest.mark.parametrize("lengths", [(10,), (1, 2, 4, 3), (4, 6)])
 def test_a_turn_runs_to_the_next_turn_and_keeps_what_is_paid_between(lengths):
     fragments = collect(start("Turns")[0], *lengths)
     assert stored(fragments) == {
@@ -66,7 +66,7 @@ def test_a_time_limit_ends_every_agents_step_in_a_turn_based_game():
     }
 
 
-@pytest.mark.parametrize("lengths", [(10,), (1, 2, 4, 3)])
+@pytest.mark.parametrize("lengths", [(10,), (1, 2, 4, 3), (4, 6)])
 def test_an_agent_that_dies_one_that_joins_and_the_envs_own_limit(lengths):
     fragments = collect(start("Shifts")[0], *lengths)
     assert stored(fragments) == {
