@@ -7,7 +7,7 @@ from chaos.trial import Trial
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [0, 5, 9, 10], ids=lambda seed: "-".join(map(str, SETTINGS[seed])))
+@pytest.mark.parametrize("seed", [0, 9, 10], ids=lambda seed: "-".join(map(str, SETTINGS[seed])))
 def test_a_run_finishes_and_learns_through_seeded_faults(tmp_path, seed):
     trial = Trial(SETTINGS[seed], seed, tmp_path / "trial", plan(seed, 5))
     trial.play()

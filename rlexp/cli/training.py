@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
@@ -73,12 +74,15 @@ class Training:
         return BasicSweeper.split_arguments(discrete, None)[0]
 
     def _sweep_folders(self) -> SweepFolders:
-        is_grid, points = "BasicSweeper" in self._master.hydra.sweeper._target_, [self.grid()[0]]
+        is_grid, first = (
+            "BasicSweeper" in self._master.hydra.sweeper._target_,
+            list(filter(None, map(first_value, self._overrides))),
+        )
+        points = [first]
         if "${" in str(self._master._get_node("run_dir")) or _has_own_dir(self._master):
-            points = self.grid() if is_grid else [points[0], self.grid()[-1]]
-            for each in self._overrides:
-                if each.is_interval_sweep():
-                    points.append([*points[0], f"{each.key_or_group}={each.value().end}"])  # type: ignore[union-attr]
+            # A search's space may be vast, so one other value of each key stands for it.
+            swept = [each for each in self._overrides if each.is_sweep_override()]
+            points = self.grid() if is_grid else [first, *([*first, _last_value(each)] for each in swept)]
         samples = [self._composer.load_sweep_config(self._master, overrides) for overrides in points]
         return SweepFolders(samples, is_grid, new_folder(str(self._master.name)))
 
@@ -151,6 +155,11 @@ class Training:
                 value = each.value() if isinstance(each.value(), str) else each.get_value_element_as_str()
                 swept.append(f"{each.key_or_group}={value}")
         return swept
+
+
+def _last_value(sweep: Any) -> str:
+    value = sweep.value().end if sweep.is_interval_sweep() else list(sweep.sweep_string_iterator())[-1]
+    return f"{sweep.key_or_group}={value}"
 
 
 def _has_own_dir(composed: DictConfig) -> bool:

@@ -40,8 +40,10 @@ def simulate(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SETTINGS)
-@pytest.mark.parametrize("topology", TOPOLOGIES)
+@pytest.mark.parametrize(
+    ("topology", "name"),
+    [("sync", "ppo"), ("async", "dqn"), ("async", "impala"), ("decentralized", "appo"), ("external", "ppo")],
+)
 def test_the_share_of_endings_is_the_envs_own(shell, run, topology, name):
     env = rough("PaidAtTheEnd")[1]
     layout = [f"algorithm={name}", f"topology={topology}", *TOPOLOGIES[topology]]

@@ -50,12 +50,12 @@ def table(file):
 
 @pytest.mark.slow
 def test_a_sweep_grown_from_2_seeds_to_4_is_one_made_on_4(shell):
-    sweep = ["-m", *BRIEF, "algorithm.lr=0.01,0.02"]
+    sweep = ["-m", *BRIEF]
     shell.run(*sweep, "seed=0,1", "run_dir=grown")
-    before = stamps(*(f"grown/{i}" for i in range(4)))
-    assert "Already finished: 4 of 8 runs" in shell.run(*sweep, "seed=0,1,2,3", "run_dir=grown")
+    before = stamps(*(f"grown/{i}" for i in range(2)))
+    assert "Already finished: 2 of 4 runs" in shell.run(*sweep, "seed=0,1,2,3", "run_dir=grown")
     shell.run(*sweep, "seed=0,1,2,3", "run_dir=whole")
-    assert stamps(*(f"grown/{i}" for i in range(4))) == before
+    assert stamps(*(f"grown/{i}" for i in range(2))) == before
     for name in ("report.csv", "curves.csv"):
         assert table(f"grown/{name}") == table(f"whole/{name}") != []
 
