@@ -33,7 +33,7 @@ def resume(arguments: list[str], interrupt: Interrupt, display: Display) -> Outc
     parser.add_argument("overrides", nargs="*", default=[], help="changes, such as stop.frames=2e6 or launcher=slurm")
     flags = parser.parse_args(arguments)
     folder, runs = RunDirectory(flags.dir).path, require_runs(flags.dir)
-    if any(_is_sweep(line) or line.startswith("ensemble.members=") for line in flags.overrides):
+    if any(_is_sweep(line) or line.lstrip("+").startswith("ensemble.members=") for line in flags.overrides):
         raise ConfigError(f"resume adds no runs. {_how_to_grow(folder, runs[0], flags.overrides)}")
     overrides = [normalize(each, sweeping=False) for each in flags.overrides]
     within, command = None if runs[0].path == folder else folder, ["resume", *arguments]

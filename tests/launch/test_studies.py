@@ -97,6 +97,7 @@ def test_an_ensemble_grows_only_with_its_own_settings(command):
     assert "collectors=2, not 3" in command(
         *BRIEF, "ensemble.members=2", "topology.collectors=3", "run_dir=e", status=2
     )
+    assert "resume adds no runs" in command("resume", "e", "+ensemble.members=2", status=2)
     assert "1 of 2" in command(*BRIEF, "ensemble.members=2", "run_dir=e")
     command("-m", *BRIEF, "ensemble.members=1", "algorithm.lr=0.1,0.2", "run_dir=s")
     assert "1 of 4" in command("-m", *BRIEF, "ensemble.members=2", "algorithm.lr=0.3,0.2", "run_dir=s")
