@@ -165,8 +165,9 @@ def export(arguments: list[str]) -> int:
             load_config(run)  # for the user's modules
         folder = output_folder(flags.out or (run.path if run else file.parent))
         whole = read_policy(file)
-        for name, own in (whole.learned() or {"": whole}).items():
-            exporter, stem = Exporter(own.policy()), f"policy.{name}" if len(whole.learned()) > 1 else "policy"
+        policy_files = whole.learned() or {"": whole}
+        for name, own in policy_files.items():
+            exporter, stem = Exporter(own.policy()), f"policy.{name}" if len(policy_files) > 1 else "policy"
             terminal.say(f"{file}{f', {name}' if name else ''}: {exporter.signature()}")
             for kind in [flags.format] if flags.format else ["onnx", "pt2"]:
                 exporter.write(folder / f"{stem}.{kind}")

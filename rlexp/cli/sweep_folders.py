@@ -18,11 +18,14 @@ from rlexp.run.files import read_json, write_json
 HYDRAS_DIR, HYDRAS_SUBDIR = "multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}", "${hydra.job.num}"
 
 
+def has_own_dir(composed: DictConfig) -> bool:
+    return composed.hydra.sweep._get_node("dir")._value() != HYDRAS_DIR
+
+
 def named_folder(composed: DictConfig) -> Path | None:
     """The folder that the user has named for a point of a sweep."""
     with resolving(composed):
-        sweep = composed.hydra.sweep
-        name = composed.run_dir or (None if sweep._get_node("dir")._value() == HYDRAS_DIR else sweep.dir)
+        name = composed.run_dir or (composed.hydra.sweep.dir if has_own_dir(composed) else None)
     return Path(os.path.normpath(RunDirectory(str(name)).path)) if name else None
 
 

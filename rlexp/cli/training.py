@@ -21,7 +21,7 @@ from rlexp.cli.composer import Composer
 from rlexp.cli.overrides import PARSER, escape, first_value, normalize
 from rlexp.cli.resolving import to_config
 from rlexp.cli.summary import Outcome
-from rlexp.cli.sweep_folders import HYDRAS_DIR, SweepFolders
+from rlexp.cli.sweep_folders import SweepFolders, has_own_dir
 from rlexp.config.schema import Config
 from rlexp.core.errors import ConfigError
 from rlexp.core.signals import Interrupt
@@ -79,7 +79,7 @@ class Training:
             list(filter(None, map(first_value, self._overrides))),
         )
         points = [first]
-        if "${" in str(self._master._get_node("run_dir")) or _has_own_dir(self._master):
+        if "${" in str(self._master._get_node("run_dir")) or has_own_dir(self._master):
             # A search's space may be vast, so one other value of each key stands for it.
             swept = [each for each in self._overrides if each.is_sweep_override()]
             points = self.grid() if is_grid else [first, *([*first, _last_value(each)] for each in swept)]
@@ -160,10 +160,6 @@ class Training:
 def _last_value(sweep: Any) -> str:
     value = sweep.value().end if sweep.is_interval_sweep() else list(sweep.sweep_string_iterator())[-1]
     return f"{sweep.key_or_group}={value}"
-
-
-def _has_own_dir(composed: DictConfig) -> bool:
-    return composed.hydra.sweep._get_node("dir")._value() != HYDRAS_DIR
 
 
 @contextmanager
