@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from rlexp.core.spaces import Spaces
 from rlexp.nn import distributions
 from rlexp.nn.normalizers import Moments, ObservationNormalizer, RewardNormalizer
 from rlexp.nn.parameters import Params
+from rlexp.nn.rows.program import Program
+from rlexp.nn.rows.recording import UntranslatableError
+from rlexp.nn.rows.translation import translate
 from rlexp.nn.step import Batch, Rows
 
 if TYPE_CHECKING:
@@ -36,6 +40,7 @@ class ActorCritic:
         self.trunk = config.make_trunk("encoder", spaces)
         self.encoder = self.trunk.encoder
         self._batch: Batch | None = None
+        self._native_value: Program | None = None
         self._privileged = config.make_encoder("critic_encoder", spaces) if config.unseen_keys else None
         self.actor = config.make_mlp("actor", self.trunk.size, spaces.action_size)
         self.critic = config.make_mlp("critic", (self._privileged or self.encoder).size + self.trunk.recalled_size, 1)
@@ -102,13 +107,28 @@ class ActorCritic:
         rows = observation.flatten(0, -2)
         return self._value(params, self.trunk(params, rows, batch), rows).view(observation.shape[:-1])
 
+    def use_row_machine(self, params: Params) -> None:
+        """Let `normalize_and_value` run the critic there, if it is a plain network."""
+        if not (self.trunk.memory or self.config.encoder or self.spaces.layout.images):
+            example = [torch.zeros(1, self.spaces.layout.size)]
+            with suppress(UntranslatableError):  # it is too wide
+                self._native_value = translate(lambda rows: [self.value(params, rows)], example, [True])
+            self._native_params = params
+
+    def _values(self, params: Params, steps: "TensorDict") -> Tensor:
+        if not (self._native_value and params is self._native_params):
+            return self.value(params, steps["observation"], self._columns(steps))
+        rows, value = steps["observation"].flatten(0, 1), torch.empty(steps.batch_size)
+        self._native_value.bind([rows], [value], len(rows)).run()
+        return value
+
     def normalize_and_value(
         self, params: Params, steps: "TensorDict", observations: ObservationNormalizer, rewards: RewardNormalizer
     ) -> None:
         """Normalise the observations and rewards of `steps` in place, and add `value` and `next_value` [T, N]."""
         steps.update({key: observations(steps[key]) for key in ("observation", "next_observation")})
         steps["reward"] = rewards(steps["reward"])
-        value = self.value(params, steps["observation"], self._columns(steps))
+        value = self._values(params, steps)
         fresh = steps["done"] | ~steps["valid"].roll(-1, 0)
         fresh[-1] = True
         keys = ("next_observation", "observation", "state") if self.trunk.memory else ("next_observation",)
@@ -171,7 +191,33 @@ class ActorPolicy(NetworkPolicy):
         return distributions.sample_gaussian(mean, self.parameters.named["actor.log_std"].cpu().numpy(), rng)
 
     def greedy(self, params: Params, features: Tensor, mask: Tensor | None = None) -> Tensor:
-        spaces, output = self.spaces, self.model.actor(params, features)
+        return self._best(self.model.actor(params, features), mask)
+
+    @property
+    def explores_in_torch(self) -> bool:
+        """Whether `explore` does all that acting does. It does not if a subclass acts in a way of its own."""
+        steps = ("act", "act_with_state", "forward", "choose")
+        return not self.memory and all(getattr(type(self), name) is getattr(ActorPolicy, name) for name in steps)
+
+    def draw_noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
+        """For `explore`: Gumbel noise for each choice, and then normal noise for each continuous number."""
+        parts = rng.gumbel(size=(*shape, sum(self.spaces.choices))), rng.standard_normal((*shape, self.spaces.reals))
+        return np.concatenate(parts, -1, dtype=np.float32)
+
+    def explore(self, observation: Tensor, noise: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Sampled actions and their log-probabilities, as a function that the row machine can run."""
+        params, choices = self.parameters.named, sum(self.spaces.choices)
+        features = self.encoder(params, self.normalizer(observation))
+        if self.spaces.reals:
+            noise = torch.cat([noise[:, :choices], noise[:, choices:] * params["actor.log_std"].exp()], 1)
+        action = self._best(self.model.actor(params, features) + noise, mask)
+        action = action.view(-1, *self.spaces.action_shape)
+        return action, self.model.log_prob_and_entropy(
+            params, features, action, None if mask is None else {MASK: mask}
+        )[0]
+
+    def _best(self, output: Tensor, mask: Tensor | None) -> Tensor:
+        spaces = self.spaces
         if not spaces.choices:
             return output
         logits = distributions.masked(output[:, : sum(spaces.choices)], mask)
@@ -190,6 +236,8 @@ class ActorCriticLearner(Learner):
         self.parameters = self.add_network("online", self.model.initial(self.generator))
         self.step = self.add_step("online", self.model.reading(self.loss), self.parameters)
         self.rewards = self.normalizers["reward"] = RewardNormalizer(config.gamma, config.normalize_rewards)
+        if context.native:
+            self.model.use_row_machine(self.parameters.named)
 
     @abstractmethod
     def loss(self, batch: Batch, params: Params) -> Rows: ...

@@ -37,6 +37,8 @@ class Context:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     ranks: Ranks = field(default_factory=Ranks)
     compiler: Compiler = eager
+    native: bool = False
+    """Whether to use the row machine for all that it can run."""
 
 
 def optimizer_settings(config: Algorithm) -> OptimizerSettings:
@@ -58,7 +60,7 @@ class Learner(ABC):
         self.config: Any = config  # a subclass declares its own type
         self.spaces, self.device, self.ranks = context.spaces, context.device, context.ranks
         self._compiler, self._max_grad_norm = context.compiler, config.max_grad_norm
-        self._optimizer_settings = optimizer_settings(config)
+        self._optimizer_settings, self._is_native = optimizer_settings(config), context.native
         # Every rank starts from the same weights, but draws its own minibatches and noise.
         self.generator = torch.Generator().manual_seed(derive_seed(context.seed, "weights"))
         self.rng = np.random.default_rng(derive_seed(context.seed, "learner", self.ranks.rank))
@@ -105,7 +107,7 @@ class Learner(ABC):
     def add_step(self, name: str, loss: Callable[..., Rows], trained: FlatParameters, *fixed: FlatParameters) -> Step:
         """An optimiser of `trained`. The loss is called with a batch, `trained`, and then each of `fixed`."""
         options: dict[str, Any] = {"max_grad_norm": self._max_grad_norm, "epsilon": self.adam_epsilon}
-        options["optimizer"] = self._optimizer_settings
+        options |= {"optimizer": self._optimizer_settings, "native": self._is_native}
         self.steps[name] = Step(loss, trained, fixed, ranks=self.ranks, compiler=self._compiler, **options)
         return self.steps[name]
 

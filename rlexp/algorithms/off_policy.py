@@ -1,7 +1,6 @@
 """What the off-policy algorithms share: replay, the warm-up, and a set number of updates for each frame."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,10 +13,13 @@ from rlexp.algorithms.learner import Context, Learner
 from rlexp.algorithms.replay import Replay
 from rlexp.algorithms.returns import n_step_transitions
 from rlexp.core.arrays import as_tensors
+from rlexp.core.errors import ConfigError
 from rlexp.core.fragment import Fragment
 from rlexp.core.spaces import Spaces
 from rlexp.nn.outliers import RewardGuard
 from rlexp.nn.parameters import Params
+
+BURST_NUMBERS = 2**18  # in the observations of the batches that are drawn together
 
 
 class OffPolicyLearner(Learner):
@@ -27,7 +29,8 @@ class OffPolicyLearner(Learner):
         super().__init__(config, context)
         self.replay = Replay(math.ceil(config.replay_capacity / self.ranks.size), self.spaces, self.declared_columns)
         self.batch_size = max(1, len(self.ranks.share(config.batch_size)))
-        if config.has_memory:  # the most rows that the drawn sequences can have
+        self._has_memory = config.has_memory
+        if self._has_memory:  # the most rows that the drawn sequences can have
             self.batch_size = math.ceil(self.batch_size / config.sequence_length) * config.longest_sequence()
         self._frames = 0  # over all ranks
         self._owed = 0.0  # the fraction of an update that is carried over
@@ -35,14 +38,25 @@ class OffPolicyLearner(Learner):
         self._reward_guard = RewardGuard()
         self._row_weight = self.tensor(0.0)
 
-    @abstractmethod
     def learn(self, lr: float, progress: float) -> None:
-        """Take one optimiser step on a sample of replay."""
+        """Take one optimiser step on `self.sample()`. A subclass defines this or `learn_many`."""
+        self.learn_many(1, lr, progress)
+
+    def learn_many(self, count: int, lr: float, progress: float) -> None:
+        """Take `count` steps on `self.samples(count)`, which is faster than taking them one by one."""
+        raise ConfigError(f"{type(self).__name__} cannot learn. Give it a `learn` or a `learn_many` method.")
+
+    def longest_burst(self) -> int:
+        """The most steps that `learn_many` may be asked for now."""
+        kind = type(self)
+        if self._has_memory or kind.learn is not OffPolicyLearner.learn or kind.sample is not OffPolicyLearner.sample:
+            return 1
+        return max(1, BURST_NUMBERS // (self.batch_size * self.spaces.layout.size))
 
     @property
     def draws(self) -> int:
         """The rows that are drawn for a batch. With a memory, each brings its sequence along."""
-        return self.batch_size // self.config.longest_sequence() if self.config.has_memory else self.batch_size
+        return self.batch_size // self.config.longest_sequence() if self._has_memory else self.batch_size
 
     @property
     def warming_up(self) -> bool:
@@ -58,10 +72,13 @@ class OffPolicyLearner(Learner):
         # Weight this rank's rows by its share of all replay, so that the ranks together sample it uniformly.
         self._row_weight = self.tensor(np.full(self.draws, self.replay.size / held / self.draws))
         lr = config.lr_at(progress)
-        while self._owed > 1 - 1e-9:
-            self.learn(lr, progress)
-            self._owed -= 1
-            self.updates += 1
+        while count := min(int(self._owed + 1e-9), self.longest_burst()):
+            if count == 1:
+                self.learn(lr, progress)
+            else:
+                self.learn_many(count, lr, progress)
+            self._owed -= count
+            self.updates += count
         reports: dict[str, float] = {}
         for name, step in self.steps.items():  # a repeated key gets its step's name added
             reports |= {f"{key}_{name}" if key in reports else key: value for key, value in step.report().items()}
@@ -78,11 +95,19 @@ class OffPolicyLearner(Learner):
         """The rows at `index`, by default uniformly drawn ones, as a batch for a loss. `weight` has one for each."""
         index = self.replay.draw(self.draws, self.rng) if index is None else index
         weights = self._row_weight if weight is None else self.tensor(weight)
-        rows = self._sequences(index, weights) if self.config.has_memory else self.replay[index] | {"weight": weights}
+        rows = self._sequences(index, weights) if self._has_memory else self.replay[index] | {"weight": weights}
         batch = {key: value.to(self.device) for key, value in rows.items()}
         for key in ("observation", "next_observation"):
             batch[key] = self.normalizer(batch[key])
         return batch
+
+    def samples(self, count: int) -> dict[str, Tensor]:
+        """Several batches, with each value [count, B, ...], as `Step.repeat` takes them."""
+        if count == 1:
+            return {key: value[None] if value.ndim else value for key, value in self.sample().items()}
+        batch = self.sample(self.replay.draw(count * self.draws, self.rng))
+        weight = batch.pop("weight").expand(count, -1)
+        return {key: value.view(count, -1, *value.shape[1:]) for key, value in batch.items()} | {"weight": weight}
 
     def _sequences(self, drawn: np.ndarray, weights: Tensor) -> dict[str, Tensor]:
         """It adds `following`, the row that holds each row's next observation, and `slot`, its place in replay."""

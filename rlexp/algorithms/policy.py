@@ -70,6 +70,8 @@ class Policy:
         self._seen = encoder.index if isinstance(encoder, Selecting) else slice(None)
         plain = device.type == "cpu" and type(encoder.inner if isinstance(encoder, Selecting) else encoder) is Encoder
         is_fast = plain and not spaces.layout.images
+        self.is_small = is_fast and len(self.parameters.flat) <= SMALL
+        """Whether it is a small network on plain numbers, which the row machine runs faster than torch does."""
         self._arrays = {name: x.numpy() for name, x in self.parameters.named.items()} if is_fast else {}
 
     def act(self, observation: np.ndarray, exploration: Exploration | None) -> tuple[np.ndarray, np.ndarray | float]:
@@ -102,6 +104,9 @@ class Policy:
 
     def prepare(self, fragment: Fragment) -> None:
         """Add declared columns or attachments to a finished fragment, before it leaves the collector."""
+
+    def use_row_machine(self) -> None:
+        """Called on a collector's policy, if the run uses the row machine."""
 
     def load(self, weights: Weights) -> None:
         self.parameters.flat.copy_(weights["parameters"])

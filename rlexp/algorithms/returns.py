@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlexp.core.arrays import Arrays
+from rlexp.core.arrays import Arrays, accumulate
 from rlexp.core.columns import RESERVED
 
 if TYPE_CHECKING:
@@ -19,10 +19,8 @@ if TYPE_CHECKING:
 
 def accumulate_backwards(terms: Tensor, carry: Tensor) -> Tensor:
     """x[t] = terms[t] + carry[t] * x[t + 1], with x[T] = 0."""
-    total, factor = terms.cpu().numpy().copy(), carry.cpu().numpy()
-    for t in range(len(total) - 2, -1, -1):
-        total[t] += factor[t] * total[t + 1]
-    return torch.from_numpy(total).to(terms.device)
+    total = accumulate(terms.cpu().numpy()[::-1], carry.cpu().numpy()[::-1])
+    return torch.from_numpy(total[::-1].copy()).to(terms.device)
 
 
 def td_errors(steps: "TensorDict", gamma: float) -> Tensor:

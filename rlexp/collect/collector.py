@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from rlexp import runtime
 from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.algorithms.runner import PolicyRunner
+from rlexp.collect.native import NativeActor, NativeRollout, can_act_natively
 from rlexp.config.schema import Config
 from rlexp.core import watchdog
 from rlexp.core.arrays import Arrays, as_tensors
@@ -22,8 +23,10 @@ from rlexp.core.fragment import Fragment, allocate_columns
 from rlexp.core.seeds import derive_seed
 from rlexp.envs import make_envs
 from rlexp.envs.batched import BatchedEnv
+from rlexp.envs.classic import Classic
 from rlexp.envs.wrapper_checks import watch_dropped
-from rlexp.nn.devices import resolve_device
+from rlexp.nn.devices import resolve_device, uses_row_machine
+from rlexp.nn.rows.recording import UntranslatableError
 from rlexp.transport.wire import Message
 
 
@@ -85,6 +88,8 @@ class Collector(EnvWorker):
         self._rng = np.random.default_rng(derive_seed(seed, "actions"))
         self._returns, self._began = np.zeros(envs.count), np.zeros(envs.count, np.int64)
         self._steps = self._sequence = 0
+        self._native_actor: NativeActor | None = None
+        self._native_rollout: NativeRollout | None = None
         with envs.watched(watchdog.FIRST_RESET):
             envs.reset(derive_seed(seed, "envs"))
 
@@ -97,38 +102,65 @@ class Collector(EnvWorker):
             envs = on_failure.enter_context(make_envs(env, env.num_envs, config.first_env_index(index)))
             policy = config.algorithm.make_policy(envs.spaces, device)
             collector = cls(envs, policy, config.env.id, index, config.topology.collectors, seed)
+            if uses_row_machine(config, device):
+                collector.use_row_machine()
             on_failure.pop_all()
         return collector
 
+    def use_row_machine(self) -> None:
+        self.policy.use_row_machine()
+        if not can_act_natively(self.policy):
+            return
+        with suppress(UntranslatableError):  # a layer is too wide for it
+            if isinstance(self.envs, Classic) and self.envs.limit < 2**24:  # float32 counts that far
+                self._native_rollout = NativeRollout(self.policy, self.envs)
+            else:
+                self._native_actor = NativeActor(self.policy)
+
     def collect(self, request: CollectRequest, enough: Callable[[int], bool]) -> Fragment:
+        declared = [LOG_PROB, *self.policy.declared_columns]
+        columns = allocate_columns(self.envs.spaces, declared, request.length, self.envs.count)
+        columns["version"][:], columns["valid"][:] = request.version, True
         with self.envs.watched(watchdog.STEP):
-            fragment = self._play(request, enough)
+            if self._native_rollout:
+                fragment = self._play_natively(self._native_rollout, columns)
+            else:
+                fragment = self._play(request, columns, enough)
         observations = fragment.columns["observation"], fragment.final["observation"], fragment.last["observation"]
         self._require_finite("an observation", *map(self.envs.spaces.layout.floats_of, observations))
         self._require_finite("a reward", fragment.columns["reward"])
         self._runner.complete(fragment)
         return fragment
 
-    def _play(self, request: CollectRequest, enough: Callable[[int], bool]) -> Fragment:
-        envs, declared, streams = self.envs, self.policy.declared_columns, range(self.envs.count)
+    def _actor(self, request: CollectRequest, columns: Arrays, recorded: set[str]) -> Callable[[int], np.ndarray]:
+        """A function that acts at a step of `columns`, and notes in `recorded` which of them it has filled."""
+        if self._native_actor:
+            recorded.add("log_prob")
+            return self._native_actor.bind(columns, self._rng)
         exploration = Exploration(self._rng, request.warming_up, request.progress, self.index, self._collectors)
-        columns = allocate_columns(envs.spaces, [LOG_PROB, *declared], request.length, envs.count)
-        columns["version"][:], columns["valid"][:] = request.version, True
-        finals, episodes = [envs.spaces.blank_inputs(0)], []
-        began, env_s = time.perf_counter(), 0.0
-        for t in range(request.length):
-            inputs = {}
-            for name, values in envs.inputs.items():  # the policy gets these copies, since the envs overwrite theirs
-                columns[name][t] = values
-                inputs[name] = columns[name][t]
-            outputs = self._runner.act(inputs, exploration, streams)
+        names, streams = list(self.envs.inputs), range(self.envs.count)
+
+        def act(t: int) -> np.ndarray:
+            outputs = self._runner.act({name: columns[name][t] for name in names}, exploration, streams)
             for name, values in outputs.items():
                 columns[name][t] = values
-            actions, before = self.policy.spaces.decode(columns["action"][t]), time.perf_counter()
+            recorded.update(outputs)
+            return self.policy.spaces.decode(columns["action"][t])
+
+        return act
+
+    def _play(self, request: CollectRequest, columns: Arrays, enough: Callable[[int], bool]) -> Fragment:
+        envs, recorded = self.envs, set[str]()
+        act, finals, episodes = self._actor(request, columns, recorded), [envs.spaces.blank_inputs(0)], []
+        reward, terminated, truncated = (columns[name] for name in ("reward", "terminated", "truncated"))
+        began, env_s = time.perf_counter(), 0.0
+        for t in range(request.length):
+            for name, values in envs.inputs.items():  # the policy gets these copies, since the envs overwrite theirs
+                columns[name][t] = values
+            actions, before = act(t), time.perf_counter()
             envs.step(actions)
             env_s += time.perf_counter() - before
-            columns["reward"][t] = envs.reward
-            columns["terminated"][t], columns["truncated"][t] = envs.terminated, envs.truncated
+            reward[t] = envs.reward
             self._returns += envs.score
             if envs.valid is not None:
                 columns["valid"][t] = envs.valid
@@ -138,12 +170,31 @@ class Collector(EnvWorker):
             if self._runner.needs_resets:
                 self._runner.reset(envs.at_episode_start())
             if np.count_nonzero(done := envs.terminated | envs.truncated):
+                terminated[t], truncated[t] = envs.terminated, envs.truncated
                 finals.append({name: values[done] for name, values in envs.final_inputs.items()})
                 episodes += self._end_episodes(done if envs.game_over is None else envs.game_over)
             if enough(t + 1):
                 break
-        fragment = self._as_fragment({name: values[: t + 1] for name, values in columns.items()}, outputs, finals)
+        fragment = self._as_fragment({name: values[: t + 1] for name, values in columns.items()}, recorded, finals)
         fragment.episodes, fragment.seconds = episodes, np.array([env_s, time.perf_counter() - began - env_s])
+        return fragment
+
+    def _play_natively(self, rollout: NativeRollout, columns: Arrays) -> Fragment:
+        """It takes a moment, and so is never cut short. All of its time counts as acting."""
+        began, reached = time.perf_counter(), rollout.play(columns, self._rng)
+        done, totals = columns["terminated"] | columns["truncated"], columns["reward"].cumsum(0, np.float64)
+        episodes = []
+        for t, env in zip(*(each.tolist() for each in done.nonzero()), strict=True):
+            step = self._steps + t + 1
+            episodes.append(Episode(float(self._returns[env] + totals[t, env]), step - int(self._began[env]), {}))
+            self._returns[env], self._began[env] = -totals[t, env], step
+        self._returns += totals[-1]
+        self._steps += len(done)
+        self.envs.stepped(len(done))
+        if episodes:
+            self._note_an_ending()
+        fragment = self._as_fragment(columns, rollout.COLUMNS, [{"observation": reached[done]}])
+        fragment.episodes, fragment.seconds = episodes, np.array([0, time.perf_counter() - began])
         return fragment
 
     def _as_fragment(self, columns: Arrays, recorded: Container[str], finals: list[Arrays]) -> Fragment:
@@ -162,9 +213,12 @@ class Collector(EnvWorker):
         returns, lengths = self._returns[which].tolist(), (self._steps - self._began[which]).tolist()
         infos, self.envs.infos = self.envs.infos or [{} for _ in returns], []
         self._returns[which], self._began[which] = 0, self._steps
+        self._note_an_ending()
+        return list(map(Episode, returns, lengths, infos))
+
+    def _note_an_ending(self) -> None:
         self.has_ended_episode = True
         watchdog.reached(watchdog.ENDED_EPISODE)
-        return list(map(Episode, returns, lengths, infos))
 
     def _require_finite(self, what: str, *arrays: np.ndarray) -> None:
         if not all(np.isfinite(array).all() for array in arrays):

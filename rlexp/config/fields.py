@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import math
 import operator
 from collections.abc import Iterator, Mapping
@@ -31,8 +32,9 @@ def setting(default: Any, doc: str, **rules: Any) -> Any:
     return dataclasses.field(default=default, **options)
 
 
-def added_keys(cls: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(cls) if field.metadata.get("added")]
+@functools.cache
+def added_keys(cls: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(cls) if field.metadata.get("added"))
 
 
 def unknown_key(key: str, cls: type, prefix: str, meant: str | None = None) -> ConfigError:

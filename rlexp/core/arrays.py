@@ -1,4 +1,4 @@
-"""Experience and weights travel as named NumPy arrays. These turn them into tensors and back, without copying."""
+"""Experience and weights travel as named NumPy arrays. These are the helpers for them. Tensors share their memory."""
 
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, TypeVar
@@ -22,6 +22,16 @@ def as_tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
 def section(values: Mapping[str, T], prefix: str) -> dict[str, T]:
     """The entries whose names start with `prefix`, with the prefix removed."""
     return {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}
+
+
+def accumulate(terms: np.ndarray, carry: np.ndarray) -> np.ndarray:
+    """x[t] = terms[t] + carry[t] * x[t - 1], along the first axis. It doubles its reach at each of log2(T) passes."""
+    total, factor, reach = terms.copy(), carry.copy(), 1
+    while reach < len(total):
+        total[reach:] += factor[reach:] * total[:-reach]
+        factor[reach:] = factor[reach:] * factor[:-reach]
+        reach *= 2
+    return total
 
 
 class TensorView(MutableMapping[str, Tensor]):

@@ -56,9 +56,9 @@ class BatchedEnv(ABC):
         """The block in which `reset` or `step` is called."""
         return watchdog.env_calls(kind, 1 if self.steps_each_env else self.count)
 
-    def stepped(self) -> None:
+    def stepped(self, times: int = 1) -> None:
         """Tell the watchdog that `step` has returned."""
-        watchdog.begin(watchdog.STEP, 0 if self.steps_each_env else self.count)
+        watchdog.begin(watchdog.STEP, 0 if self.steps_each_env else times * self.count)
         watchdog.reached(watchdog.STEPPED)
 
     def at_episode_start(self) -> list[int]:

@@ -40,7 +40,7 @@ def traced(
         graph.recompile()
         with torch.no_grad():
             lowered = lower(graph, [x.clone() for x in tensors]) if lower else graph
-            if not all(map(_agrees, _effects(lowered, tensors), _effects(function, tensors))):
+            if not all(map(agrees, _effects(lowered, tensors), _effects(function, tensors))):
                 raise ArithmeticError("its first step differs from the eager one by more than rounding")
         return lowered
 
@@ -49,7 +49,8 @@ def traced(
             return build(tensors)
         except Exception as error:
             log.info("Compiling failed", exc_info=True)
-            log.warning("The optimiser step runs eagerly, since compiling failed: %s", str(error).partition("\n")[0])
+            reason = str(error).partition("\n")[0]
+            log.warning("The optimiser step runs eagerly, since compiling failed: %s", reason, extra={"once": "eager"})
             return function
 
     def run(*tensors: Tensor) -> Any:
@@ -70,7 +71,7 @@ def _effects(function: Function, tensors: tuple[Tensor, ...]) -> list[Tensor]:
     return [x.double() for x in ([outputs] if isinstance(outputs, Tensor) else outputs)] + changes
 
 
-def _agrees(ours: Tensor, plain: Tensor) -> bool:
+def agrees(ours: Tensor, plain: Tensor) -> bool:
     """Whether two results are equal up to rounding, which can tip a few rows over the edge of a ReLU or a clip."""
     error = (ours - plain).abs()
     # The norm alone would miss a wrong gradient, whose numbers are small beside the sums that follow it.

@@ -1,8 +1,6 @@
 """Choosing the device and the compiler. A device that the config names is never replaced by another."""
 
 import logging
-import os
-import shutil
 
 import torch
 
@@ -10,10 +8,11 @@ from rlexp import runtime
 from rlexp.config.schema import Config
 from rlexp.core.errors import ConfigError
 from rlexp.nn.compiler import Compiler, captured, compiled, eager
+from rlexp.nn.rows import library
 
 log = logging.getLogger(__name__)
 
-# Compiling takes some 20 s the first time, and saves about 1 ms a step.
+# Inductor takes some 20 s the first time, and saves about 1 ms a step.
 STEPS_THAT_PAY = 30_000
 
 
@@ -34,20 +33,27 @@ def resolve_device(key: str, name: str) -> torch.device:
     return device
 
 
-def choose_compiler(config: Config, device: torch.device, speaks: bool) -> Compiler:
-    """Choose from the config alone and never from timing, so that a seed always gives the same result."""
+def uses_row_machine(config: Config, device: torch.device) -> bool:
+    """Whether to try it. It costs next to nothing to start, so `auto` always does."""
+    if config.compile is False or device.type != "cpu":
+        return False
+    if not library.installed():
+        log.warning(
+            "rlexp was installed with no C compiler, so it lacks its row machine, and small networks learn several "
+            "times slower. Install gcc or clang, and then rlexp again. compile=false hides this line.",
+            extra={"once": "no-row-machine"},
+        )
+    return bool(library.installed())
+
+
+def choose_compiler(config: Config, device: torch.device) -> Compiler:
+    """For what the row machine cannot run. The choice never depends on timing, so a seed always gives one result."""
     steps = config.algorithm.planned_steps(config.schedule_frames or 0)
     if config.compile is False or (config.compile == "auto" and (steps < STEPS_THAT_PAY or device.type != "cpu")):
         return eager
-    say = log.warning if speaks else log.info
     if config.algorithm.has_memory:
         if config.compile is True:
-            say("With algorithm.memory the optimiser step runs eagerly, since its sequences change in shape.")
+            message = "With algorithm.memory the optimiser step runs eagerly, since its sequences change in shape."
+            log.warning(message, extra={"once": "eager"})
         return eager
-    if device.type == "cuda":
-        return captured
-    if not shutil.which(os.environ.get("CXX", "clang++" if os.uname().sysname == "Darwin" else "g++")):
-        say("There is no C++ compiler, so the optimiser step runs eagerly. Installing g++ makes it faster.")
-        return eager
-    say("Compiling the optimiser step: up to a minute the first time, then cached. compile=false skips it.")
-    return compiled
+    return captured if device.type == "cuda" else compiled

@@ -1,5 +1,9 @@
 """A traced graph as native code for the CPU, by way of Inductor, which caches what it builds."""
 
+import logging
+import os
+import shutil
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -7,6 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+log = logging.getLogger(__name__)
 
 aten = torch.ops.aten
 THIN = 4
@@ -62,6 +68,12 @@ def _product_and_bias(bias: Tensor, left: Tensor, right: Tensor, **scales: float
 
 def lower(graph: Any, inputs: list[Tensor]) -> Callable[..., Any]:
     """Call Inductor directly. `torch.compile` would add checks of shapes to every call, which `traced` has made."""
+    if not shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")):
+        raise RuntimeError("there is no C++ compiler. Installing g++ makes it faster.")
+    log.warning(
+        "Compiling the optimiser step: up to a minute the first time, then cached. compile=false skips it.",
+        extra={"once": "inductor"},
+    )
     from torch import _inductor
 
     for node in graph.graph.nodes:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlexp.core.arrays import section
+from rlexp.core.arrays import accumulate, section
 from rlexp.core.fragment import Fragment
 from rlexp.core.observations import Layout
 from rlexp.core.ranks import Ranks
@@ -59,6 +59,8 @@ class ObservationNormalizer(Moments):
         self.enabled, self._layout, self._device = enabled and bool(layout.floats), layout, device
         self._guard = OutlierGuard()
         self._fence: list[Tensor] = []
+        # These change in place, since the row machine reads them where they are.
+        self._shift, self._scale = (torch.empty(layout.floats, device=device) for _ in range(2))
         self._refresh()
 
     def __call__(self, observation: Tensor) -> Tensor:
@@ -113,7 +115,8 @@ class ObservationNormalizer(Moments):
 
     def _refresh(self) -> None:
         shift, scale = self.mean.float(), (self.variance + 1e-8).rsqrt().float()
-        self._shift, self._scale = shift.to(self._device), scale.to(self._device)
+        self._shift.copy_(shift)
+        self._scale.copy_(scale)
         self._arrays = shift.numpy(), scale.numpy()
 
 
@@ -144,10 +147,9 @@ class RewardNormalizer(Moments):
         reward, valid = steps["reward"], steps["valid"]
         reward = self._guard.tame(reward.reshape(-1, 1)).reshape(reward.shape)
         carry = self._gamma * ~(steps["terminated"] | steps["truncated"])
-        running = np.array([self._running.get(stream, 0.0) for stream in streams])
-        returns = np.empty(reward.shape)
-        for t in range(len(reward)):
-            returns[t] = running + reward[t]
-            running = np.where(valid[t], returns[t] * carry[t], running)
-        self._running.update(zip(streams, running.tolist(), strict=True))
+        carry = np.where(valid, carry, 1.0)  # a step that is not valid passes the return on as it is
+        before = [self._running.get(stream, 0.0) for stream in streams]
+        running = accumulate(np.vstack([before, reward * carry * valid]), np.vstack([carry[:1], carry]))
+        returns = running[:-1] + reward
+        self._running.update(zip(streams, running[-1].tolist(), strict=True))
         return torch.from_numpy(returns[valid])

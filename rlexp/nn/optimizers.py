@@ -40,11 +40,14 @@ def is_decayed(name: str) -> bool:
 
 
 class FlatAdam:
-    """Adam or AdamW on one vector. Its state is passed in, so that a compiler can trace `move`."""
+    """Adam or AdamW on one vector. Its state is passed in, so that a compiler can trace `move`.
+
+    The row machine has the same rule in C, and works on the same state.
+    """
 
     def __init__(self, parameters: FlatParameters, settings: OptimizerSettings, default_epsilon: float) -> None:
         flat, named = parameters.flat, parameters.named
-        self._settings, self._epsilon = settings, settings.epsilon or default_epsilon
+        self.is_decoupled, self.epsilon = settings.name == "adamw", settings.epsilon or default_epsilon
         self.state = {"mean": torch.zeros_like(flat), "square": torch.zeros_like(flat), "count": flat.new_zeros(())}
         self.rates: list[Tensor] = []
         """Each parameter's share of the learning rate, and its weight decay. Empty if those are all 1 and 0."""
@@ -59,7 +62,7 @@ class FlatAdam:
         mean, square, count, *rates = state_and_rates
         if rates:
             lr = lr * rates[0]
-            if self._settings.name == "adamw":
+            if self.is_decoupled:
                 flat.mul_(1 - lr * rates[1])
             else:
                 gradient = gradient + rates[1] * flat
@@ -67,7 +70,7 @@ class FlatAdam:
         mean.lerp_(gradient, 1 - BETA1)
         square.lerp_(gradient * gradient, 1 - BETA2)
         root = (1 - BETA2**count).sqrt()
-        flat.sub_(mean / (square.sqrt() + self._epsilon * root) * (lr * root / (1 - BETA1**count)))
+        flat.sub_(mean / (square.sqrt() + self.epsilon * root) * (lr * root / (1 - BETA1**count)))
 
     def state_dict(self) -> dict[str, Any]:
         return dict(self.state)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 Params = Mapping[str, Tensor]
+Batch = Mapping[str, Tensor]
 
 
 class FlatParameters:
@@ -40,12 +41,12 @@ class TargetParameters(FlatParameters):
         places = source.views(torch.arange(len(source.flat), device=source.flat.device))
         index = torch.cat([places[name].reshape(-1) for name in self.named])
         # A slice is a view, and so much faster than an index.
-        self._place = slice(int(index[0]), int(index[-1]) + 1) if (index.diff() == 1).all() else index
-        self._source = source
+        self.place = slice(int(index[0]), int(index[-1]) + 1) if (index.diff() == 1).all() else index
+        self.source = source
 
     def follow(self, share: float = 1.0) -> None:
         """Move this share of the way to the source's values: Polyak averaging, or with 1 a copy."""
-        self.flat.lerp_(self._source.flat[self._place], share)
+        self.flat.lerp_(self.source.flat[self.place], share)
 
 
 def detached(params: Params) -> dict[str, Tensor]:

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from rlexp.core.ranks import Ranks
 from rlexp.nn.compiler import Compiler, eager
+from rlexp.nn.native_step import NativeGradient, apply_natively, native_adam
 from rlexp.nn.optimizers import FlatAdam, OptimizerSettings, TorchOptimizer
-from rlexp.nn.parameters import FlatParameters, Params
+from rlexp.nn.parameters import Batch, FlatParameters, Params, TargetParameters
 
-Batch = Mapping[str, Tensor]
 Rows = tuple[Tensor, dict[str, Tensor]]
 """A loss for each row of the batch [B], and named diagnostics, each [B]."""
 
@@ -28,7 +28,7 @@ class Step:
     """Minimises the mean of `loss(batch, params, *fixed_params) -> Rows` over rows and ranks.
 
     `batch["weight"]` [B] weights that mean, and is 0 for padding. Whatever changes from call to call must reach the
-    loss as a tensor in the batch, noise and scheduled values included: tracing freezes a Python number silently.
+    loss as a tensor in the batch, noise and scheduled values included: compiling freezes a Python number.
     """
 
     def __init__(
@@ -42,8 +42,9 @@ class Step:
         max_grad_norm: float | None = None,
         epsilon: float = 1e-8,
         optimizer: OptimizerSettings = ADAM,
+        native: bool = False,
     ) -> None:
-        """`epsilon` is Adam's, unless `optimizer` has one."""
+        """`epsilon` is Adam's, unless `optimizer` has one. If `native`, the row machine comes before `compiler`."""
         self._loss, self._parameters, self._fixed, self._ranks = loss, parameters, fixed, ranks
         self._max_grad_norm, self._lr = max_grad_norm, parameters.flat.new_zeros(())
         self._optimizer = (FlatAdam if optimizer.is_flat_adam else TorchOptimizer)(parameters, optimizer, epsilon)
@@ -54,18 +55,67 @@ class Step:
         self._leaves = _leaves(parameters.named)
         self._gradient_half, self._apply_half = compiler(self._gradient), compiler(self._apply_adam)
         self._is_rehearsed = compiler is eager
+        self._native = NativeGradient(self._gradient, 1 + len(fixed)) if native else None
 
     def __call__(self, batch: Batch, lr: float) -> dict[str, Tensor]:
         """Take one step. Returns this rank's diagnostics, row by row."""
-        sums, rows = self.gradient(batch)
-        self.apply(self._ranks.sum(sums), lr)
+        if (rows := self._in_one_call(batch, lr)) is None:
+            sums, rows = self.gradient(batch)
+            self.apply(self._ranks.sum(sums), lr)
         return dict(zip(self.names, rows, strict=False))
+
+    def repeat(self, batches: Batch, lr: float, target: TargetParameters | None = None, tau: float = 1.0) -> None:
+        """Take a step on each of several batches, and after each let `target` follow by `tau`.
+
+        Each value has the batches along a first axis, [count, B, ...], unless it is one number for all of them.
+        """
+        count = len(batches["weight"])
+        if self._in_one_call(batches, lr, count, target, tau) is None:
+            for i in range(count):
+                self({key: value[i] if value.ndim else value for key, value in batches.items()}, lr)
+                if target:
+                    target.follow(tau)
+
+    def _in_one_call(
+        self,
+        batch: Batch,
+        lr: float,
+        count: int | None = None,
+        target: TargetParameters | None = None,
+        tau: float = 1.0,
+    ) -> Tensor | None:
+        """Take whole steps on the row machine, and return the last one's diagnostics. None if it cannot."""
+        if not (self._native and isinstance(self._optimizer, FlatAdam) and self._ranks.size == 1):
+            return None
+        if target and not (target.source is self._parameters and isinstance(target.place, slice)):
+            return None
+        inputs, size = self._inputs(batch), batch["weight"].shape[-1]
+        if not (program := self._native.program(inputs, size, count)):
+            return None
+        rows, reports = torch.empty(size, len(self.names) + 1), torch.empty(count or 1, len(self.names) + 1)
+        adam = native_adam(self._optimizer, self._parameters, lr, self._max_grad_norm, reports)
+        if target:
+            adam.target, adam.target_first, adam.target_size = (
+                target.flat.data_ptr(),
+                target.place.start,
+                len(target.flat),
+            )
+            adam.tau = tau
+        program.bind(inputs, [rows], size, count).run(adam)
+        self._reports.append(reports)
+        return rows.t()
+
+    def _inputs(self, batch: Batch) -> list[Tensor]:
+        self._keys = self._keys or list(batch)
+        return [*(each.flat for each in (self._parameters, *self._fixed)), *(batch[key] for key in self._keys)]
 
     def gradient(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The first half: one vector of weighted sums (gradient, diagnostics, weight), and the diagnostics' rows."""
-        self._keys = self._keys or list(batch)
-        flats = (parameters.flat for parameters in (self._parameters, *self._fixed))
-        return self._gradient_half(*flats, *(batch[key] for key in self._keys))
+        inputs, size = self._inputs(batch), len(batch["weight"])
+        if self._native and (program := self._native.program(inputs, size)):
+            program.bind(inputs, [rows := torch.empty(size, len(self.names) + 1)], size).run()
+            return program.sums.clone(), rows.t()
+        return (self._gradient if self._native and self._native.is_impure else self._gradient_half)(*inputs)
 
     def apply(self, sums: Tensor, lr: float) -> None:
         """The second half: divide the sums by their weight, clip, and move the parameters."""
@@ -73,7 +123,10 @@ class Step:
         if isinstance(optimizer, TorchOptimizer):
             gradient, report = self._mean_gradient(sums)
             optimizer.move(gradient, lr)
-            return self._reports.append(report)
+            return self._reports.append(report[None])
+        if self._native:
+            self._reports.append(report := torch.empty(1, len(sums) - len(self._parameters.flat)))
+            return apply_natively(native_adam(optimizer, self._parameters, lr, self._max_grad_norm, report), sums)
         flat, state = self._parameters.flat, optimizer.state.values()
         if not self._is_rehearsed:
             # A compiler checks itself at its first call. Make that one move the weights, even if the real `lr` is 0.
@@ -82,14 +135,14 @@ class Step:
                 torch.zeros_like(flat), made_up, self._lr.fill_(0.1), *map(torch.zeros_like, state), *optimizer.rates
             )
             self._is_rehearsed = True
-        self._reports.append(self._apply_half(flat, sums, self._lr.fill_(lr), *state, *optimizer.rates))
+        self._reports.append(self._apply_half(flat, sums, self._lr.fill_(lr), *state, *optimizer.rates)[None])
 
     def report(self) -> dict[str, float]:
         """The mean of each diagnostic, and of the gradient's norm, since the last report. Equal on all ranks."""
         reports, self._reports = self._reports, []
         if not reports:
             return {}
-        names, table = [*self.names, "grad_norm"], torch.stack(reports)
+        names, table = [*self.names, "grad_norm"], torch.cat(reports)
         means = table.mean(0).tolist()
         if not self.fault and not all(map(math.isfinite, means)):
             bad: list[bool] = next((row for row in (~table.isfinite()).tolist() if any(row)), [])

@@ -1,16 +1,12 @@
 """What stands between an observation and the hidden layers: an encoder, and perhaps a memory."""
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor
 
 from rlexp.core.errors import ConfigError
 from rlexp.nn.encoders import Encoder
 from rlexp.nn.memory import Memory
-from rlexp.nn.parameters import Params
-
-Batch = Mapping[str, Tensor]
+from rlexp.nn.parameters import Batch, Params
 
 
 class Trunk:

@@ -16,7 +16,7 @@ from rlexp.core.errors import ConfigError
 from rlexp.core.ranks import Ranks
 from rlexp.core.spaces import Spaces
 from rlexp.envs.diagnostics import space_warnings
-from rlexp.nn.devices import choose_compiler, resolve_device
+from rlexp.nn.devices import choose_compiler, resolve_device, uses_row_machine
 from rlexp.run.checkpoints import Checkpoint, deal_replay, load_newest, pack_state, read_state, unpack_state
 from rlexp.run.directory import RunDirectory
 from rlexp.run.manifest import MANIFEST, POLICY, STATE, find_policy, list_checkpoints, newest_sound
@@ -30,7 +30,9 @@ log = logging.getLogger(__name__)
 def make_context(config: Config, ranks: Ranks, spaces: Any) -> Context:
     device = resolve_device("device", config.device)
     ranks.use_device(device)
-    return Context(spaces, config.seed, device, ranks, choose_compiler(config, device, ranks.rank == 0))
+    return Context(
+        spaces, config.seed, device, ranks, choose_compiler(config, device), uses_row_machine(config, device)
+    )
 
 
 def make_learner(config: Config, context: Context, batch_steps: int) -> Learner:

@@ -36,6 +36,9 @@ class A3CPolicy(ActorPolicy):
         self.config, self.rewards = config, RewardNormalizer(config.gamma, config.normalize_rewards)
         self.step = Step(self.model.reading(self.loss), self.parameters)
 
+    def use_row_machine(self) -> None:
+        self.step = Step(self.model.reading(self.loss), self.parameters, native=True)
+
     def loss(self, batch: Batch, params: Params) -> Rows:
         return self.model.policy_gradient_loss(batch, params)
 

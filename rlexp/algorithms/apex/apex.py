@@ -51,7 +51,11 @@ class ApeXLearner(DQNLearner):
         capacity = self.replay.capacity
         self.replay = PrioritizedReplay(capacity, self.spaces, self.declared_columns, config.priority_exponent)
 
-    def step_on_a_sample(self, lr: float) -> None:
+    def longest_burst(self) -> int:
+        """Each step changes the priorities by which the next batch is drawn."""
+        return 1
+
+    def step_on_samples(self, count: int, lr: float) -> None:
         index = self.replay.draw(self.draws, self.rng)
         batch = self.sample(index, self.replay.importance(index, self.config.importance_exponent))
         errors = self.step(batch, lr)["td_error"]

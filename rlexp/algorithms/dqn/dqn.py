@@ -1,6 +1,6 @@
 """DQN, from Mnih et al. (2015), "Human-level control through deep reinforcement learning".
 
-Collectors act epsilon-greedily. OffPolicyLearner keeps their transitions in replay, and calls `learn` for each update.
+Collectors act epsilon-greedily. OffPolicyLearner keeps their transitions in replay, and calls `learn_many`.
 
 Beyond the paper: double targets (van Hasselt et al., 2016), dueling streams (Wang et al., 2016), n-step returns and
 Adam. `double=false dueling=false n_step=1` switches the first three off.
@@ -115,10 +115,14 @@ class DQNLearner(OffPolicyLearner):
         loss = functional.huber_loss(q, target, reduction="none")
         return loss, {"loss/q": loss, "mean_q": q, "td_error": (q - target).abs()}
 
-    def learn(self, lr: float, progress: float) -> None:
-        self.step_on_a_sample(lr)
-        if (self.updates + 1) % self.config.target_interval == 0:
+    def longest_burst(self) -> int:
+        """A burst ends where the target is copied."""
+        return min(super().longest_burst(), self.config.target_interval - self.updates % self.config.target_interval)
+
+    def learn_many(self, count: int, lr: float, progress: float) -> None:
+        self.step_on_samples(count, lr)
+        if (self.updates + count) % self.config.target_interval == 0:
             self.target.follow()
 
-    def step_on_a_sample(self, lr: float) -> None:
-        self.step(self.sample(), lr)
+    def step_on_samples(self, count: int, lr: float) -> None:
+        self.step.repeat(self.samples(count), lr)

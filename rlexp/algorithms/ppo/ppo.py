@@ -7,7 +7,6 @@ Beyond the paper: observations, rewards and advantages are normalised, and the g
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -53,16 +52,15 @@ class PPOLearner(ActorCriticLearner):
         # `moments` counts the frames of all learners, so each takes the same number of steps however many it holds.
         count = math.ceil(moments.count / config.minibatch_size)
         for _ in range(config.epochs):
-            for minibatch in self.minibatches(rows, valid, count):
-                self.step({**minibatch, "clip": clip}, lr)
+            self.step.repeat({**self.minibatches(rows, valid, count), "clip": clip}, lr)
             self.updates += count
             metrics = self.step.report()
             if config.target_kl and metrics["kl"] > config.target_kl:
                 break
         return {**metrics, "explained_variance": explained}
 
-    def minibatches(self, rows: Batch, valid: Tensor, count: int) -> Iterator[Batch]:
-        """Shuffle the valid rows into `count` minibatches of one size. Rows that only fill them up have weight 0."""
+    def minibatches(self, rows: Batch, valid: Tensor, count: int) -> Batch:
+        """Shuffle the valid rows into minibatches [count, size, ...]. Rows that only fill them up have weight 0."""
         chosen = self.rng.permutation(np.flatnonzero(valid.cpu().numpy()))
         size = max(1, math.ceil(len(chosen) / count))
         places = np.arange(size * count).reshape(size, count).T.copy()
@@ -71,7 +69,6 @@ class PPOLearner(ActorCriticLearner):
                 memory.shuffled(chosen, rows["position"], self.rng),
                 np.sort(places, None).reshape(count, size),
             )
-        index = torch.as_tensor(np.resize(chosen, size * count)[places], device=self.device)
-        dealt = {key: value[index] for key, value in rows.items()} | {"weight": self.tensor(places < len(chosen))}
-        for parts in zip(*dealt.values(), strict=True):
-            yield dict(zip(dealt, parts, strict=True))
+        index = torch.as_tensor(np.resize(chosen, size * count)[places.ravel()], device=self.device)
+        dealt = {key: value.index_select(0, index).unflatten(0, (count, size)) for key, value in rows.items()}
+        return dealt | {"weight": self.tensor(places < len(chosen))}

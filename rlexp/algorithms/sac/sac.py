@@ -1,6 +1,6 @@
 """SAC, from Haarnoja et al. (2018), "Soft actor-critic algorithms and applications".
 
-The actor is a Gaussian squashed by tanh. OffPolicyLearner keeps replay, and calls `learn` for each update.
+The actor is a Gaussian squashed by tanh. OffPolicyLearner keeps replay, and calls `learn_many` for the updates.
 
 Departures from the paper:
 - The actor, the twin critics and the temperature take one optimiser step together. So `max_grad_norm`, if it is set,
@@ -112,8 +112,7 @@ class SACLearner(OffPolicyLearner):
             "mean_q": q1,
         }
 
-    def learn(self, lr: float, progress: float) -> None:
-        draws, batch = self.noise(2, self.batch_size, self.spaces.action_size), self.sample()
-        noise, next_noise = draws[:, : len(batch["weight"])]  # sequences may not fill a batch
-        self.step(batch | {"noise": noise, "next_noise": next_noise}, lr)
-        self.target.follow(self.config.tau)
+    def learn_many(self, count: int, lr: float, progress: float) -> None:
+        batches = self.samples(count)
+        noise, next_noise = self.noise(2, *batches["weight"].shape, self.spaces.action_size)
+        self.step.repeat(batches | {"noise": noise, "next_noise": next_noise}, lr, self.target, self.config.tau)

@@ -1,0 +1,104 @@
+"""Collecting on the row machine: each step's acting, and with a built-in env whole fragments."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor
+
+from rlexp.algorithms.actor_critic import ActorPolicy
+from rlexp.algorithms.policy import Policy
+from rlexp.core.arrays import Arrays
+from rlexp.core.masks import MASK
+from rlexp.envs.classic import Classic
+from rlexp.nn.rows.translation import translate
+
+
+def can_act_natively(policy: Policy) -> bool:
+    return isinstance(policy, ActorPolicy) and policy.is_small and policy.explores_in_torch
+
+
+def _scaling(policy: Policy) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.array(policy.spaces.scaling(), np.float32)
+
+
+def _decoded(action: Tensor, scaling: Tensor) -> Tensor:
+    """What `Spaces.decode` does to continuous actions."""
+    middle, reach, low, high = scaling
+    return (middle + reach * action).clamp(low, high)
+
+
+def _tensors(*arrays: np.ndarray) -> list[Tensor]:
+    return [torch.from_numpy(each) for each in arrays]
+
+
+class NativeActor:
+    """Acts on a fragment's columns where they lie, with one call for each step."""
+
+    def __init__(self, policy: Any) -> None:
+        self._policy, spaces = policy, policy.spaces
+        self._names = ["observation", MASK] if spaces.masks else ["observation"]
+        self._decodes = isinstance(spaces.action, Box) and spaces.action.dtype == np.float32
+        noise, blank = np.zeros((1, spaces.action_size), np.float32), spaces.blank_inputs(1)
+        inputs = _tensors(_scaling(policy), noise, *(blank[name] for name in self._names))
+        self._program = translate(self._act, inputs, [False, *[True] * (len(inputs) - 1)])
+
+    def _act(self, scaling: Tensor, noise: Tensor, observation: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+        action, log_prob = self._policy.explore(observation, noise, mask)
+        return [action, log_prob, *([_decoded(action, scaling)] if self._decodes else [])]
+
+    def bind(self, columns: Arrays, rng: np.random.Generator) -> Callable[[int], np.ndarray]:
+        """A function that fills `action` and `log_prob` at a step, and returns the actions as the env takes them."""
+        spaces, (length, count), chosen = self._policy.spaces, columns["valid"].shape, columns["action"]
+        decoded = np.empty((length, count, *spaces.action.shape), np.float32) if self._decodes else chosen
+        inputs = [_scaling(self._policy), self._policy.draw_noise(rng, length, count), *map(columns.get, self._names)]
+        outputs = [chosen, columns["log_prob"], *([decoded] if self._decodes else [])]
+        run = self._program.bind(_tensors(*inputs), _tensors(*outputs), count, length).run_one
+
+        def act(step: int) -> np.ndarray:
+            run(step)
+            return decoded[step] if self._decodes else spaces.decode(chosen[step])
+
+        return act
+
+
+class NativeRollout:
+    """Acts and steps a built-in env, with one call for a whole fragment. The env's state is then float32."""
+
+    COLUMNS = ("observation", "action", "log_prob", "reward", "terminated", "truncated")
+
+    def __init__(self, policy: Any, envs: Classic) -> None:
+        self._policy, self._envs = policy, envs
+        state, noise = torch.zeros(1, len(envs.state)), torch.zeros(1, policy.spaces.action_size)
+        inputs = [torch.from_numpy(_scaling(policy)), noise, state, torch.zeros(1), state]
+        self._program = translate(self._step, inputs, [False, True, True, True, True])
+
+    def _step(self, scaling: Tensor, noise: Tensor, state: Tensor, age: Tensor, fresh: Tensor) -> list[Tensor]:
+        envs, observation = self._envs, self._observe(state)
+        action, log_prob = self._policy.explore(observation, noise)
+        taken = action if envs.spaces.discrete else _decoded(action, scaling)
+        parts, reward, terminated = envs.advance(torch, state.unbind(1), taken)
+        reached, truncated = torch.stack(parts, 1), age + 1 >= float(envs.limit)
+        done = terminated | truncated
+        following = torch.where(done[:, None], fresh, reached), torch.where(done, 0, age + 1)
+        return [observation, action, log_prob, reward, terminated, truncated, self._observe(reached), *following]
+
+    def _observe(self, state: Tensor) -> Tensor:
+        return torch.stack(self._envs.observe(torch, state.unbind(1)), 1)
+
+    def play(self, columns: Arrays, rng: np.random.Generator) -> np.ndarray:
+        """Fill `COLUMNS`, and return the observation that each step has led to, before any reset."""
+        envs, (length, count) = self._envs, columns["valid"].shape
+        # Each step reads one row of these and writes the next.
+        states = np.empty((length + 1, count, len(envs.state)), np.float32)
+        ages, reached = np.empty((length + 1, count), np.float32), np.empty_like(columns["observation"])
+        states[0], ages[0], fresh = envs.state.T, envs.age, envs.first_states(length, count).astype(np.float32)
+        inputs = _scaling(self._policy), self._policy.draw_noise(rng, length, count), states[:-1], ages[:-1], fresh
+        outputs = *(columns[name] for name in self.COLUMNS), reached, states[1:], ages[1:]
+        self._program.bind(_tensors(*inputs), _tensors(*outputs), count, length).run()
+        envs.age[:] = ages[-1]
+        envs.set_state(states[-1].T)
+        return reached

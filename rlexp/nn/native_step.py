@@ -1,0 +1,106 @@
+"""The optimiser step on the row machine: a loss's gradient as a program, and Adam in the same call."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from rlexp.nn.compiler import agrees
+from rlexp.nn.optimizers import FlatAdam
+from rlexp.nn.parameters import FlatParameters
+from rlexp.nn.rows import library
+from rlexp.nn.rows.program import Job, Program
+from rlexp.nn.rows.recording import ImpureError, UntranslatableError
+from rlexp.nn.rows.translation import translate
+
+log = logging.getLogger(__name__)
+
+MOST_STEPS_UNCHECKED = 4096
+
+
+class NativeGradient:
+    """Translates a step's first half at its first use, and gives up for good if that cannot be trusted."""
+
+    def __init__(self, gradient: Callable[..., tuple[Tensor, Tensor]], networks: int) -> None:
+        """`gradient` takes this many vectors of parameters, and then the batch's values."""
+        self._gradient, self._networks = gradient, networks
+        self._program: Program | None = None
+        self._has_tried, self._steps, self._next_check = False, 0, 1
+        self.is_impure = False
+        """Whether the loss does something that any compiler would get wrong."""
+
+    def program(self, inputs: Sequence[Tensor], rows: int, repeats: int | None = None) -> Program | None:
+        """The program for these inputs, as `Program.bind` takes them. None if torch must do the work."""
+        if not self._has_tried:
+            self._has_tried = True
+            batch = [x[0] if repeats and x.ndim else x for x in inputs[self._networks :]]
+            self._translate([*inputs[: self._networks], *batch], rows)
+        if self._program and self._steps >= self._next_check:
+            self._next_check = min(2 * self._steps, self._steps + MOST_STEPS_UNCHECKED)
+            self._check(self._program)
+        if not (self._program and self._program.fits(inputs, rows, repeats)):
+            return None
+        self._steps += repeats or 1
+        return self._program
+
+    def _by_row(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        sums, diagnostics = self._gradient(*inputs)
+        return sums, diagnostics.t()
+
+    def _translate(self, inputs: list[Tensor], rows: int) -> None:
+        plain = self._by_row(*inputs)  # first, so that a mistake in the loss is raised as it is
+        by_row = [i >= self._networks and x.shape[:1] == (rows,) for i, x in enumerate(inputs)]
+        try:
+            program, diagnostics = translate(self._by_row, inputs, by_row, has_sums=True), torch.empty(plain[1].shape)
+            (job := program.bind(inputs, [diagnostics], rows)).run()
+            if not all(agrees(x.double(), y.double()) for x, y in zip((program.sums, diagnostics), plain, strict=True)):
+                raise UntranslatableError("its first step differs from torch's by more than rounding")
+        except Exception as error:
+            log.info("Translating the loss failed", exc_info=True)
+            self.is_impure = isinstance(error, ImpureError)
+            reason = error if isinstance(error, UntranslatableError) else f"on a batch of 3 rows it raised {error!r}"
+            message = f"The loss runs in torch and not on the faster row machine, since {reason}."
+            log.warning(message, extra={"once": "row-machine"})
+        else:
+            self._program = program
+            log.info(
+                "The loss runs on the row machine, with %s and %d thread(s).", job.instruction_set, job.call.threads
+            )
+
+    def _check(self, program: Program) -> None:
+        """A program holds each Python number as it was. So look now and then whether the loss has changed."""
+        try:
+            self.is_impure = not program.is_current()
+        except UntranslatableError:
+            self.is_impure = True
+        if self.is_impure:
+            self._program = None
+            log.warning(
+                f"The loss has changed within its first {self._steps:,} steps, so from now on it runs in torch. It "
+                "reads a Python value that changes, and the steps since that change have used the old value. Put the "
+                "value in the batch as a tensor, or say compile=false.",
+                extra={"once": "impure-loss"},
+            )
+
+
+def native_adam(
+    adam: FlatAdam, parameters: FlatParameters, lr: float, max_grad_norm: float | None, reports: Tensor
+) -> library.Optimizer:
+    """`reports` [repeats, diagnostics + 1] gets what `Step.report` averages."""
+    tensors = [parameters.flat, *(adam.state[key] for key in ("mean", "square", "count")), *adam.rates]
+    return library.Optimizer(
+        *(x.data_ptr() for x in tensors),
+        reports=reports.data_ptr(),
+        size=len(parameters.flat),
+        is_decoupled=adam.is_decoupled,
+        lr=lr,
+        epsilon=adam.epsilon,
+        max_norm=max_grad_norm or 0,
+    )
+
+
+def apply_natively(optimizer: library.Optimizer, sums: Tensor) -> None:
+    """One step of the optimiser, on sums that were computed elsewhere."""
+    sums = sums.to(torch.float32).contiguous()
+    Job(library.Call(sums=sums.data_ptr(), threads=1, sums_size=len(sums)), 1, [sums]).run(optimizer)

@@ -1,0 +1,405 @@
+/* The row machine: an interpreter for functions of each row of a batch, and Adam.
+ *
+ * A program runs on a block of up to 64 rows at a time. A slot holds one number for each of those rows, so that rows
+ * lie along the vector lanes and activations stay in the cache. Lanes past the last row hold rubbish, which is never
+ * stored or summed. assembly.py writes the programs, and library.py mirrors the enums and structs.
+ *
+ * build.py compiles this file once for each instruction set. It uses the vector extensions of GCC and Clang.
+ */
+#include <math.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <string.h>
+
+/* A tile of a matrix product keeps TALL x WIDE vectors in registers. LOW and HIGH interleave two vectors. */
+#if defined(__AVX512F__)
+enum { LANES = 16, WIDE = 4 };
+#define LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#elif defined(__AVX2__)
+enum { LANES = 8, WIDE = 2 };
+#define LOW 0, 8, 1, 9, 2, 10, 3, 11
+#define HIGH 4, 12, 5, 13, 6, 14, 7, 15
+#else
+enum { LANES = 4, WIDE = 2 };
+#define LOW 0, 4, 1, 5
+#define HIGH 2, 6, 3, 7
+#endif
+enum { TALL = 6, TALLEST = 8, ROWS = 64, VECTORS = ROWS / LANES, MOST_THREADS = 64 };
+
+enum { LOAD, SPLAT, LINEAR, OUTER, ACCUMULATE, STORE, SUM, COPY, EXP, TANH, SQRT, ADD, SUB, MUL, DIV, MINIMUM, MAXIMUM,
+       EQ, LT, LE, WHERE, TANH_BACKWARD, THRESHOLD_BACKWARD, LOG, LOG1P, EXPM1, SIN, COS, ERF, FLOOR, POW };
+enum { FLOAT32, INT64, INT32, BYTE };
+enum { OK, INEXACT_INTEGER, NO_THREAD };
+
+typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef uint32_t bits __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef struct { vec v[VECTORS]; } slot;
+
+/* It writes `n` slots from `out`. `a`, `b` and `c` are places in the table, which lists the slots of each operand. */
+typedef struct { int64_t op, out, n, k, a, b, c, buffer, offset, stride_k, stride_n, bias_buffer, bias_offset; } instruction;
+typedef struct { char *data; int64_t stride, type; } buffer; /* `stride` is in bytes, from one repeat to the next */
+typedef struct {
+    float *parameters, *mean, *square, *count;
+    float *shares, *decays; /* of the learning rate, and weight decay, for each parameter; or both null */
+    float *target;          /* follows `target_size` parameters from `target_first` */
+    float *reports;         /* for each repeat: the means of the diagnostics, and the gradient's norm */
+    int64_t size, is_decoupled, target_first, target_size;
+    double lr, epsilon, max_norm, tau;
+} optimizer;
+typedef struct {
+    const instruction *program;
+    const int32_t *table;
+    const buffer *buffers;
+    slot *slots; /* `slot_count` for each thread */
+    float *sums; /* `sums_stride` for each thread. The first `sums_size` are the result: gradient, diagnostics, weight */
+    const optimizer *adam; /* or null */
+    int64_t length, rows, threads, slot_count, sums_size, sums_stride;
+} call;
+
+#define INLINE static inline __attribute__((always_inline))
+#if defined(__clang__)
+#define SHUFFLE(x, y, order) __builtin_shufflevector(x, y, order)
+#define UNROLL _Pragma("unroll")
+#else
+#define SHUFFLE(x, y, order) __builtin_shuffle(x, y, (bits){order})
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+
+/* Vectors. As in torch, a NaN goes through every operation but a comparison. */
+
+INLINE long least(long x, long y) { return x < y ? x : y; }
+INLINE vec splat(float x) { return x - (vec){0}; }
+#define CHOOSE(condition, x, y) ((vec)(((bits)(condition) & (bits)(x)) | (~(bits)(condition) & (bits)(y))))
+
+INLINE float total(vec x) {
+    UNROLL for (int width = LANES; width > 1; width /= 2) x = SHUFFLE(x, x, LOW) + SHUFFLE(x, x, HIGH);
+    return x[0];
+}
+
+INLINE vec exponential(vec x) {
+    x = CHOOSE(x > 89, splat(89), CHOOSE(x < -104, splat(-104), x));
+    vec shifted = x * 1.44269504f + 12582912.f; /* adding 1.5 * 2^23 rounds to an integer */
+    vec power = shifted - 12582912.f, r = x - power * 0.693359375f + power * 2.12194440e-4f;
+    vec series = 1 + r * (1 + r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f))))));
+    /* 2^power as two factors, so that too large a result becomes infinity, and too small a one zero. */
+    bits exponents = (bits)shifted - 0x4B400000u + 254, half = exponents >> 1;
+    return series * (vec)(half << 23) * (vec)((exponents - half) << 23);
+}
+
+INLINE vec hyperbolic_tangent(vec x) {
+    vec square = x * x, near_zero = x + x * square * (-1 / 3.f + square * (2 / 15.f - square * (17 / 315.f)));
+    return CHOOSE(square < 1 / 32.f, near_zero, 1 - 2 / (exponential(x + x) + 1));
+}
+
+INLINE vec root(vec x) {
+    for (int i = 0; i < LANES; i++) x[i] = sqrtf(x[i]);
+    return x;
+}
+
+/* LANES x LANES numbers. */
+INLINE void transpose(const float *from, long from_stride, float *to, long to_stride) {
+    vec x[LANES], y[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) x[i] = *(const vec *)(from + i * from_stride);
+    UNROLL for (int width = LANES; width > 1; width /= 2) {
+        UNROLL for (int i = 0; i < LANES / 2; i++) {
+            y[2 * i] = SHUFFLE(x[i], x[i + LANES / 2], LOW);
+            y[2 * i + 1] = SHUFFLE(x[i], x[i + LANES / 2], HIGH);
+        }
+        UNROLL for (int i = 0; i < LANES; i++) x[i] = y[i];
+    }
+    UNROLL for (int i = 0; i < LANES; i++) *(vec *)(to + i * to_stride) = x[i];
+}
+
+/* Matrix products: c[i][j] = start + the sum over p of a[i * a_i + p * a_p] * b[p * ROWS + j]. */
+
+typedef struct {
+    const float *a, *b, *bias; /* the start is c's own value if `adds`, and otherwise bias[i] or zero */
+    float *c;
+    long a_i, a_p, c_i, depth, adds;
+} product;
+
+INLINE void tile(const product *m, long first, int tall, long vector, int wide) {
+    vec sums[TALLEST][WIDE];
+    const float *a = m->a + first * m->a_i, *b = m->b + vector * LANES;
+    float *c = m->c + first * m->c_i + vector * LANES;
+    const long a_i = m->a_i, a_p = m->a_p, c_i = m->c_i, depth = m->depth;
+    UNROLL for (int i = 0; i < tall; i++)
+        UNROLL for (int j = 0; j < wide; j++) {
+            if (m->adds) sums[i][j] = ((vec *)(c + i * c_i))[j];
+            else sums[i][j] = splat(m->bias ? m->bias[first + i] : 0);
+        }
+    for (long p = 0; p < depth; p++)
+        UNROLL for (int i = 0; i < tall; i++)
+            UNROLL for (int j = 0; j < wide; j++) sums[i][j] += a[i * a_i + p * a_p] * ((const vec *)(b + p * ROWS))[j];
+    UNROLL for (int i = 0; i < tall; i++)
+        UNROLL for (int j = 0; j < wide; j++) ((vec *)(c + i * c_i))[j] = sums[i][j];
+}
+
+INLINE void band(const product *m, long height, int tall, long vector, int wide) {
+    long i = 0;
+    for (; i + tall <= height; i += tall) tile(m, i, tall, vector, wide);
+    for (; i + 4 <= height; i += 4) tile(m, i, 4, vector, wide);
+    for (; i < height; i++) tile(m, i, 1, vector, wide);
+}
+
+static void multiply(const product *m, long height, long vectors) {
+    long v = 0;
+    for (; v + WIDE <= vectors; v += WIDE) band(m, height, TALL, v, WIDE);
+    if (WIDE > 3 && vectors - v == 3) band(m, height, TALLEST, v, WIDE - 1);
+    if (WIDE > 2 && vectors - v == 2) band(m, height, TALLEST, v, 2);
+    if (vectors - v == 1) band(m, height, TALLEST, v, 1);
+}
+
+/* out[n] = bias[n] + the sum over k of x[k] * weights[k][n], in pieces of x that fit the first cache. */
+static void linear(const instruction *p, const float *weights, const float *bias, const slot *x, slot *out, long vectors) {
+    for (long k = 0; k < p->k; k += 64) {
+        product m = {weights + k * p->stride_k, (const float *)(x + k), bias, (float *)out,
+                     p->stride_n, p->stride_k, ROWS, least(64, p->k - k), k > 0};
+        multiply(&m, p->n, vectors);
+    }
+}
+
+INLINE vec term(const slot *x, const slot *y, long v) {
+    if (y) return x->v[v] * y->v[v];
+    return x->v[v];
+}
+
+/* The sum of x * y, or of x alone, over the first `rows` rows. */
+INLINE float over_rows(const slot *x, const slot *y, long rows) {
+    vec sum = {0}, lane;
+    long v = 0;
+    for (; v < rows / LANES; v++) sum += term(x, y, v);
+    for (int i = 0; i < LANES; i++) lane[i] = (float)i;
+    if (rows % LANES) sum += CHOOSE(lane < (float)(rows % LANES), term(x, y, v), splat(0));
+    return total(sum);
+}
+
+/* sums[k][n] += the sum over rows of x[k] * g[n]: the gradient of a layer's weights. */
+static void outer(const instruction *p, const slot *x, const slot *g, float *sums, long rows) {
+    float by_row[ROWS * ROWS] __attribute__((aligned(64)));
+    const long whole = p->n / LANES * LANES;
+    for (long n = 0; n < whole; n += ROWS) {
+        long vectors = least(ROWS, whole - n) / LANES;
+        for (long j = 0; j < vectors * LANES; j += LANES)
+            for (long r = 0; r < rows; r += LANES) transpose((const float *)(g + n + j) + r, ROWS, by_row + r * ROWS + j, ROWS);
+        product m = {(const float *)x, by_row, NULL, sums + n, ROWS, 1, p->stride_k, rows, 1};
+        multiply(&m, p->k, vectors);
+    }
+    for (long k = 0; k < p->k; k++)
+        for (long n = whole; n < p->n; n++) sums[k * p->stride_k + n] += over_rows(x + k, g + n, rows);
+}
+
+/* Between buffers and slots. Integers and booleans are held as floats. */
+
+INLINE float fetch(const char *data, long type, long i, int *status) {
+    if (type == FLOAT32) return ((const float *)data)[i];
+    int64_t x = type == INT64 ? ((const int64_t *)data)[i] : type == INT32 ? ((const int32_t *)data)[i] : (uint8_t)data[i];
+    if (x > 1 << 24 || x < -(1 << 24)) *status = INEXACT_INTEGER;
+    return (float)x;
+}
+
+static void load(const char *data, long type, long n, long first, long rows, slot *out, int *status) {
+    for (long r = 0; r < rows; r += LANES) {
+        long j = 0, here = least(LANES, rows - r);
+        for (; type == FLOAT32 && here == LANES && j + LANES <= n; j += LANES)
+            transpose((const float *)data + (first + r) * n + j, n, (float *)(out + j) + r, ROWS);
+        for (; j < n; j++) {
+            out[j].v[r / LANES] = splat(0);
+            for (long i = r; i < r + here; i++) ((float *)(out + j))[i] = fetch(data, type, (first + i) * n + j, status);
+        }
+    }
+}
+
+INLINE void put(char *data, long type, long i, float x) {
+    int32_t whole = fabsf(x) < 2e9f ? (int32_t)x : 0;
+    if (type == FLOAT32) ((float *)data)[i] = x;
+    else if (type == INT64) ((int64_t *)data)[i] = whole;
+    else if (type == INT32) ((int32_t *)data)[i] = whole;
+    else data[i] = (char)(whole & 1);
+}
+
+/* The program, for the `rows` rows from `first`. */
+static void run_block(const call *work, long repeat, long first, long rows, slot *slots, float *sums, int *status) {
+    const long vectors = (rows + LANES - 1) / LANES;
+    for (const instruction *p = work->program; p < work->program + work->length; p++) {
+        const int32_t *a = work->table + p->a, *b = work->table + p->b, *c = work->table + p->c;
+        const buffer *held = work->buffers + p->buffer, *biases = work->buffers + p->bias_buffer;
+        char *data = held->data + repeat * held->stride;
+        slot *out = slots + p->out;
+        const long n = p->n, k = p->k;
+#define X slots[a[j]].v[v]
+#define Y slots[b[j]].v[v]
+#define Z slots[c[j]].v[v]
+#define EACH(value) for (long j = 0; j < n; j++) for (long v = 0; v < vectors; v++) out[j].v[v] = (value); break
+#define NUMBER(operand) ((float *)(slots + operand[j]))[r]
+#define ONE_BY_ONE(value) for (long j = 0; j < n; j++) for (long r = 0; r < rows; r++) ((float *)(out + j))[r] = (value); break
+        switch (p->op) {
+        case LOAD: load(data, held->type, n, first, rows, out, status); break;
+        case SPLAT: EACH(splat(fetch(data, held->type, a[j], status)));
+        case LINEAR: {
+            const float *bias = (const float *)(biases->data + repeat * biases->stride);
+            linear(p, (const float *)data + p->offset, p->bias_offset < 0 ? NULL : bias + p->bias_offset, slots + *a, out, vectors);
+            break;
+        }
+        case OUTER: outer(p, slots + *a, slots + *b, sums + p->offset, rows); break;
+        case ACCUMULATE: for (long j = 0; j < n; j++) sums[b[j]] += over_rows(slots + a[j], NULL, rows); break;
+        case STORE:
+            for (long j = 0; j < n; j++)
+                for (long r = 0; r < rows; r++) put(data, held->type, (first + r) * n + j, NUMBER(a));
+            break;
+        case SUM:
+            for (long j = 0; j < n; j++)
+                for (long v = 0; v < vectors; v++) {
+                    vec sum = {0};
+                    for (long i = 0; i < k; i++) sum += slots[a[j * k + i]].v[v];
+                    out[j].v[v] = sum;
+                }
+            break;
+        case COPY: EACH(X);
+        case EXP: EACH(exponential(X));
+        case TANH: EACH(hyperbolic_tangent(X));
+        case SQRT: EACH(root(X));
+        case ADD: EACH(X + Y);
+        case SUB: EACH(X - Y);
+        case MUL: EACH(X * Y);
+        case DIV: EACH(X / Y);
+        case MINIMUM: EACH(CHOOSE((X < Y) | (X != X), X, Y));
+        case MAXIMUM: EACH(CHOOSE((X > Y) | (X != X), X, Y));
+        case EQ: EACH(CHOOSE(X == Y, splat(1), splat(0)));
+        case LT: EACH(CHOOSE(X < Y, splat(1), splat(0)));
+        case LE: EACH(CHOOSE(X <= Y, splat(1), splat(0)));
+        case WHERE: EACH(CHOOSE(X != 0, Y, Z));
+        case TANH_BACKWARD: EACH(X * (1 - Y * Y));
+        case THRESHOLD_BACKWARD: EACH(CHOOSE(Y <= Z, splat(0), X));
+        case LOG: ONE_BY_ONE(logf(NUMBER(a)));
+        case LOG1P: ONE_BY_ONE(log1pf(NUMBER(a)));
+        case EXPM1: ONE_BY_ONE(expm1f(NUMBER(a)));
+        case SIN: ONE_BY_ONE(sinf(NUMBER(a)));
+        case COS: ONE_BY_ONE(cosf(NUMBER(a)));
+        case ERF: ONE_BY_ONE(erff(NUMBER(a)));
+        case FLOOR: ONE_BY_ONE(floorf(NUMBER(a)));
+        case POW: ONE_BY_ONE(powf(NUMBER(a), NUMBER(b)));
+        }
+    }
+}
+
+/* The optimiser, as Step and FlatAdam have it. Each function takes the parameters from `first` to before `end`. */
+
+static float squared_norm(const float *gradient, long first, long end) {
+    vec sums[4] = {{0}};
+    float rest = 0;
+    for (; first + 4 * LANES <= end; first += 4 * LANES)
+        for (int i = 0; i < 4; i++) sums[i] += ((const vec *)(gradient + first))[i] * ((const vec *)(gradient + first))[i];
+    for (; first < end; first++) rest += gradient[first] * gradient[first];
+    return rest + total(sums[0] + sums[1] + sums[2] + sums[3]);
+}
+
+INLINE void move(const optimizer *o, const float *sums, float scale, double count, long first, long end, int has_rates) {
+    const double spread = sqrt(1 - pow(0.999, count));
+    const float lr = (float)o->lr, size = (float)(o->lr * spread / (1 - pow(0.9, count))), epsilon = (float)(o->epsilon * spread);
+    const float decoupled = (float)o->is_decoupled, *restrict shares = o->shares, *restrict decays = o->decays;
+    float *restrict x = o->parameters, *restrict mean = o->mean, *restrict square = o->square;
+    for (long i = first; i < end; i++) {
+        float gradient = sums[i] * scale, share = has_rates ? shares[i] : 1;
+        if (has_rates) {
+            gradient += (1 - decoupled) * decays[i] * x[i];
+            x[i] *= 1 - decoupled * lr * share * decays[i];
+        }
+        mean[i] += (gradient - mean[i]) * 0.1f;
+        square[i] += (gradient * gradient - square[i]) * 0.001f;
+        x[i] -= mean[i] / (sqrtf(square[i]) + epsilon) * (size * share);
+    }
+}
+
+static void follow(const optimizer *o, long first, long end) {
+    const float tau = (float)o->tau, *restrict source = o->parameters + o->target_first;
+    float *restrict target = o->target;
+    end = least(end - o->target_first, o->target_size);
+    for (long i = first > o->target_first ? first - o->target_first : 0; i < end; i++)
+        target[i] = tau == 1 ? source[i] : target[i] + (source[i] - target[i]) * tau;
+}
+
+/* Threads. Each takes a fixed share of the rows, and then of the parameters, so that sums have a fixed order. */
+
+typedef struct {
+    const call *work;
+    long first_repeat, repeats;
+    double steps_before;
+    float norms[MOST_THREADS];
+    atomic_long arrivals;
+    atomic_int status, is_open;
+} team;
+typedef struct { team *team; long index, meetings; pthread_t thread; } member;
+
+static void meet(member *self) {
+    long awaited = ++self->meetings * self->team->work->threads;
+    atomic_fetch_add(&self->team->arrivals, 1);
+    for (long spins = 0; atomic_load(&self->team->arrivals) < awaited; spins++)
+        if (spins > 4000) sched_yield();
+}
+
+static long share_starts(long size, long index, long threads) { return least(size, ((size + 15) / 16 * index / threads) * 16); }
+
+static void sum_and_move(member *self, long repeat) {
+    const call *work = self->team->work;
+    const optimizer *o = work->adam;
+    float *sums = work->sums, norm = 0;
+    long first = share_starts(work->sums_size, self->index, work->threads);
+    long end = share_starts(work->sums_size, self->index + 1, work->threads);
+    meet(self);
+    for (long t = 1; t < work->threads; t++)
+        for (long i = first; i < end; i++) sums[i] += sums[t * work->sums_stride + i];
+    if (o) self->team->norms[self->index] = squared_norm(sums, first, end = least(end, o->size));
+    meet(self);
+    if (!o) return;
+    for (long t = 0; t < work->threads; t++) norm += self->team->norms[t];
+    const float weight = sums[work->sums_size - 1], share = 1 / (weight < 1e-12f ? 1e-12f : weight);
+    const float length = sqrtf(norm) * share, clip = (float)o->max_norm / (length + 1e-6f);
+    const float scale = o->max_norm == 0 || clip > 1 ? share : share * clip;
+    const double count = self->team->steps_before + (double)repeat + 1;
+    if (o->shares) move(o, sums, scale, count, first, end, 1);
+    else move(o, sums, scale, count, first, end, 0);
+    if (o->target) follow(o, first, end);
+    if (self->index == 0) {
+        float *report = o->reports + repeat * (work->sums_size - o->size);
+        for (long i = o->size; i < work->sums_size; i++) *report++ = i + 1 < work->sums_size ? sums[i] * share : length;
+        *o->count = (float)count;
+    }
+    meet(self);
+}
+
+static void *work_as(void *argument) {
+    member *self = argument;
+    team *all = self->team;
+    const call *work = all->work;
+    float *sums = work->sums + self->index * work->sums_stride;
+    long end = share_starts(work->rows, self->index + 1, work->threads);
+    int status = OK;
+    while (!atomic_load(&all->is_open)) sched_yield();
+    for (long repeat = 0; repeat < all->repeats; repeat++) {
+        if (work->length) memset(sums, 0, (size_t)work->sums_size * sizeof(float));
+        for (long row = share_starts(work->rows, self->index, work->threads); row < end; row += ROWS)
+            run_block(work, all->first_repeat + repeat, row, least(ROWS, end - row), work->slots + self->index * work->slot_count, sums, &status);
+        if (work->sums_size) sum_and_move(self, repeat);
+    }
+    if (status) atomic_store(&all->status, status);
+    return NULL;
+}
+
+/* Runs the program, and then the optimiser if there is one, for each of `repeats` places in the buffers from `first`.
+ * With no program, the optimiser takes `sums` as they are. Threads last for one call, so a process may fork. */
+int run(const call *work, long first, long repeats) {
+    team all = {.work = work, .first_repeat = first, .repeats = repeats, .steps_before = work->adam ? *work->adam->count : 0};
+    member members[MOST_THREADS];
+    long started = 1;
+    for (long i = 0; i < work->threads; i++) members[i] = (member){.team = &all, .index = i};
+    while (started < work->threads && !pthread_create(&members[started].thread, NULL, work_as, members + started)) started++;
+    if (started < work->threads) all.repeats = 0, all.status = NO_THREAD;
+    atomic_store(&all.is_open, 1);
+    work_as(members);
+    while (--started) pthread_join(members[started].thread, NULL);
+    return all.status;
+}
