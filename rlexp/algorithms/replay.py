@@ -91,7 +91,7 @@ class Replay:
         return rng.integers(max(self.size, 1), size=count)
 
     def __getitem__(self, index: np.ndarray) -> dict[str, Tensor]:
-        picked = {key: column[index] for key, column in self._columns.items()}
+        picked = {key: column.take(index, 0) for key, column in self._columns.items()}
         return {key: torch.from_numpy(Planes.join(x) if x.dtype == object else x) for key, x in picked.items()}
 
     def rows(self) -> dict[str, Tensor]:

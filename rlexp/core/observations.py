@@ -73,11 +73,11 @@ class Layout:
         )
         self.is_binary = not any(isinstance(part.space, gym.Box) for part in self.parts if not part.axes)
         """Whether all its floats are 0 or 1."""
-        self._is_plain = isinstance(space, gym.Box) and not self.images
+        self.is_plain = isinstance(space, gym.Box) and not self.images
 
     def encode(self, observation: Any) -> np.ndarray:
         """One observation as the env gives it -> [size]. It may share the observation's memory."""
-        if self._is_plain:
+        if self.is_plain:
             return np.asarray(observation, np.float32).reshape(self.size)
         if type(observation) is int and observation in self._values:
             row = np.zeros(self.size, np.float32)

@@ -20,6 +20,8 @@ def claim_process() -> None:
     """Say that this process is rlexp's command or one of its jobs."""
     global _is_ours
     _is_ours = True
+    # After each operation torch's threads would spin for 5 ms, on the cores that the row machine's threads need.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     with suppress(AttributeError):  # glibc would map and unmap each activation buffer, a sixth of a SAC update
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 128 << 20)

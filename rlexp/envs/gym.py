@@ -49,6 +49,8 @@ class GymEnvs(BatchedEnv):
         super().__init__(spaces, len(envs), log_info)
         self.has_time_limit = _has_time_limit(envs[0])
         self._envs, self._precision = envs, PrecisionCheck(spaces.layout)
+        # A vector of floats, with no mask or column beside it, is its own row.
+        self._is_plain, self._row_shape = spaces.layout.is_plain and not spaces.columns, (spaces.layout.size,)
 
     def reset(self, seed: int) -> None:
         for i, env in enumerate(self._envs):
@@ -66,12 +68,13 @@ class GymEnvs(BatchedEnv):
 
     def step(self, actions: np.ndarray) -> None:
         each = actions if self.spaces.action_shape else actions.tolist()
-        for i, (env, action) in enumerate(zip(self._envs, each, strict=True)):
-            reply = env.step(action)
+        for i, env in enumerate(self._envs):
+            reply = env.step(each[i])
             if len(reply) != 5:
                 raise BadDataError(f"step of {env} must return 5 values, not {len(reply)}. {OLD}")
             observation, reward, terminated, truncated, info = reply
-            self.reward[i : i + 1] = reward  # a slice also takes the array of one number that some envs return
+            # A slice also takes the array of one number that some envs return.
+            self.reward[i if isinstance(reward, float) else slice(i, i + 1)] = reward
             self.terminated[i], self.truncated[i] = terminated, truncated
             if terminated or truncated:
                 self._note_info(i, info or {}, True)
@@ -80,7 +83,10 @@ class GymEnvs(BatchedEnv):
                 observation, info = env.reset()
             elif self._log_info:
                 self._note_info(i, info or {}, False)
-            self._write(self.inputs, i, observation, info)
+            if self._is_plain and type(observation) is np.ndarray and observation.shape == self._row_shape:
+                self.observation[i] = observation
+            else:
+                self._write(self.inputs, i, observation, info)
             watchdog.begin(watchdog.STEP, 1)
         self._precision.look(observation)
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,13 +11,20 @@ from rlexp.nn.compiler import agrees
 from rlexp.nn.optimizers import FlatAdam
 from rlexp.nn.parameters import FlatParameters
 from rlexp.nn.rows import library
-from rlexp.nn.rows.program import Job, Program
+from rlexp.nn.rows.program import Job, MisfitError, Program
 from rlexp.nn.rows.recording import ImpureError, UntranslatableError
 from rlexp.nn.rows.translation import translate
 
 log = logging.getLogger(__name__)
 
 MOST_STEPS_UNCHECKED = 4096
+
+
+class BoundGradient(NamedTuple):
+    job: Job
+    sums: Tensor
+    diagnostics: Tensor
+    """Both are as `Step.gradient` gives them, once the job has run."""
 
 
 class NativeGradient:
@@ -30,8 +38,8 @@ class NativeGradient:
         self.is_impure = False
         """Whether the loss does something that any compiler would get wrong."""
 
-    def program(self, inputs: Sequence[Tensor], rows: int, repeats: int | None = None) -> Program | None:
-        """The program for these inputs, as `Program.bind` takes them. None if torch must do the work."""
+    def bind(self, inputs: Sequence[Tensor], rows: int, repeats: int | None = None) -> BoundGradient | None:
+        """The arguments are those of `Program.bind`. None if torch must do the work."""
         if not self._has_tried:
             self._has_tried = True
             batch = [x[0] if repeats and x.ndim else x for x in inputs[self._networks :]]
@@ -39,10 +47,15 @@ class NativeGradient:
         if self._program and self._steps >= self._next_check:
             self._next_check = min(2 * self._steps, self._steps + MOST_STEPS_UNCHECKED)
             self._check(self._program)
-        if not (self._program and self._program.fits(inputs, rows, repeats)):
+        if not (program := self._program):
+            return None
+        diagnostics = torch.empty(rows, *program.code.output_sizes)
+        try:
+            job = program.bind(inputs, [diagnostics], rows, repeats)
+        except MisfitError:
             return None
         self._steps += repeats or 1
-        return self._program
+        return BoundGradient(job, program.sums, diagnostics.t())
 
     def _by_row(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         sums, diagnostics = self._gradient(*inputs)

@@ -60,7 +60,7 @@ class ObservationNormalizer(Moments):
         self._guard = OutlierGuard()
         self._fence: list[Tensor] = []
         # These change in place, since the row machine reads them where they are.
-        self._shift, self._scale = (torch.empty(layout.floats, device=device) for _ in range(2))
+        self._shift, self._scale = torch.zeros(layout.floats, device=device), torch.ones(layout.floats, device=device)
         self._refresh()
 
     def __call__(self, observation: Tensor) -> Tensor:
@@ -114,6 +114,8 @@ class ObservationNormalizer(Moments):
         self._refresh()
 
     def _refresh(self) -> None:
+        if not self.enabled:
+            return
         shift, scale = self.mean.float(), (self.variance + 1e-8).rsqrt().float()
         self._shift.copy_(shift)
         self._scale.copy_(scale)

@@ -89,10 +89,9 @@ class Step:
             return None
         if target and not (target.source is self._parameters and isinstance(target.place, slice)):
             return None
-        inputs, size = self._inputs(batch), batch["weight"].shape[-1]
-        if not (program := self._native.program(inputs, size, count)):
+        if not (bound := self._native.bind(self._inputs(batch), batch["weight"].shape[-1], count)):
             return None
-        rows, reports = torch.empty(size, len(self.names) + 1), torch.empty(count or 1, len(self.names) + 1)
+        reports = torch.empty(count or 1, len(self.names) + 1)
         adam = native_adam(self._optimizer, self._parameters, lr, self._max_grad_norm, reports)
         if target:
             adam.target, adam.target_first, adam.target_size = (
@@ -101,9 +100,9 @@ class Step:
                 len(target.flat),
             )
             adam.tau = tau
-        program.bind(inputs, [rows], size, count).run(adam)
+        bound.job.run(adam)
         self._reports.append(reports)
-        return rows.t()
+        return bound.diagnostics
 
     def _inputs(self, batch: Batch) -> list[Tensor]:
         self._keys = self._keys or list(batch)
@@ -111,10 +110,10 @@ class Step:
 
     def gradient(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The first half: one vector of weighted sums (gradient, diagnostics, weight), and the diagnostics' rows."""
-        inputs, size = self._inputs(batch), len(batch["weight"])
-        if self._native and (program := self._native.program(inputs, size)):
-            program.bind(inputs, [rows := torch.empty(size, len(self.names) + 1)], size).run()
-            return program.sums.clone(), rows.t()
+        inputs = self._inputs(batch)
+        if self._native and (bound := self._native.bind(inputs, len(batch["weight"]))):
+            bound.job.run()
+            return bound.sums.clone(), bound.diagnostics
         return (self._gradient if self._native and self._native.is_impure else self._gradient_half)(*inputs)
 
     def apply(self, sums: Tensor, lr: float) -> None:
