@@ -68,7 +68,7 @@ class LearnerJob:
             run.register("learner", self.ranks.rank)
             runtime._seed(derive_seed(config.seed, "learner", self.ranks.rank))
             logger = config.logger if self._is_rank_zero else NoLoggerConfig()
-            mirror = WandbMirror(run, logger, _label(run), config_values(config))
+            mirror = WandbMirror(run, logger, run.label(), config_values(config))
             stack.callback(mirror.close)
             try:
                 with self._pulsing():
@@ -86,9 +86,11 @@ class LearnerJob:
                 # SLURM sends the same signal to a job that it cancels and to one that it will start again.
                 may_return = config.launcher.name == "slurm" and result.status == "interrupted" and not interrupt.halted
                 self._source.close(final=not may_return)
-            if self._is_rank_zero:
-                _draw(run, config)
             mirror.summarize(result)
+            if self._is_rank_zero and not run.has_local_launcher():  # which has had time to import the plotting
+                from rlexp.run.curve import leave_curve
+
+                leave_curve(run)
         return result
 
     def _make_loop(self, mirror: WandbMirror, earlier_starts: int) -> Loop:
@@ -168,17 +170,3 @@ class LearnerJob:
                 print(error, file=sys.stderr, flush=True)
         finally:
             os._exit(1)
-
-
-def _label(run: RunDirectory) -> str:
-    member = [] if run.member is None else [run.path.name]
-    return " ".join([run.read_config()["name"], *read_json(run.provenance).get("swept", []), *member])
-
-
-def _draw(run: RunDirectory, config: Config) -> None:
-    from rlexp.run.curve import draw_curve
-
-    try:
-        draw_curve(run, f"{_label(run)}: {config.algorithm.name} on {config.env.id}")
-    except Exception as error:
-        log.warning("The learning curve could not be drawn: %s", error)

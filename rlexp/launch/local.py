@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,9 @@ from typing import Any
 import psutil
 import submitit
 
-from rlexp.launch import jobs
+from rlexp.launch import forker, jobs
 from rlexp.launch.backend import Backend, role_of, worker_indices
+from rlexp.launch.forker import Forker
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
 from rlexp.launch.slurm.commands import JobState
@@ -32,32 +33,21 @@ class _Job(submitit.Job[Any]):
 class _Executor(submitit.LocalExecutor):
     """Starts submitit's job directly. The stock executor adds a second process and a time limit, and hides GPUs."""
 
-    def __init__(self, run: RunDirectory, job_id: str, log: Path, variables: dict[str, str]) -> None:
+    def __init__(self, run: RunDirectory, job_id: str, start: Callable[[], None]) -> None:
         super().__init__(run.submitit)
-        self._run, self._job_id, self._log, self._variables = run, job_id, log, variables
+        self._job_id, self._start = job_id, start
 
     def _submit_command(self, command: str) -> Any:
-        dropped = ("TORCHELASTIC_", "SUBMITIT_", "WANDB_SERVICE")
-        inherited = {key: x for key, x in os.environ.items() if not (key in RANK_VARIABLES or key.startswith(dropped))}
-        ours = {"SUBMITIT_EXECUTOR": "local", "SUBMITIT_LOCAL_JOB_ID": self._job_id, **self._variables}
-        with self._log.open("ab") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-u", "-m", "submitit.core._submit", str(self.folder)],
-                cwd=code_folders(self._run)[0],
-                env=inherited | ours,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,  # Ctrl-C reaches the launcher alone, which stops the jobs in order
-            )
+        self._start()
         return _Job(self.folder, self._job_id)
 
 
 class LocalBackend(Backend):
-    poll_s = 0.1
+    poll_s = 0.05
 
     def __init__(self) -> None:
-        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._processes: dict[str, psutil.Process] = {}
+        self._forkers: dict[tuple[Path, str], Forker] = {}
         self._stall_s: dict[str, float] = {}
         self._stopped_since: dict[str, float] = {}
 
@@ -74,15 +64,41 @@ class LocalBackend(Backend):
         run, job_id = point.run, f"{role}-{uuid.uuid4().hex[:8]}"
         threads = getattr(point.config.launcher, role).cpus_per_task
         variables = {"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": threads, **variables}
+        variables |= {"SUBMITIT_EXECUTOR": "local", "SUBMITIT_LOCAL_JOB_ID": job_id}
         log = run.log(role, index) if role == "learner" else run.log(*role_of(index))
-        executor = _Executor(run, job_id, log, {key: str(value) for key, value in variables.items()})
+
+        def start() -> None:
+            self._processes[job_id] = self._process(run, log, {key: str(value) for key, value in variables.items()})
+
+        executor = _Executor(run, job_id, start)
         learner, collector = jobs.entries(point)
         if role == "learner":
             executor.submit(learner, str(run.path))
         else:
             executor.submit(collector, str(run.path), index)
-        self._processes[job_id], self._stall_s[job_id] = executor.process, point.config.topology.stall_s or SUSPENDED_S
+        self._stall_s[job_id] = point.config.topology.stall_s or SUSPENDED_S
         return job_id
+
+    def _process(self, run: RunDirectory, log: Path, variables: dict[str, str]) -> psutil.Process:
+        """Each job has a session of its own. So Ctrl-C reaches the launcher alone, which stops the jobs in order."""
+        dropped = ("TORCHELASTIC_", "SUBMITIT_", "WANDB_SERVICE")
+        inherited = {key: x for key, x in os.environ.items() if not (key in RANK_VARIABLES or key.startswith(dropped))}
+        cwd, variables = code_folders(run)[0], inherited | variables
+        if forker.IS_SAFE:
+            if (kind := (cwd, variables["OMP_NUM_THREADS"])) not in self._forkers:
+                self._forkers[kind] = Forker(cwd, variables)
+            if process := self._forkers[kind].start(run.submitit, log, variables):
+                return process
+        with log.open("ab") as file:
+            return psutil.Popen(
+                [sys.executable, "-u", "-m", "submitit.core._submit", str(run.submitit)],
+                cwd=cwd,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
 
     def close(self, wait_s: float = 0) -> None:
         """Kill every job, after giving it `wait_s` seconds to close its envs."""
@@ -91,34 +107,37 @@ class LocalBackend(Backend):
         while time.monotonic() < deadline and self.states():
             time.sleep(self.poll_s)
         self.kill(list(self._processes))
+        while self._forkers:
+            self._forkers.popitem()[1].close()
 
     def states(self) -> dict[str, JobState]:
-        self.kill(
-            [job_id for job_id in self._processes if self._is_over(job_id)]
-        )  # this also ends the processes that their envs started
+        # Killing a job that has ended also ends the processes that its envs started.
+        self.kill([job_id for job_id in self._processes if self._is_over(job_id)])
         return dict.fromkeys(self._processes, JobState("RUNNING"))
 
     def _is_over(self, job_id: str) -> bool:
         """Whether the job has ended, or has been suspended by a signal for too long."""
-        if self._processes[job_id].poll() is not None:
+        process = self._processes[job_id]
+        try:
+            status = process.status() if process.is_running() else psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
             return True
-        with suppress(psutil.Error):
-            if psutil.Process(self._processes[job_id].pid).status() == psutil.STATUS_STOPPED:
-                since = self._stopped_since.setdefault(job_id, time.monotonic())
-                return time.monotonic() - since > self._stall_s[job_id]
+        if status == psutil.STATUS_STOPPED:
+            return time.monotonic() - self._stopped_since.setdefault(job_id, time.monotonic()) > self._stall_s[job_id]
         self._stopped_since.pop(job_id, None)
-        return False
+        return status == psutil.STATUS_ZOMBIE
 
     def stop(self, ids: Collection[str]) -> None:
         for job_id in self._processes.keys() & ids:
-            self._processes[job_id].terminate()
+            with suppress(psutil.NoSuchProcess):
+                self._processes[job_id].terminate()
 
     def kill(self, ids: Collection[str]) -> None:
         for job_id in self._processes.keys() & ids:
             process = self._processes.pop(job_id)
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
-            with suppress(subprocess.TimeoutExpired):
+            with suppress(psutil.TimeoutExpired):
                 process.wait(10)
 
 

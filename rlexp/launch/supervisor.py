@@ -22,10 +22,13 @@ class Supervisor:
         self._collectors = CollectorJobs(point, backend, self.jobs)
         self._stopping_since: float | None = None
         self._ended_at: float | None = None
+        self._draws = not backend.restarts_learners and not point.entries  # on SLURM the learner does
 
     def start(self) -> None:
         self.jobs.learners = self._backend.start_learner(self.point)
         self._collectors.start(worker_indices(self.point.config))
+        if self._draws:
+            import rlexp.run.curve  # noqa: F401 (now, while there is nothing else to do)
 
     def stop(self) -> None:
         """Ask the run to checkpoint and end. Later calls of `poll` carry that out."""
@@ -38,6 +41,11 @@ class Supervisor:
             self._see_halt_through(learners)
         elif self._stopping_since:
             self._run.ask_to_halt()
+        if self._draws and self._run.result.exists():  # while the jobs are still ending
+            from rlexp.run.curve import leave_curve
+
+            self._draws = False
+            leave_curve(self._run)
         if learners and not self._has_lost_a_rank(learners):
             if all(states[job].running for job in learners):
                 self._collectors.tend(states, read_json(self._run.progress))

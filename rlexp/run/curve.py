@@ -1,6 +1,7 @@
 """The learning curve."""
 
 import io
+import logging
 import warnings
 
 from matplotlib.figure import Figure
@@ -10,11 +11,22 @@ from rlexp.run.directory import RunDirectory
 from rlexp.run.files import write_atomic
 from rlexp.run.metrics import frames_of, read_metrics
 
+log = logging.getLogger(__name__)
+
 _SERIES = {
     "train/return": {"label": "training (exploring)", "color": "#8fb3d9", "marker": ".", "markersize": 3},
     "eval/return": {"label": "evaluation", "color": "#14467a", "marker": "o", "markersize": 4},
     "eval/final_return": {"label": "final policy", "color": "#d1622b", "marker": "*", "markersize": 12, "ls": ""},
 }
+
+
+def leave_curve(run: RunDirectory) -> None:
+    """A curve that cannot be drawn never fails a run."""
+    try:
+        config = run.read_config()
+        draw_curve(run, f"{run.label()}: {config['algorithm']['name']} on {config['env']['id']}")
+    except Exception as error:
+        log.warning("The learning curve could not be drawn: %s", error)
 
 
 def draw_curve(run: RunDirectory, title: str) -> None:

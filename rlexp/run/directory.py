@@ -131,7 +131,15 @@ class RunDirectory:
 
     def is_held(self) -> bool:
         """Whether a learner or a launcher holds its lock on this run."""
-        return any(is_locked(self.processes / f".{holder}.lock") for holder in ("learner", "launcher"))
+        return is_locked(self.processes / ".learner.lock") or self.has_local_launcher()
+
+    def has_local_launcher(self) -> bool:
+        """Whether a launcher is seeing the run's local jobs to their end."""
+        return is_locked(self.processes / ".launcher.lock")
+
+    def label(self) -> str:
+        member = [] if self.member is None else [self.path.name]
+        return " ".join([self.read_config()["name"], *read_json(self.provenance).get("swept", []), *member])
 
     def busy_message(self) -> str:
         return f"The run in {self.path} is still going. Stop it with `rlexp cancel`, or choose another run_dir."

@@ -1,0 +1,88 @@
+"""A process that imports torch once, and forks each local job from there. The jobs share that time and memory.
+
+Forking is safe because this process never computes: it has started no threads of torch's, no CUDA and no RPC, and it
+imports none of the user's code. macOS forbids forking after some of its libraries load, so this is for Linux alone.
+"""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+from submitit.core.submission import process_job
+
+from rlexp.core.process import claim_process, import_quickly
+
+IS_SAFE = sys.platform == "linux"
+IMPORT_S = 120.0
+
+
+class Forker:
+    def __init__(self, cwd: Path, variables: Mapping[str, str]) -> None:
+        """Libraries read some `variables`, such as their number of threads, when they are imported."""
+        self._process = subprocess.Popen(
+            [sys.executable, "-u", "-c", f"import {__name__} as forker; forker.serve()"],
+            cwd=cwd,
+            env=variables,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def start(self, folder: Path, log: Path, variables: Mapping[str, str]) -> psutil.Process | None:
+        """Run the job that submitit has put in `folder`. None if that failed; a job of its own will show why."""
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests and replies
+        try:
+            requests.write(json.dumps({"folder": str(folder), "log": str(log), "env": variables}).encode() + b"\n")
+            if select.select([replies], [], [], IMPORT_S)[0]:
+                return psutil.Process(int(replies.readline()))
+        except (OSError, ValueError, psutil.Error):
+            pass  # it has ended, or its pipes are closed
+        self.close()
+        return None
+
+    def close(self) -> None:
+        """Its jobs go on."""
+        with self._process:
+            self._process.kill()
+
+
+def serve() -> None:
+    """Fork a job for each line of stdin, until the launcher closes that or dies."""
+    replies = os.dup(1)
+    os.dup2(2, 1)
+    claim_process()
+    import_quickly("rlexp.jobs.collector", "rlexp.launch.jobs")
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that jobs which have ended leave no zombies
+    while line := sys.stdin.buffer.readline():
+        if not os.fork():
+            _become_job(request := json.loads(line), replies)
+            return process_job(request["folder"])
+
+
+def _become_job(request: Mapping[str, Any], replies: int) -> None:
+    """Make this fork like a process that has just been started."""
+    import numpy as np
+    import torch
+
+    os.setsid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    with open(os.devnull, "rb") as nothing, open(request["log"], "ab") as log:
+        for file, descriptor in ((nothing, 0), (log, 1), (log, 2)):
+            os.dup2(file.fileno(), descriptor)
+    os.environ.clear()
+    os.environ.update(request["env"])
+    sys.path[0] = os.getcwd() if sys.path[0] == "" else sys.path[0]
+    np.random.seed()  # or envs that use the global generators would be alike in all jobs
+    torch.default_generator.seed()
+    os.write(replies, b"%d\n" % os.getpid())
+    os.close(replies)
