@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INPUTS := pyproject.toml constraints.txt hatch_build.py rlexp/nn/rows/build.py rlexp/nn/rows/machine.c
 
-.PHONY: run test test-slow test-browser test-cluster lint docs results bench chaos constraints
+.PHONY: run test test-native test-slow test-browser test-cluster lint docs results bench chaos constraints
 
 run: .venv/.installed
 	$(BIN)/python -m rlexp +experiment=pendulum
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest -q -n 2
+
+# The row machine's tests on each instruction set, with warnings as errors and the sanitisers. Needs gcc.
+test-native: .venv/.installed-dev
+	$(BIN)/python tools/check_row_machine.py
 
 test-slow: .venv/.installed-dev
 	$(BIN)/python -m pytest -q -n 2 -m slow
@@ -50,12 +55,12 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "rlexp needs Python 3.11 or newer: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.installed: $(INPUTS) | $(BIN)/python
 	@echo "Installing rlexp into .venv. The first time takes a few minutes."
 	$(INSTALL) --editable .
 	@touch $@
 
-.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.installed-dev: $(INPUTS) | $(BIN)/python
 	@echo "Installing rlexp and its test tools into .venv. The first time takes a few minutes."
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ .venv/.installed

@@ -15,7 +15,7 @@ from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json
 from rlexp.run.metrics import read_metrics
 
-MB, MANY, LENGTH = 2**20, 32, 128
+MB, MANY, LENGTH = 2**20, 64, 128
 Sample = dict[str, float]
 
 

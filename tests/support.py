@@ -20,7 +20,6 @@ SMALL = [
     "algorithm.rollout_length=32",
     "algorithm.epochs=2",
     "eval.episodes=2",
-    "compile=false",
 ]
 ENDLESS = [*SMALL, "stop.frames=1e9", "logger=none"]
 

@@ -116,6 +116,9 @@ class ActorCritic:
             self._native_params = params
 
     def _values(self, params: Params, steps: "TensorDict") -> Tensor:
+        if self.spaces.layout.images and not self.trunk.memory:  # in pieces, whose activations are not mapped afresh
+            rows = steps["observation"].flatten(0, 1)
+            return torch.cat([self.value(params, piece) for piece in rows.split(128)]).view(steps.batch_size)
         if not (self._native_value and params is self._native_params):
             return self.value(params, steps["observation"], self._columns(steps))
         rows, value = steps["observation"].flatten(0, 1), torch.empty(steps.batch_size)

@@ -296,7 +296,8 @@ class Dispatcher(Source):
         if call.arrays:
             self._queue.append(Fragment.from_arrays(call.arrays, peer.index, peer.sequence))
             self._drop_stale()
-            self._for_learner.notify()
+            if len(self._queue) >= self._batch_size():
+                self._for_learner.notify()
 
     def _farewell(self, peer: Peer | None) -> Message:
         if peer:

@@ -26,7 +26,7 @@ def check_config(config: Config) -> None:
         )
     if config.env.action_mask and config.env.name not in ("gym", "pettingzoo", "external"):
         raise ConfigError(f"env={config.env.name} gives no masks. Leave out env.action_mask, or say env=gym.")
-    if config.eval.video and config.env.name in ("jax", "warp"):
+    if config.eval.video and config.env.name in ("jax", "warp", "envpool"):
         raise ConfigError(f"env={config.env.name} draws nothing, so leave out eval.video. See `rlexp eval --video`.")
     if config.env.index_kwarg in (config.eval.env_kwargs or {}):
         raise ConfigError(

@@ -64,6 +64,14 @@ class AtariConfig(EnvConfig):
 
 
 @dataclass
+class EnvPoolConfig(EnvConfig):
+    """An env of EnvPool's, batched in C++."""
+
+    name: str = "envpool"
+    id: str = setting("CartPole-v1", "An id of EnvPool's, such as `HalfCheetah-v5` or `Pong-v5`.", fixed=True)
+
+
+@dataclass
 class JaxConfig(EnvConfig):
     """An env in JAX, batched and jitted."""
 
@@ -343,7 +351,9 @@ class Config:
     device: str = setting("auto", "The learner's device: `auto`, `cpu`, `cuda` or `cuda:1`.")
     collector_device: str = setting("cpu", "The device on which collectors act, spelt like `device`.")
     compile: bool | str = setting(
-        "auto", "Compile the optimiser step; `auto` does when the run is long enough.", choices=("auto", True, False)
+        "auto",
+        "Run losses as native code; what the row machine cannot, `auto` compiles only for a long run.",
+        choices=("auto", True, False),
     )
     init_from: str | None = setting(None, "A run, checkpoint, policy file or ensemble to take the weights of.")
     imports: list[str] = setting([], "Your modules, imported in every job: to register an env or an algorithm.")
@@ -398,6 +408,7 @@ GROUPS = {
         PendulumConfig,
         CartPoleConfig,
         AtariConfig,
+        EnvPoolConfig,
         JaxConfig,
         WarpConfig,
         PettingZooConfig,

@@ -1,4 +1,4 @@
-"""One batched-env interface, with Gymnasium, Atari, JAX, Warp and the built-in envs behind it."""
+"""One batched-env interface, with Gymnasium, Atari, EnvPool, JAX, Warp and the built-in envs behind it."""
 
 import inspect
 import os
@@ -18,6 +18,7 @@ from rlexp.envs.classic import CartPole, Pendulum
 from rlexp.envs.external import describe_external
 from rlexp.envs.factory import make_env, with_index
 from rlexp.envs.gym import GymEnvs
+from rlexp.envs.pool import PoolEnvs
 from rlexp.envs.vector import VectorEnvs
 
 _BUILT_IN: dict[str, type[Pendulum | CartPole]] = {"pendulum": Pendulum, "cartpole": CartPole}
@@ -69,7 +70,7 @@ def _make_batched(config: EnvConfig, count: int) -> BatchedEnv:
         from rlexp.envs.warp_envs import WarpEnvs
 
         return WarpEnvs(config, count)
-    return _make_built_in(config, count)
+    return (PoolEnvs if config.name == "envpool" else _make_built_in)(config, count)
 
 
 def _make_built_in(config: EnvConfig, count: int) -> BatchedEnv:

@@ -14,6 +14,7 @@ from rlexp.core.importing import resolve
 from rlexp.core.nesting import nest
 from rlexp.core.observations import Part
 from rlexp.core.spaces import Spaces
+from rlexp.nn.inductor import blas_is_slow
 from rlexp.nn.parameters import Params
 
 # Channels, kernel and stride of each layer, then the features. The first is from Mnih et al. (2015).
@@ -34,12 +35,15 @@ class Encoder:
     def __call__(self, params: Params, observation: Tensor) -> Tensor:
         return observation
 
-    def _split(self, observation: Tensor) -> list[Tensor]:
+    def _split(self, observation: Tensor, images_as: torch.memory_format = torch.contiguous_format) -> list[Tensor]:
         """Split rows into the observation's parts, each in its own shape. Images are scaled to run from 0 to 1."""
         parts = self._spaces.layout.parts
         pieces = observation.split([part.size for part in parts], 1)
         shaped = [piece.reshape(-1, *part.shape) for part, piece in zip(parts, pieces, strict=True)]
-        return [x.float() / _brightest(part) if part.axes else x for part, x in zip(parts, shaped, strict=True)]
+        return [
+            x.contiguous(memory_format=images_as) / _brightest(part) if part.axes else x
+            for part, x in zip(parts, shaped, strict=True)
+        ]
 
 
 def _brightest(part: Part) -> float:
@@ -85,18 +89,26 @@ class ConvEncoder(Encoder):
 
     def __call__(self, params: Params, observation: Tensor) -> Tensor:
         features = []
-        for i, x in enumerate(self._split(observation)):
+        # Convolutions are a third faster with the channels last in memory, and bytes are the cheapest to reorder.
+        for i, x in enumerate(self._split(observation, torch.channels_last)):
             if i not in self._towers:
                 features.append(x.reshape(x.shape[0], -1))
                 continue
-            shape, axes = self._grids[i]
-            x = x.reshape(-1, *shape).permute(0, *(axis + 1 for axis in axes))
-            x = x.reshape(x.shape[0], -1, *x.shape[-2:])
+            if not self._spaces.layout.parts[i].axes:
+                shape, axes = self._grids[i]
+                x = x.reshape(-1, *shape).permute(0, *(axis + 1 for axis in axes))
+                x = x.reshape(x.shape[0], -1, *x.shape[-2:])
             *layers, (dense, _, _) = self._towers[i]
             for name, _, stride in layers:
-                x = functional.conv2d(x, params[f"{name}.weight"], params[f"{name}.bias"], stride).relu()
-            features.append(functional.linear(x.flatten(1), params[f"{dense}.weight"], params[f"{dense}.bias"]).relu())
+                x = functional.conv2d(x, params[f"{name}.weight"], params[f"{name}.bias"], stride).relu_()
+            features.append(_dense(x.flatten(1), params[f"{dense}.weight"], params[f"{dense}.bias"]).relu())
         return torch.cat(features, 1)
+
+
+def _dense(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if weight.requires_grad and x.is_cpu and blas_is_slow():  # torch gives convolutions to oneDNN
+        return functional.conv2d(x.t()[None, :, :, None], weight[:, :, None, None], bias)[0, :, :, 0].t()
+    return functional.linear(x, weight, bias)
 
 
 class ModuleEncoder(Encoder):

@@ -1,5 +1,6 @@
 """A traced graph as native code for the CPU, by way of Inductor, which caches what it builds."""
 
+import functools
 import logging
 import os
 import shutil
@@ -38,7 +39,8 @@ def _tanh(x: Tensor) -> Tensor:
     return 2 * torch.sigmoid(2 * x) - 1
 
 
-def _blas_is_slow() -> bool:
+@functools.cache
+def blas_is_slow() -> bool:
     """MKL leaves AVX-512 unused on AMD's CPUs, where oneDNN is then twice as fast."""
     with suppress(OSError):
         wide = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -56,7 +58,7 @@ def _product(left: Tensor, right: Tensor) -> Any:
     if 0 < rows <= THIN:
         return torch.stack([(row[:, None] * right).sum(0) for row in left])
     large = rows * inner * columns >= LARGE and min(rows, inner, columns) >= 32
-    if large and left.dtype == torch.float32 and _blas_is_slow():
+    if large and left.dtype == torch.float32 and blas_is_slow():
         return torch.ops.rlexp.product(left.contiguous(), right)
     return NotImplemented
 

@@ -49,7 +49,7 @@ def film(
     """Record one episode into `file`, and return its total reward."""
     use_no_display()
     rewards, actor = [], SavedPolicy(policy, seed)
-    if config.name in ("jax", "warp"):
+    if config.name in ("jax", "warp", "envpool"):
         raise ConfigError(f"env={config.name} draws nothing. Film a Gymnasium twin of it: env=gym env.id=ID")
     if _takes_render_mode(config):
         config = dataclasses.replace(config, kwargs={**config.kwargs, "render_mode": "rgb_array"})

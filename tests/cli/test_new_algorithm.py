@@ -9,7 +9,7 @@ from rlexp.algorithms import ALGORITHMS
 from rlexp.cli.main import main
 from rlexp.cli.new_algorithm import EXPERIMENTS
 
-SHORT = ["stop.frames=2500", "eval.episodes=1", "topology=inline", "compile=false"]
+SHORT = ["stop.frames=2500", "eval.episodes=1", "topology=inline"]
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from rlexp.cli.main import main
 from rlexp.envs.old_api import adapt
 from tests.support import rough
 
-QUICK = ["compile=false", "algorithm.gamma=0.5", "algorithm.lr=3e-3", "algorithm.hidden=[32]", "eval.every_frames=null"]
+QUICK = ["algorithm.gamma=0.5", "algorithm.lr=3e-3", "algorithm.hidden=[32]", "eval.every_frames=null"]
 QUICK += ["algorithm.rollout_length=32", "algorithm.epochs=4", "algorithm.minibatch_size=128"]
 LEARN, BRIEF = [*QUICK, "stop.frames=16000"], [*QUICK, "stop.frames=512"]
 LEARNED = -1.5  # ignoring the observation scores -4

@@ -74,7 +74,7 @@ def test_atari_learns_from_lives_and_signs_and_logs_whole_games():
     ],
 )
 def test_an_experiment_trains_with_collector_jobs(train, experiment, frames, least):
-    small = [f"stop.frames={frames}", "eval.episodes=5", "eval.max_steps=1000", "compile=false", "topology=sync"]
+    small = [f"stop.frames={frames}", "eval.episodes=5", "eval.max_steps=1000", "topology=sync"]
     result = train(f"+experiment={experiment}", *small).result
     assert result["updates"] and result["eval_return"] >= least
 
@@ -82,7 +82,7 @@ def test_an_experiment_trains_with_collector_jobs(train, experiment, frames, lea
 @pytest.mark.slow
 def test_lunarlander_learns_not_to_crash(train):
     """Random actions score about -180, of which the crash is -100."""
-    run = train("+experiment=lunarlander", "stop.frames=150000", "eval.episodes=1", "compile=false", "topology=sync")
+    run = train("+experiment=lunarlander", "stop.frames=150000", "eval.episodes=1", "topology=sync")
     returns = [row["train/return"] for row in run.metrics if "train/return" in row]
     assert np.mean(returns[:2]) < -140 and np.mean(returns[-8:]) > -80
 
@@ -90,7 +90,7 @@ def test_lunarlander_learns_not_to_crash(train):
 @pytest.mark.slow
 def test_pong_trains_its_convolutions_on_pixels_from_collector_jobs(train):
     """It is far too short to play better: an untrained paddle loses nearly every point."""
-    small = ["stop.frames=2048", "checkpoint.every_frames=1024", "eval.episodes=1", "compile=false", "topology=sync"]
+    small = ["stop.frames=2048", "checkpoint.every_frames=1024", "eval.episodes=1", "topology=sync"]
     run = train("+experiment=pong", *small)
     first, second = (load_file(run.path / f"checkpoints/{frames}/policy.safetensors") for frames in (1024, 2048))
     assert (first["parameters/encoder.0.0.weight"] != second["parameters/encoder.0.0.weight"]).mean() > 0.5

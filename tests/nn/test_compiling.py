@@ -75,7 +75,7 @@ def test_a_back_end_under_which_the_weights_never_move_is_not_used(caplog, name,
 @pytest.mark.slow
 def test_wide_networks_compile_to_the_same_step(monkeypatch, caplog):
     """At these sizes some CPUs multiply with another library."""
-    monkeypatch.setattr(inductor, "_blas_is_slow", torch.backends.mkldnn.is_available)
+    monkeypatch.setattr(inductor, "blas_is_slow", torch.backends.mkldnn.is_available)
     config = small_config("sac", hidden=[192, 160], batch_size=144)
     plain, fast = make_learner(config), make_learner(config, compiler=compiled)
     fragments = [collect(config, plain)]

@@ -51,6 +51,11 @@ class Operation:
     kwargs: dict[str, Any]
     results: list[View]
 
+    @property
+    def name(self) -> str:
+        """The same for an operation and its twin that works in place."""
+        return str(self.target.overloadpacket.__name__.removesuffix("_"))
+
 
 @dataclass
 class Recording:

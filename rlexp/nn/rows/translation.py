@@ -27,6 +27,9 @@ def translate(function: Function, inputs: Sequence[Tensor], by_row: Sequence[boo
     """
     examples = [_examples(inputs, by_row, 3, 1.0), _examples(inputs, by_row, 5, 0.75)]
     recordings = [record(function, each) for each in examples]
+    for operation in recordings[0].operations:
+        if operation.name not in (*FORMULAS, *MOVES, *FULL, *FILLED, *RANGES, "_to_copy", "copy"):
+            raise UntranslatableError(f"it uses the operation {operation.name}")
     first, second = (
         _Translator(recording, each, by_row, rows).run(has_sums)
         for recording, each, rows in zip(recordings, examples, (3, 5), strict=True)
@@ -66,9 +69,7 @@ class _Translator:
 
     def run(self, has_sums: bool) -> Code:
         for operation in self._recording.operations:
-            name = operation.target.overloadpacket.__name__.removesuffix("_")
-            if name not in (*FORMULAS, *MOVES, *FULL, *FILLED, *RANGES, "_to_copy", "copy"):
-                raise UntranslatableError(f"it uses the operation {name}")
+            name = operation.name
             try:
                 self._apply(name, operation)
             except UntranslatableError as error:
