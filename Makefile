@@ -42,6 +42,7 @@ results: .venv/.installed-dev
 # Installs the peers into outputs/peers, which takes about 6 GB. Keep the machine quiet while it runs.
 bench: .venv/.installed-dev
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/against_release.py
 	$(BIN)/python benchmarks/scale.py
 
 chaos: .venv/.installed-dev

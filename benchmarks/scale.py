@@ -52,9 +52,12 @@ def paced(topology: str, transport: str, collectors: int) -> tuple[float, float]
     work += ["algorithm.epochs=4", "algorithm.minibatch_size=128", "eval.every_frames=null", "env.max_episode_steps=50"]
     layout = [f"topology={topology}", f"transport={transport}", f"topology.collectors={collectors}", "eval.episodes=1"]
     arguments = [*work, *layout, f"topology.min_collectors={collectors}", f"stop.frames={16 * LENGTH * collectors}"]
-    samples, fps = sampled(arguments, lambda run: read_json(run.result)["fps"])
-    first, last = (next(each for each in samples if each["frames"] == n * LENGTH * collectors) for n in (2, 15))
-    return fps, (last["learner CPU"] - first["learner CPU"]) / (13 * collectors)
+    samples, rows = sampled(arguments, lambda run: read_metrics(run.metrics))
+    # From the fourth round, since under `async` the first batches may have been collected ahead.
+    early, late = (next(row for row in rows if row["frames"] >= n * LENGTH * collectors) for n in (4, 16))
+    fps = (late["frames"] - early["frames"]) / (late["seconds"] - early["seconds"])
+    first, last = (next(each for each in samples if each["frames"] == n * LENGTH * collectors) for n in (4, 15))
+    return fps, (last["learner CPU"] - first["learner CPU"]) / (11 * collectors)
 
 
 def collectors() -> list[list[str]]:
@@ -62,10 +65,11 @@ def collectors() -> list[list[str]]:
     for topology, transport in itertools.product(("async", "sync"), ("rpc", "gloo")):
         (one, _), (many, cost) = paced(topology, transport, 1), paced(topology, transport, MANY)
         figure = f"{many / one / MANY:.0%}: {many:,.0f} fps, and {one:.1f} with one"
-        rows.append([f"{MANY} collectors, `{topology}` over {transport}, against {MANY} times one", "85%", figure])
+        name = f"{MANY} collectors, `{topology}` over {transport}, against {MANY} times one"
+        rows.append([name, "90%" if topology == "async" else "85%", figure])
         served = f"{cost * 1e3:.1f} ms, so one core serves {LENGTH / one / cost:,.0f} such collectors"
         if topology == "async":  # under `sync` the collectors also wait for each update
-            rows.append([f"The learner's CPU time for a fragment over {transport}", "", served])
+            rows.append([f"The learner's CPU time for a fragment over {transport}", "2.5 ms", served])
     return rows
 
 
@@ -83,7 +87,7 @@ def flatness() -> list[list[str]]:
     rows = []
     for transport in ("rpc", "gloo"):
         long = ["stop.frames=1.6e6", "checkpoint.every_frames=1e5", "logger=wandb", f"transport={transport}"]
-        samples, _ = sampled(["+experiment=pendulum", "compile=false", *long])
+        samples, _ = sampled(["+experiment=pendulum", *long])
         # The second tenth and the last, each by its median, since a checkpoint opens files for a moment.
         parts = [[each for each in samples if int(each["frames"] / 1.6e5) == tenth] for tenth in (1, 9)]
         for role, target in (("learner", "flat"), ("collector", "flat, under 400 MB")):

@@ -1,6 +1,6 @@
 """rlexp against its peers on fixed workloads, in one sitting. It writes the speed parts of docs/performance.md.
 
-python benchmarks/speed.py [speed] [speed-contrib] [speed-agents]
+python benchmarks/speed.py [speed-small] [speed] [speed-pixels] [speed-contrib] [speed-agents]
 """
 
 import json
@@ -38,19 +38,29 @@ class Row(NamedTuple):
 
 ASYNC, BENCH = "`async`, 2 collectors", "+experiment=bench_"
 ROWS = [
-    Row("ppo-pendulum", "built-in env", 5, ASYNC, f"{BENCH}ppo_pendulum"),
+    Row("ppo-pendulum", "built-in env", 12, ASYNC, f"{BENCH}ppo_pendulum"),
     Row(
         "ppo-pendulum", "Gymnasium's env", 2.5, ASYNC, f"{BENCH}ppo_pendulum env=gym env.id=Pendulum-v1 stop.frames=4e5"
     ),
-    Row("ppo-cheetah", "", 2.5, ASYNC, f"{BENCH}ppo_cheetah"),
-    Row("sac-pendulum", "", 1.4, "`inline`, 2 threads", f"{BENCH}sac_pendulum"),
+    Row("ppo-cheetah", "", 4, ASYNC, f"{BENCH}ppo_cheetah"),
+    Row("sac-pendulum", "", 2.2, "`inline`, 2 threads", f"{BENCH}sac_pendulum"),
     Row(SOLVE, "", 2, "`inline`", "+experiment=pendulum topology=inline stop.eval_return=-200 eval.every_frames=4096"),
 ]
 CONTRIB_ROWS = [
     Row("ppo-memory", "", 5, ASYNC, f"{BENCH}ppo_memory"),
     Row("ppo-masks", "", 4, ASYNC, f"{BENCH}ppo_masks"),
 ]
-PARTS = {"speed": ROWS, "speed-contrib": CONTRIB_ROWS}
+BUILT_IN, LONG_FRAGMENTS = "env=pendulum topology=inline topology.collectors=1", "algorithm.rollout_length=32"
+SMALL_ROWS = [
+    Row("ppo-small", "", 1.2, ASYNC, f"{BENCH}ppo_small"),
+    Row("ppo-small, built-in", "", 0.5, "`inline`", f"{BENCH}ppo_small {BUILT_IN} env.num_envs=4 stop.frames=1e6"),
+    Row("sac-small", "", 1.2, "`inline`", f"{BENCH}sac_small"),
+    Row("sac-small", "fragments of 32", 1.2, "`inline`", f"{BENCH}sac_small {LONG_FRAGMENTS}"),
+    Row("sac-small, built-in", "", 1.0, "`inline`", f"{BENCH}sac_small {BUILT_IN}"),
+    Row("sac-small, built-in", "fragments of 32", 1.0, "`inline`", f"{BENCH}sac_small {BUILT_IN} {LONG_FRAGMENTS}"),
+]
+PIXEL_ROWS = [Row("ppo-pixels", "", 1.5, "`async`, 1 collector, 2 threads", f"{BENCH}ppo_pixels")]
+PARTS = {"speed-small": SMALL_ROWS, "speed": ROWS, "speed-pixels": PIXEL_ROWS, "speed-contrib": CONTRIB_ROWS}
 PARTS["speed-agents"] = [Row("ppo-spread", "", 0.8, ASYNC, f"{BENCH}ppo_spread")]
 
 
@@ -64,14 +74,14 @@ def ours(row: Row, seed: int) -> Figures:
 
         watched = train(run, [*row.arguments.split(), f"seed={seed}"], look)
         result, best = read_json(run.result), max(each.get("eval/return", -1e9) for each in read_metrics(run.metrics))
-    if "eagerly" in watched.output:
+    if "eagerly" in watched.output or "no C compiler" in watched.output:
         raise SystemExit(watched.output)
     figures = {"fps": result["fps"], "start": updated[0] - watched.began, "frames": result["frames"]}
     return {**figures, "solved": best >= -200, "seconds": watched.seconds, "megabytes": watched.megabytes}
 
 
-def theirs(name: str, workload: str, threads: int, seed: int) -> Figures:
-    command = peers.command(name, workload, threads, seed, SECONDS)
+def theirs(name: str, workload: str, threads: int, seed: int, seconds: float = SECONDS) -> Figures:
+    command = peers.command(name, workload, threads, seed, seconds)
     watched = watch(command, {**peers.QUIET, **peers.thread_limits(threads)})
     figures = json.loads(watched.output.rpartition("\nRESULT ")[2].splitlines()[0])
     start = figures.get("first_update", watched.began) - watched.began
@@ -88,9 +98,8 @@ def measure(workload: str) -> dict[str, list[Figures]]:
     rows = [row for part in PARTS.values() for row in part if row.workload == workload]
     threads = {}
     for name in (name for name, peer in peers.PEERS.items() if workload in peer.workloads):
-        threads[name] = max((1, 2), key=lambda each: speed(theirs(name, workload, each, 0), workload))
-    for row in rows:
-        ours(row, 0)  # fills the compiler's cache, as the peers' trials have filled the file system's
+        trials = peers.PEERS[name].threads
+        threads[name] = max(trials, key=lambda each: speed(theirs(name, workload, each, 0, 2), workload))
     runs = defaultdict(list)
     for seed in range(SEEDS if workload == SOLVE else ROUNDS):
         for name, best in threads.items():

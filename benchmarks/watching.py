@@ -15,7 +15,8 @@ import psutil
 from rlexp.run.directory import RunDirectory
 
 DEADLINE_S, LOOK_S = 900, 0.25
-QUIET = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "PYTHONPATH": str(Path(__file__).parent)}
+HERE = Path(__file__).parent
+QUIET = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "PYTHONPATH": f"{HERE}:{HERE.parent}"}
 
 
 @dataclass
@@ -23,21 +24,22 @@ class Watched:
     began: float
     seconds: float
     megabytes: float
-    """The peak resident memory of all its processes together."""
+    """The peak memory of all its processes together. A page that several of them share counts once."""
     output: str
 
 
 def watch(command: list[str], variables: dict[str, str], look: Callable[[], object] = bool) -> Watched:
     """`look` is called a few times a second."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryDirectory() as folder:
-        began, peak = time.time(), 0
+        began, peak, looks = time.time(), 0, 0
         process = psutil.Popen(command, env=os.environ | QUIET | variables, cwd=folder, stdout=out, stderr=out)
         family = [process]
         try:
             while process.poll() is None and time.time() - began < DEADLINE_S:
                 with suppress(psutil.Error):
                     family = [process, *process.children(recursive=True)]
-                    peak = max(peak, sum(each.memory_info().rss for each in family))
+                    if (looks := looks + 1) % 4 == 0 and len(family) < 20:  # reading it takes a while
+                        peak = max(peak, sum(each.memory_full_info().pss for each in family))
                     look()
                 with suppress(subprocess.TimeoutExpired):
                     process.communicate(timeout=LOOK_S)

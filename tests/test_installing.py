@@ -12,8 +12,11 @@ from tests.support import ROOT, Run
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_main_job(shell, tmp_path, source):
+def test_an_installed_copy_runs_the_main_job(shell, tmp_path, monkeypatch, source, compiler):
+    monkeypatch.setenv("CC", compiler)
+
     def call(*command):
         subprocess.run(list(map(str, command)), check=True, timeout=200)
 
@@ -31,5 +34,7 @@ def test_an_installed_copy_runs_the_main_job(shell, tmp_path, source):
 
     where = shell.command(python, "-c", "import rlexp.cli.composer as c; print(c.CONF)", PYTHONPATH=None).wait()
     assert Path(where.strip()) == packages / "rlexp/conf"
-    shell.command(tmp_path / "venv/bin/rlexp", "+experiment=pendulum", PYTHONPATH=None).wait()
-    assert Run(next(tmp_path.glob("outputs/*"))).result["eval_return"] >= -200
+    output = shell.command(tmp_path / "venv/bin/rlexp", "+experiment=pendulum", PYTHONPATH=None).wait()
+    run = Run(next(tmp_path.glob("outputs/*")))
+    assert run.result["eval_return"] >= -200 and output.count("installed with no C compiler") == (compiler != "cc")
+    assert ("runs on the row machine" in (run.path / "logs/learner-0.log").read_text()) == (compiler == "cc")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 HERE = Path(__file__).parent
 HOMES = HERE.parents[1] / "outputs/peers"
-COMMON = ["torch==2.13.0", "gymnasium[mujoco]"]
+COMMON = ("torch==2.13.0", "gymnasium[mujoco]")
 # Ray reports its usage, and listens on the machine's outward address, unless it is told not to.
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
@@ -17,6 +17,8 @@ class Peer(NamedTuple):
     requirement: str
     script: str
     workloads: tuple[str, ...]
+    also: tuple[str, ...] = COMMON
+    threads: tuple[int, ...] = (1, 2)
 
     @property
     def version(self) -> str:
@@ -24,11 +26,18 @@ class Peer(NamedTuple):
 
 
 PPO = ("ppo-pendulum", "ppo-cheetah")
+SMALL = ("ppo-small", "sac-small", "ppo-small, built-in", "sac-small, built-in")
 PEERS = {
-    "SB3": Peer("stable-baselines3==2.9.2", "baselines.py", (*PPO, "sac-pendulum", "solve-pendulum")),
+    "RLtools": Peer("rltools[mkl]==2.2.1", "rl_tools.py", SMALL, ("gymnasium",), (1,)),
+    "SB3": Peer(
+        "stable-baselines3==2.9.2",
+        "baselines.py",
+        (*PPO, "sac-pendulum", "solve-pendulum", "ppo-pixels"),
+        (*COMMON, "ale-py", "opencv-python-headless"),
+    ),
     "SBX": Peer("sbx-rl==0.28.0", "baselines.py", (*PPO, "sac-pendulum")),
     "sb3-contrib": Peer("sb3-contrib==2.9.2", "contrib.py", ("ppo-memory", "ppo-masks")),
-    "The bare env": Peer("mpe2==1.1.1", "bare_game.py", ("ppo-spread",)),
+    "The bare env": Peer("mpe2==1.1.1", "bare_game.py", ("ppo-spread",), ()),
     "TorchRL": Peer("torchrl==0.15.0", "torchrl_ppo.py", PPO),
     "RLlib": Peer("ray[rllib]==2.61.0", "rllib_ppo.py", PPO),
 }
@@ -39,13 +48,12 @@ def _home(name: str) -> Path:
 
 
 def install(name: str) -> None:
-    home, requirement = _home(name), PEERS[name].requirement
-    if not (done := home / requirement).exists():
-        print(f"Installing {requirement} into {home}", flush=True)
-        common = [] if name == "The bare env" else COMMON
+    home, requirements = _home(name), [PEERS[name].requirement, *PEERS[name].also]
+    if not (done := home / "installed").exists() or done.read_text().split() != requirements:
+        print(f"Installing {requirements[0]} into {home}", flush=True)
         subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
-        subprocess.run([home / "bin/python", "-m", "pip", "install", "--quiet", requirement, *common], check=True)
-        done.touch()
+        subprocess.run([home / "bin/python", "-m", "pip", "install", "--quiet", *requirements], check=True)
+        done.write_text(" ".join(requirements))
 
 
 def command(name: str, workload: str, threads: int, seed: int, seconds: float) -> list[str]:

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 from stable_baselines3.common.callbacks import EvalCallback, StopTrainingOnRewardThreshold
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack
 from stopwatch import ENV, SEED, THREADS, WORKLOAD, report
 from timed import Timed
 
@@ -27,12 +28,20 @@ def solve() -> None:
     report(frames=model.num_timesteps, solved=bool(evaluation.best_mean_reward >= -200))
 
 
+def pixels() -> None:
+    game = {"frameskip": 1}  # the wrapper holds each action for 4 frames
+    envs = VecFrameStack(make_atari_env("ale_py:ALE/Pong-v5", 8, SEED, env_kwargs=game), 4)
+    PPO("CnnPolicy", envs, n_steps=128, batch_size=256, n_epochs=4, seed=SEED, device="cpu").learn(10**9, Timed(0))
+
+
 torch.set_num_threads(THREADS)
 if WORKLOAD == "solve-pendulum":
     solve()
 elif WORKLOAD == "sac-pendulum":
     sac = SAC("MlpPolicy", ENV, batch_size=256, learning_starts=256, seed=SEED, device="cpu")
     sac.learn(10**9, Timed(256))
+elif WORKLOAD == "ppo-pixels":
+    pixels()
 else:
     ppo = PPO("MlpPolicy", make_vec_env(ENV, 16), n_steps=128, batch_size=256, n_epochs=4, seed=SEED, device="cpu")
     ppo.learn(10**9, Timed(0))

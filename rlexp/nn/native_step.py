@@ -74,7 +74,8 @@ class NativeGradient:
             self.is_impure = isinstance(error, ImpureError)
             reason = error if isinstance(error, UntranslatableError) else f"on a batch of 3 rows it raised {error!r}"
             message = f"The loss runs in torch and not on the faster row machine, since {reason}."
-            log.warning(message, extra={"once": "row-machine"})
+            is_expected = message.endswith("operation convolution.")  # and nothing that the user could change
+            log.log(logging.INFO if is_expected else logging.WARNING, message, extra={"once": "row-machine"})
         else:
             self._program = program
             log.info(

@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from rlexp.algorithms import ALGORITHMS
-from rlexp.nn.compiler import captured, compiled, traced
+from rlexp.algorithms.learner import Context
+from rlexp.nn.compiler import captured, compiled
 from rlexp.run.checkpoints import pack_state, unpack_state
 from tests.algorithms.bench import collect, flat, make_learner, small_config, update
 
@@ -12,7 +13,7 @@ NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 @pytest.mark.parametrize(
     ("name", "compiler"),
     [
-        *((name, traced) for name in ALGORITHMS),
+        *((name, "row machine") for name in ALGORITHMS),
         *(pytest.param(name, compiled, marks=pytest.mark.slow) for name in ALGORITHMS),
         *(pytest.param(name, captured, marks=NEEDS_CUDA) for name in ALGORITHMS),
     ],
@@ -20,7 +21,8 @@ NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 def test_a_traced_step_equals_the_eager_one_and_follows_schedules(name, compiler, caplog):
     config = small_config(name, lr=0.01, lr_schedule="linear", **({"clip_schedule": "linear"} if name == "ppo" else {}))
     device = torch.device("cuda" if compiler is captured else "cpu")
-    plain, fast = make_learner(config, device=device), make_learner(config, device=device, compiler=compiler)
+    options = {"compiler": compiler} if callable(compiler) else {"native": True}
+    plain, fast = make_learner(config, device=device), make_learner(config, device=device, **options)
     for progress in (0.0, 0.5, 0.9):
         fragments, before = [collect(config, plain)], flat(fast)
         assert update(fast, fragments, progress) == pytest.approx(
@@ -31,7 +33,7 @@ def test_a_traced_step_equals_the_eager_one_and_follows_schedules(name, compiler
     before = fast.weights()["parameters"]
     update(fast, fragments, 1.0)
     assert torch.equal(fast.weights()["parameters"], before)
-    assert "eagerly" not in caplog.text
+    assert "eagerly" not in caplog.text and "in torch" not in caplog.text
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -61,3 +63,33 @@ def test_updates_keep_their_ratio_to_frames():
     for _ in range(10):
         update(learner, [collect(config, learner)])
     assert learner.updates == int((640 - 100) * 0.01)
+
+
+@pytest.mark.parametrize("name", ["sac", "dqn"])
+def test_a_subclass_that_learns_or_samples_for_itself_is_called_for_every_update(name):
+    calls, config = [], small_config(name)
+    built_in = type(make_learner(config))
+
+    class Learning(built_in):
+        def learn(self, lr, progress):
+            calls.append(self.updates)
+            super().learn(lr, progress)
+
+    class Sampling(built_in):
+        def sample(self):
+            calls.append(self.updates)
+            return super().sample()
+
+    for cls in (Learning, Sampling):
+        learner = cls(config.algorithm, Context(make_learner(config).spaces, native=True))
+        update(learner, [collect(config, learner)])
+    assert calls == [*range(8), *range(8)]
+
+
+def test_a_burst_ends_where_dqn_copies_its_target():
+    config = small_config("dqn", target_interval=5)
+    learner, copied = make_learner(config, native=True), []
+    learner.target.follow = lambda: copied.append(int(learner.step.state_dict()["count"]))
+    for _ in range(2):
+        update(learner, [collect(config, learner)])
+    assert copied == [5, 10, 15]

@@ -17,6 +17,7 @@ from rlexp.core.masks import MaskReader
 from rlexp.envs import make_envs
 from rlexp.extend import ActorPolicy, PPOLearner
 from rlexp.nn.memory import Memory
+from rlexp.nn.step import Step
 from rlexp.run.checkpoints import pack_state, unpack_state
 from tests.algorithms.bench import flat, make_learner, small_config, update
 from tests.partial_envs import ACTIONS
@@ -101,8 +102,10 @@ def test_before_any_update_the_learners_log_probabilities_are_the_collectors(nam
         log_prob = learner.model.evaluate(learner.parameters.named, batch["observation"], batch["action"], batch)[0]
         gaps.append((log_prob - batch["log_prob"])[batch["weight"] > 0])
 
-    check.report = lambda: {"kl": 0}
-    learner.step = check
+    class Checking(Step):
+        __call__, report = staticmethod(check), staticmethod(lambda: {"kl": 0})
+
+    learner.step = Checking(learner.loss, learner.parameters)
     update(learner, parts)
     assert len(torch.cat(gaps)) == 256 * (1 if name == "impala" else 2)
     assert torch.cat(gaps).abs().max() < 1e-4

@@ -103,6 +103,7 @@ def test_pong_trains_its_convolutions_on_pixels_from_collector_jobs(train):
         ("env.id=Hopper-v5", "mujoco", "mujoco"),
         ("env.id=LunarLander-v3", "Box2D", "box2d"),
         ("env=atari", "ale_py", "atari"),
+        ("env=envpool", "envpool", "envpool"),
         ("env=jax", "jax", "jax"),
         ("env=warp", "warp", "warp"),
     ],

@@ -146,3 +146,24 @@ def test_a_sweep_keeps_its_window_and_outlives_a_failed_point(shell, run):
         "finished",
     ]
     assert "Already finished: 2 of 3" in shell.run("resume", run.path, status=1)
+
+
+def test_forked_jobs_have_their_own_sessions_and_global_generators_and_outlive_the_forker(shell, run):
+    (shell.cwd / "drawing.py").write_text(
+        "import os, random, numpy, torch\n"
+        "if 'RLEXP_JOB_ID' in os.environ:\n"
+        "    print('drew', random.random(), numpy.random.rand(), torch.rand(1).item())\n"
+    )
+    shell.start(*ENDLESS, "imports=[drawing]", run.arg)
+    run.wait_for_collectors(2)
+    jobs = [psutil.Process(run.pid(*job)) for job in (("learner", 0), ("collector", 0), ("collector", 1))]
+    assert all(os.getsid(job.pid) == job.pid for job in jobs)
+    logs = [file.read_text() for file in (run.path / "logs").glob("*-[01].log")]
+    assert len({number for text in logs for number in text.partition("drew ")[2].split()[:3]}) == 9
+    [forker] = {job.parent() for job in jobs}
+    assert "forker" in " ".join(forker.cmdline())
+    forker.kill()
+    jobs[1].kill()
+    wait_until(lambda: run.pid("collector", 0) != jobs[1].pid, "a collector to be started without the forker")
+    run.wait_for_collectors(2)
+    assert jobs[0].is_running()

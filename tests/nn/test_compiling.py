@@ -8,20 +8,23 @@ from rlexp.nn import inductor
 from rlexp.nn.compiler import compiled, eager, traced
 from rlexp.nn.devices import choose_compiler
 from tests.algorithms.bench import collect, flat, make_learner, small_config, update
-from tests.support import SMALL, Run
+from tests.support import Run
 
 
 def test_auto_decides_from_the_budget():
     config = small_config("ppo")
     for frames, device, expected in [(10_000, "cpu", eager), (10**7, "cpu", compiled), (10**7, "cuda", eager)]:
         config.schedule_frames = frames
-        assert choose_compiler(config, torch.device(device), speaks=False) is expected
+        assert choose_compiler(config, torch.device(device)) is expected
 
 
-def test_with_no_compiler_a_run_says_so_once_and_is_the_eager_one(train, shell, run):
-    asked = ["compile=true", "stop.frames=1024", "topology=inline", "logger=none", run.arg]
-    assert shell.run(*SMALL, *asked, CXX="no-such-compiler").count("no C++ compiler") == 1
-    assert run.weights() == train(*SMALL, "stop.frames=1024", into="eager").weights()
+def test_with_no_cpp_compiler_a_run_says_so_once_and_is_the_eager_one(train, shell, run):
+    """A convolution is not for the row machine."""
+    small = ["+experiment=catch", "algorithm.rollout_length=16", "algorithm.minibatch_size=16", "stop.frames=256"]
+    output = shell.run(*small, "compile=true", "topology=inline", "logger=none", run.arg, CXX="no-such-compiler")
+    assert output.count("no C++ compiler") == 1
+    assert "uses the operation convolution" in (run.path / "logs/learner-0.log").read_text()
+    assert run.weights() == train(*small, into="eager").weights()
 
 
 def test_a_step_that_cannot_be_compiled_runs_eagerly(caplog):
@@ -85,12 +88,13 @@ def test_wide_networks_compile_to_the_same_step(monkeypatch, caplog):
     assert "eagerly" not in caplog.text
 
 
-@pytest.mark.slow
-def test_several_compiled_learners_equal_eager_ones(shell):
-    runs = {setting: Run(shell.cwd / setting) for setting in ("true", "false")}
+def test_several_learners_on_the_row_machine_hold_the_same_weights_as_in_torch(shell):
+    """The env acts in NumPy under either setting, so both learn from the same steps."""
+    runs = {setting: Run(shell.cwd / setting) for setting in ("auto", "false")}
+    small = ["algorithm=sac", "algorithm.hidden=[16]", "algorithm.warmup_frames=256", "algorithm.updates_per_frame=0.1"]
+    small += ["env=pendulum", "topology=inline", "topology.learners=2", "stop.frames=512", "eval.episodes=1"]
     for setting, run in runs.items():
-        two = ["topology=inline", "topology.learners=2", "stop.frames=1024", "logger=none"]
-        output = shell.run(*SMALL, *two, f"compile={setting}", run.arg)
-        assert output.count("Compiling") == (setting == "true") and "eagerly" not in output
-    fast, plain = (load_file(run.path / "checkpoints/1024/state.safetensors") for run in runs.values())
+        shell.run(*small, "logger=none", f"compile={setting}", run.arg)
+        assert ("runs on the row machine" in (run.path / "logs/learner-1.log").read_text()) == (setting == "auto")
+    fast, plain = (load_file(run.path / "checkpoints/512/state.safetensors") for run in runs.values())
     torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-3)

@@ -1,0 +1,54 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import rlexp
+from rlexp.config.schema import EnvPoolConfig
+from rlexp.envs import make_envs
+
+
+def test_each_step_is_a_real_transition_with_its_true_last_observation():
+    twin, rng, endings = gym.make("CartPole-v1").unwrapped, np.random.default_rng(0), np.zeros(2)
+    with make_envs(EnvPoolConfig(max_episode_steps=15), 5) as envs:
+        envs.reset(0)
+        for _ in range(100):
+            before, actions = envs.observation.copy(), rng.integers(2, size=5)
+            envs.step(actions)
+            for i, done in enumerate(envs.terminated | envs.truncated):
+                twin.reset()
+                twin.state = before[i]
+                observation, reward, terminated, *_ = twin.step(actions[i])
+                np.testing.assert_allclose(
+                    (envs.final_observation if done else envs.observation)[i], observation, atol=1e-4
+                )
+                assert envs.reward[i] == reward and (envs.truncated[i] or envs.terminated[i] == terminated)
+                assert not done or abs(envs.observation[i]).max() <= 0.05
+            endings += envs.terminated.sum(), envs.truncated.sum()
+        assert endings.min() >= 3
+
+
+def test_a_seed_gives_one_start():
+    with make_envs(EnvPoolConfig(), 2) as envs:
+        first, other, again = [(envs.reset(seed), envs.observation.tolist())[1] for seed in (1, 7, 1)]
+    assert first == again != other
+
+
+def test_it_trains_over_rpc_and_evaluates(train, shell):
+    run = train("+experiment=cartpole", "env=envpool", "topology=sync", "stop.frames=30000", "eval.episodes=5")
+    assert run.result["eval_return"] > 150
+    assert "Return over 2 episodes" in shell.run("eval", run.path, "--episodes=2")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("env.id=ALE/Pong-v5", "Did you mean Pong-v5"),
+        ("env.kwargs.gravity=3", "could not make CartPole-v1.*gravity"),
+        ("env.kwargs.seed=3", "Leave it out of env.kwargs"),
+        ("env.wrappers=[gymnasium.wrappers.ClipReward]", "takes no wrappers"),
+        ("eval.video=true", "draws nothing"),
+    ],
+)
+def test_mistakes_are_refused(override, message):
+    with pytest.raises(rlexp.ConfigError, match=message):
+        rlexp.train(["env=envpool", override])
