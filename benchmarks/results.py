@@ -28,9 +28,9 @@ class Row(NamedTuple):
 # One at a time, with their own topologies.
 SHORT = {
     "pendulum": Row(10, -200, "-172 at 100k"),
-    "pendulum_sac": Row(3, -200, "-157 at 20k"),
+    "pendulum_sac": Row(5, -200, "-157 at 20k"),
     "pendulum_td3": Row(5, -200, "-152 at 20k"),
-    "cartpole": Row(3, 475, "500 at 100k"),
+    "cartpole": Row(5, 475, "500 at 100k"),
     "cartpole_dqn": Row(5, 475, "500 at 50k"),
     **{f"cartpole_{name}": Row(5, 475) for name in ("impala", "appo", "a3c", "apex", "ddppo")},
     **{f"cartpole_external {mode}": Row(3, 475) for mode in ("remote", "local")},

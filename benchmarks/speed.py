@@ -37,11 +37,10 @@ class Row(NamedTuple):
 
 
 ASYNC, BENCH = "`async`, 2 collectors", "+experiment=bench_"
+TWO_JOBS = "topology=async topology.collectors=2 env.num_envs=8"
 ROWS = [
-    Row("ppo-pendulum", "built-in env", 12, ASYNC, f"{BENCH}ppo_pendulum"),
-    Row(
-        "ppo-pendulum", "Gymnasium's env", 2.5, ASYNC, f"{BENCH}ppo_pendulum env=gym env.id=Pendulum-v1 stop.frames=4e5"
-    ),
+    Row("ppo-pendulum", "built-in env", 12, "`inline`", f"{BENCH}ppo_pendulum"),
+    Row("ppo-pendulum", "Gymnasium's env", 2.5, ASYNC, f"{BENCH}ppo_pendulum env=gym {TWO_JOBS} stop.frames=4e5"),
     Row("ppo-cheetah", "", 4, ASYNC, f"{BENCH}ppo_cheetah"),
     Row("sac-pendulum", "", 2.2, "`inline`, 2 threads", f"{BENCH}sac_pendulum"),
     Row(SOLVE, "", 2, "`inline`", "+experiment=pendulum topology=inline stop.eval_return=-200 eval.every_frames=4096"),
@@ -59,7 +58,7 @@ SMALL_ROWS = [
     Row("sac-small, built-in", "", 1.0, "`inline`", f"{BENCH}sac_small {BUILT_IN}"),
     Row("sac-small, built-in", "fragments of 32", 1.0, "`inline`", f"{BENCH}sac_small {BUILT_IN} {LONG_FRAGMENTS}"),
 ]
-PIXEL_ROWS = [Row("ppo-pixels", "", 1.5, "`async`, 1 collector, 2 threads", f"{BENCH}ppo_pixels")]
+PIXEL_ROWS = [Row("ppo-pixels", "", 1.5, "`inline`, 2 threads", f"{BENCH}ppo_pixels")]
 PARTS = {"speed-small": SMALL_ROWS, "speed": ROWS, "speed-pixels": PIXEL_ROWS, "speed-contrib": CONTRIB_ROWS}
 PARTS["speed-agents"] = [Row("ppo-spread", "", 0.8, ASYNC, f"{BENCH}ppo_spread")]
 

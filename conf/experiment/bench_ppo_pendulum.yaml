@@ -1,9 +1,9 @@
 # @package _global_
-# A fixed workload of docs/performance.md: 16 envs in all x 128 steps, and 4 epochs of minibatch 256.
+# A fixed workload of docs/performance.md: 16 envs x 128 steps, and 4 epochs of minibatch 256.
 defaults:
   - override /algorithm: ppo
   - override /env: pendulum
-  - override /topology: async
+  - override /topology: inline
 
 algorithm:
   hidden: [64, 64]
@@ -12,9 +12,9 @@ algorithm:
   epochs: 4
   minibatch_size: 256
 env:
-  num_envs: 8
+  num_envs: 16
 topology:
-  collectors: 2
+  collectors: 1
 compile: true
 stop:
   frames: 1_000_000

@@ -3,7 +3,7 @@
 defaults:
   - override /algorithm: ppo
   - override /env: atari
-  - override /topology: async
+  - override /topology: inline
 
 algorithm:
   hidden: []
@@ -19,7 +19,7 @@ launcher:
   learner:
     cpus_per_task: 2
 stop:
-  frames: 10_240
+  frames: 6144
 eval:
   every_frames: null
   episodes: 1
