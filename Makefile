@@ -15,7 +15,7 @@ test: .venv/.installed-dev
 test-native: .venv/.installed-dev
 	$(BIN)/python tools/check_row_machine.py
 
-test-slow: .venv/.installed-dev
+test-slow: .venv/.installed-dev .venv/robotics
 	$(BIN)/python -m pytest -q -n 2 -m slow
 
 # Needs chromium and ffmpeg on PATH.
@@ -36,8 +36,9 @@ lint: .venv/.installed-dev
 docs: .venv/.installed
 	$(BIN)/python tools/config_reference.py > docs/config.md
 
-results: .venv/.installed-dev
+results: .venv/.installed-dev .venv/robotics
 	$(BIN)/python benchmarks/results.py
+	$(BIN)/python benchmarks/beyond_reward.py
 
 # Installs the peers into outputs/peers, which takes about 6 GB. Keep the machine quiet while it runs.
 bench: .venv/.installed-dev
@@ -65,3 +66,7 @@ $(BIN)/python:
 	@echo "Installing rlexp and its test tools into .venv. The first time takes a few minutes."
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ .venv/.installed
+
+# Gymnasium-Robotics needs an older MuJoCo than everything else is tested with.
+.venv/robotics: | .venv/.installed-dev
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target $@ mujoco==3.9.0

@@ -12,7 +12,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 PLACE = "rlexp/nn/rows"
 
 
-class RowMachineHook(BuildHookInterface):  # type: ignore[type-arg]
+class RowMachineHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._scratch = tempfile.TemporaryDirectory()
         builder = runpy.run_path(str(Path(self.root, PLACE, "build.py")))

@@ -1,11 +1,12 @@
-"""Runs every shipped experiment as a user does, and writes docs/results.md: `make results`.
+"""Runs every shipped experiment as a user does, and writes the tables of docs/results.md: `make results`.
 
-Runs are kept in outputs/results, and one that is there is not repeated. Name experiments to run only those.
+python benchmarks/results.py [short] [long] [partial] [agents]
+
+Runs are kept in outputs/results, and one that is there is not repeated.
 """
 
 import json
 import os
-import platform
 import statistics
 import subprocess
 import sys
@@ -14,7 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).parents[1]
+from pages import ROOT, fill
+
 KEPT = ROOT / "outputs/results"
 
 
@@ -34,7 +36,6 @@ SHORT = {
     "cartpole_dqn": Row(5, 475, "500 at 50k"),
     **{f"cartpole_{name}": Row(5, 475) for name in ("impala", "appo", "a3c", "apex", "ddppo")},
     **{f"cartpole_external {mode}": Row(3, 475) for mode in ("remote", "local")},
-    "pong": Row(1, None),
 }
 # Two at a time, each on one core with topology=inline, which gives the weights that their own `sync` would.
 LONG = {
@@ -127,22 +128,10 @@ def outcomes() -> str:
 
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or [*SHORT, *LONG, *PARTIAL, *AGENTS]
-    for group, workers in ((SHORT, 1), (LONG, 2), (PARTIAL, 2), (AGENTS, 2)):
-        with ThreadPoolExecutor(workers) as pool:
-            runs = [(name, seed) for name in names if name in group for seed in range(group[name].seeds)]
+    groups = {"short": SHORT, "long": LONG, "partial": PARTIAL, "agents": AGENTS}
+    for part in sys.argv[1:] or groups:
+        runs = [(name, seed) for name, row in groups[part].items() for seed in range(row.seeds)]
+        with ThreadPoolExecutor(1 if part == "short" else 2) as pool:
             for (name, seed), result in zip(runs, pool.map(lambda run: measure(*run), runs), strict=True):
-                print(
-                    f"{name}, seed {seed}: {shown(result['objective'])} in {result['whole_seconds']:.0f} s",
-                    flush=True,
-                )
-    if not sys.argv[1:]:
-        page = Path(__file__).with_suffix(".md").read_text()
-        machine = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
-        tables = {
-            "short": table(SHORT),
-            "long": table(LONG),
-            "partial": table(PARTIAL),
-            "agents": table(AGENTS) + outcomes(),
-        }
-        (ROOT / "docs/results.md").write_text(page.format(**tables, machine=machine))
+                print(f"{name}, seed {seed}: {shown(result['objective'])}", flush=True)
+        fill("results.md", part, table(groups[part]) + (outcomes() if part == "agents" else ""))

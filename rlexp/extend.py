@@ -7,9 +7,11 @@ from rlexp.algorithms.a3c.config import A3C
 from rlexp.algorithms.actor_critic import ActorCritic, ActorCriticLearner, ActorPolicy
 from rlexp.algorithms.apex.config import ApeX
 from rlexp.algorithms.appo.config import APPO
+from rlexp.algorithms.bc.config import BC
 from rlexp.algorithms.config import (
     NOISES,
     SCHEDULES,
+    Offline,
     OffPolicy,
     OffPolicyWithCritic,
     OnPolicy,
@@ -19,8 +21,10 @@ from rlexp.algorithms.config import (
 )
 from rlexp.algorithms.dqn.config import DQN, QLearning
 from rlexp.algorithms.impala.config import IMPALA
+from rlexp.algorithms.iql.config import IQL
 from rlexp.algorithms.learner import Context, Learner
 from rlexp.algorithms.off_policy import OffPolicyLearner, TwinCritics
+from rlexp.algorithms.offline import OfflineLearner
 from rlexp.algorithms.policy import Exploration, NetworkPolicy, Policy, Weights
 from rlexp.algorithms.ppo.config import PPO
 from rlexp.algorithms.prioritized import PrioritizedReplay
@@ -40,6 +44,7 @@ from rlexp.nn.step import Batch, Rows, Step
 
 # These are loaded on first use, since their own files import this one.
 _BUILT_IN = {f"{name}Learner": name.lower() for name in ("PPO", "APPO", "IMPALA", "A3C", "SAC", "TD3", "DQN", "ApeX")}
+_BUILT_IN |= {"BCLearner": "bc", "IQLLearner": "iql"}
 _BUILT_IN |= {f"{name}Policy": name.lower() for name in ("A3C", "SAC", "TD3", "DQN", "ApeX")}
 
 __all__ = ["SCHEDULES", "ConfigError", "OffPolicy", "OnPolicy", "require_bounded_box", "setting", "with_default"]
@@ -48,6 +53,7 @@ __all__ += ["ActorCriticLearner", "Batch", "Context", "Learner", "OffPolicyLearn
 __all__ += ["MLP", "ActorCritic", "PrioritizedReplay", "RewardNormalizer", "Step", "TwinCritics"]
 __all__ += ["detached", "distributions", "gae", "n_step_transitions", "scheduled", "vtrace"]
 __all__ += ["NOISES", "NetworkPolicy", "OffPolicyWithCritic"]
+__all__ += ["BC", "IQL", "Offline", "OfflineLearner"]
 __all__ += ["PPO", "APPO", "IMPALA", "A3C", "SAC", "TD3", "DQN", "ApeX", "QLearning", *_BUILT_IN]
 
 

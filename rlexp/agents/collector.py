@@ -56,6 +56,8 @@ class AgentsCollector(EnvWorker):
 
     def collect(self, request: CollectRequest, enough: Callable[[int], bool]) -> Fragment:
         began, episodes, self._sequence = time.perf_counter(), list[Episode](), self._sequence + 1
+        for game in self._table.games:
+            game.attributes = request.attributes
         self._prepare(request)
         with watchdog.env_calls(watchdog.STEP):
             for t in range(request.length):

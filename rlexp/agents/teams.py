@@ -14,6 +14,7 @@ from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.masks import MASK
 from rlexp.core.roster import AGENT_ID, CENTRAL_STATE, OWN, Roster, Team
 from rlexp.core.spaces import Spaces
+from rlexp.datasets import open_dataset
 from rlexp.envs import probe_spaces
 from rlexp.envs.batched import close_all
 from rlexp.envs.factory import with_index
@@ -105,8 +106,12 @@ def _check_roles(config: Config, roster: Roster) -> None:
 
 def probe(config: Config, env: EnvConfig, index: int = 0) -> Any:
     """Make one env, to find its Spaces, or with several agents its Roster."""
+    if env.name == "none":
+        spaces = open_dataset(str(config.demos)).spaces(masked=bool(env.action_mask))
+        spaces.fit_actions(env.action_scale)
+        return spaces
     if not config.has_agents:
-        return probe_spaces(env, index)
+        return probe_spaces(env, index, needs_goals=bool(config.algorithm.built_in("hindsight")))
     with watchdog.env_calls(watchdog.MAKE):
         game = make_game(with_index(env, index))
     try:

@@ -7,16 +7,18 @@ from typing import TypeVar
 from rlexp.algorithms.a3c.config import A3C
 from rlexp.algorithms.apex.config import ApeX
 from rlexp.algorithms.appo.config import APPO
+from rlexp.algorithms.bc.config import BC
 from rlexp.algorithms.config import Algorithm, OwnLoop
 from rlexp.algorithms.dqn.config import DQN
 from rlexp.algorithms.impala.config import IMPALA
+from rlexp.algorithms.iql.config import IQL
 from rlexp.algorithms.ppo.config import PPO
 from rlexp.algorithms.sac.config import SAC
 from rlexp.algorithms.td3.config import TD3
 from rlexp.config.schema import options
 from rlexp.core.errors import ConfigError
 
-ALGORITHMS = options(PPO, APPO, IMPALA, A3C, SAC, TD3, DQN, ApeX)
+ALGORITHMS = options(PPO, APPO, IMPALA, A3C, SAC, TD3, DQN, ApeX, BC, IQL)
 
 T = TypeVar("T", bound=Algorithm)
 

@@ -1,15 +1,15 @@
 """What the on-policy algorithms share: a stochastic actor beside a state-value critic."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlexp.algorithms.config import OnPolicy
+from rlexp.algorithms.config import Offline, OnPolicy
 from rlexp.algorithms.learner import Context, Learner
 from rlexp.algorithms.policy import Exploration, NetworkPolicy
 from rlexp.core.columns import RESERVED
@@ -18,6 +18,7 @@ from rlexp.core.fragment import Fragment, side_by_side
 from rlexp.core.masks import MASK
 from rlexp.core.spaces import Spaces
 from rlexp.nn import distributions
+from rlexp.nn.networks import MLP
 from rlexp.nn.normalizers import Moments, ObservationNormalizer, RewardNormalizer
 from rlexp.nn.parameters import Params
 from rlexp.nn.rows.program import Program
@@ -35,12 +36,13 @@ class ActorCritic:
     Under `critic_only` the critic has an encoder of its own, and shares only the memory.
     """
 
-    def __init__(self, config: OnPolicy, spaces: Spaces) -> None:
-        self.config, self.spaces = config, spaces
+    def __init__(self, config: OnPolicy | Offline, spaces: Spaces) -> None:
+        self.config: Any = config
+        self.spaces = spaces
         self.trunk = config.make_trunk("encoder", spaces)
         self.encoder = self.trunk.encoder
         self._batch: Batch | None = None
-        self._native_value: Program | None = None
+        self._native_params: Params | None = None
         self._privileged = config.make_encoder("critic_encoder", spaces) if config.unseen_keys else None
         self.actor = config.make_mlp("actor", self.trunk.size, spaces.action_size)
         self.critic = config.make_mlp("critic", (self._privileged or self.encoder).size + self.trunk.recalled_size, 1)
@@ -110,16 +112,22 @@ class ActorCritic:
     def use_row_machine(self, params: Params) -> None:
         """Let `normalize_and_value` run the critic there, if it is a plain network."""
         if not (self.trunk.memory or self.config.encoder or self.spaces.layout.images):
-            example = [torch.zeros(1, self.spaces.layout.size)]
-            with suppress(UntranslatableError):  # it is too wide
-                self._native_value = translate(lambda rows: [self.value(params, rows)], example, [True])
             self._native_params = params
+
+    @functools.cached_property
+    def _native_value(self) -> Program | None:
+        """Translated at first use, when a subclass has finished changing the model."""
+        params, example = self._native_params or {}, [torch.zeros(1, self.spaces.layout.size)]
+        try:
+            return translate(lambda rows: [self.value(params, rows)], example, [True])
+        except UntranslatableError:
+            return None
 
     def _values(self, params: Params, steps: "TensorDict") -> Tensor:
         if self.spaces.layout.images and not self.trunk.memory:  # in pieces, whose activations are not mapped afresh
             rows = steps["observation"].flatten(0, 1)
             return torch.cat([self.value(params, piece) for piece in rows.split(128)]).view(steps.batch_size)
-        if not (self._native_value and params is self._native_params):
+        if not (params is self._native_params and type(self.critic) is MLP and self._native_value):
             return self.value(params, steps["observation"], self._columns(steps))
         rows, value = steps["observation"].flatten(0, 1), torch.empty(steps.batch_size)
         self._native_value.bind([rows], [value], len(rows)).run()

@@ -9,6 +9,7 @@ from gymnasium.spaces import Dict
 
 from rlexp.config.fields import added_keys, setting
 from rlexp.core.errors import ConfigError, suggest
+from rlexp.core.goals import goal_columns
 from rlexp.core.spaces import Spaces
 
 SCHEDULES = ("constant", "linear", "cosine")
@@ -58,6 +59,7 @@ class Algorithm:
     sequence_length: int = setting(32, "The most steps that a memory is trained on in a row.", least=1, added=True)
 
     gradients_on_collectors = False
+    takes_demos = False
     # The built-in algorithms name their classes by import path, so that reading a config does not import torch.
     policy_class: ClassVar[str | type] = ""
     learner_class: ClassVar[str | type] = ""
@@ -146,6 +148,12 @@ class OnPolicy(Algorithm):
     critic_only: list[str] = setting(
         [], "Keys of a Dict observation that only the critics see.", fixed=True, added=True
     )
+    critic_warmup_frames: int = setting(
+        20_000,
+        "With `init_from` an offline run: only critics learn this long, and the actor gathers pace as long again.",
+        least=0,
+        added=True,
+    )
     gae_lambda: float = setting(0.95, "Trades the advantages' bias (0) for variance (1).", least=0, most=1)
     value_weight: float = setting(0.5, "Weight of the critic's squared error in the loss.", least=0)
     entropy_weight: float = setting(0.0, "Weight of the entropy bonus.", least=0)
@@ -171,8 +179,13 @@ class OffPolicy(Algorithm):
     burn_in: int = setting(
         8, "Earlier steps that a memory reads before each sequence from replay.", least=0, added=True
     )
+    hindsight: int = setting(
+        0, "Copies of each step of a goal env, with a goal that it reached later.", least=0, most=100, added=True
+    )
     # It cannot change on resume, since replay holds rewards that are already discounted.
     gamma: float = setting(0.99, "Discount factor.", least=0, most=1, fixed=True)
+
+    takes_demos = True
 
     def check(self, spaces: Spaces, batch_frames: int) -> None:
         if self.replay_capacity < self.batch_size:
@@ -201,11 +214,28 @@ class OffPolicyWithCritic(OffPolicy):
     critic_lr: float | None = with_default(OnPolicy, "critic_lr", None)
     critic_hidden: list[int] | None = with_default(OnPolicy, "critic_hidden", None)
     critic_only: list[str] = with_default(OnPolicy, "critic_only", [])
+    critic_warmup_frames: int = with_default(OnPolicy, "critic_warmup_frames", 5000)
     tau: float = setting(0.005, "The share of the way that target networks move at each update.", above=0, most=1)
 
     def check(self, spaces: Spaces, batch_frames: int) -> None:
         require_bounded_box(self, spaces)
         super().check(spaces, batch_frames)
+
+
+@dataclass
+class Offline(Algorithm):
+    """What the algorithms that learn from a dataset alone share. Their actor is that of the on-policy ones."""
+
+    max_grad_norm: float | None = with_default(Algorithm, "max_grad_norm", None)
+    batch_size: int = with_default(OffPolicy, "batch_size", 256)
+    initial_log_std: float = with_default(OnPolicy, "initial_log_std", 0.0)
+    least_log_std: float = setting(-2.0, "The spread of continuous actions stays above this, to leave room to explore.")
+
+    takes_demos = True
+    policy_class = OnPolicy.policy_class
+
+    def planned_steps(self, frames: int) -> float:
+        return frames
 
 
 def require_bounded_box(algorithm: Algorithm, spaces: Spaces) -> None:
@@ -224,6 +254,8 @@ def require_bounded_box(algorithm: Algorithm, spaces: Spaces) -> None:
 def check_algorithm(algorithm: Algorithm, spaces: Spaces, batch_frames: int) -> None:
     """The algorithm's own `check`, and what holds for every algorithm."""
     algorithm.check(spaces, batch_frames)
+    if algorithm.built_in("hindsight"):
+        goal_columns(spaces)
     keys = list(dict.fromkeys(part.path[0] for part in spaces.layout.parts if part.path))
     for key in algorithm.unseen_keys:
         if key not in keys:

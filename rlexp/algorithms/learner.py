@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 
 from rlexp.algorithms.config import Algorithm
+from rlexp.algorithms.demonstrations import Demonstrations
 from rlexp.algorithms.policy import Weights, check_policy
+from rlexp.core.arrays import Arrays
 from rlexp.core.errors import ConfigError
 from rlexp.core.fragment import Fragment
 from rlexp.core.ranks import Ranks
@@ -69,6 +71,9 @@ class Learner(ABC):
         self.steps: dict[str, Step] = {}
         self.normalizers: dict[str, Moments] = {"observation": self.normalizer}
         self.updates = 0
+        self._demos: Demonstrations | None = None
+        self._demo_share = 0.0
+        self._frames_since_cloned: int | None = None
         policy = config.make_policy(self.spaces, torch.device("cpu"))
         check_policy(config, policy)
         self.declared_columns = tuple(policy.declared_columns)
@@ -91,6 +96,15 @@ class Learner(ABC):
     def blank_fragment(self) -> Fragment:
         """Padding, with which a rank that has no data takes part in an update."""
         return Fragment.blank(self.spaces, self.declared_columns)
+
+    def add_demonstrations(self, pieces: Iterable[Arrays], most_steps: int, share: float) -> None:
+        """Hold a dataset, and let the normaliser see it. Every rank holds all of it."""
+        gamma, n_step = self.config.gamma, getattr(self.config, "n_step", 1)
+        self._demos = Demonstrations(most_steps, self.spaces, self.declared_columns, gamma, n_step)
+        self._demo_share = share
+        for observations in self._demos.add(pieces):
+            if len(observations):
+                self.normalizer.update(torch.from_numpy(observations), Ranks())
 
     def add_network(self, name: str, initial: Mapping[str, Tensor], published: bool = False) -> FlatParameters:
         """Each parameter of the policy gets its value from the one with the same name in a `published` network."""
@@ -161,6 +175,7 @@ class Learner(ABC):
             "optimizers": {name: step.state_dict() for name, step in self.steps.items()},
             "updates": self.updates,
             "rng": self.rng.bit_generator.state,
+            "frames_since_cloned": self._frames_since_cloned,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -170,7 +185,7 @@ class Learner(ABC):
             moments.load_state_dict(state["normalizers"][name])
         for name, step in self.steps.items():
             step.load_state_dict(state["optimizers"][name])
-        self.updates = state["updates"]
+        self.updates, self._frames_since_cloned = state["updates"], state.get("frames_since_cloned")
         bits = np.random.PCG64()
         bits.state = state["rng"]  # this is rank 0's state, and the other ranks jump ahead from it
         self.rng = np.random.Generator(bits.jumped(self.ranks.rank) if self.ranks.rank else bits)
@@ -181,6 +196,24 @@ class Learner(ABC):
             network.load_state_dict({**network.named, **parameters})
         for name in self.normalizers.keys() & normalizers.keys():
             self.normalizers[name].load_state_dict(normalizers[name])
+
+    def start_from_clone(self, parameters: Mapping[str, Tensor], normalizer: Mapping[str, Any]) -> None:
+        """For `init_from` an offline run. Its statistics are kept for good, since new ones would change the policy."""
+        self.start_from(parameters, {"observation": {**normalizer, "count": 1e15}})
+        self._frames_since_cloned = 0
+
+    def learn_from(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
+        """`update`. But a cloned policy is held back at first, since fresh critics would lead it astray."""
+        seen, patience = self._frames_since_cloned, self.config.built_in("critic_warmup_frames") or 0
+        if seen is None or seen >= 2 * patience:
+            return self.update(fragments, progress)
+        before, updates = [x.clone() for x in self._published_parameters], self.updates
+        metrics, pace = self.update(fragments, progress), max(0.0, seen / patience - 1)
+        for x, old in zip(self._published_parameters, before, strict=True):
+            x.copy_(old.lerp(x, pace))
+        frames = int(self.ranks.total(sum(fragment.frames for fragment in fragments))[0])
+        self._frames_since_cloned = seen + (frames if self.updates > updates else 0)
+        return metrics | {"actor_pace": pace}
 
     def replay_rows(self) -> dict[str, Tensor]:
         """This rank's replay for a checkpoint: tensors with a row for each transition, `shared/*`, and `oldest`."""

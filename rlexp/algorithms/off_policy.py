@@ -8,17 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlexp.algorithms.config import OffPolicy
+from rlexp.algorithms.config import Algorithm, OffPolicy
 from rlexp.algorithms.learner import Context, Learner
 from rlexp.algorithms.replay import Replay
 from rlexp.algorithms.returns import n_step_transitions
-from rlexp.core.arrays import as_tensors
+from rlexp.core.arrays import as_tensors, section
 from rlexp.core.errors import ConfigError
 from rlexp.core.fragment import Fragment
 from rlexp.core.spaces import Spaces
 from rlexp.nn.outliers import RewardGuard
 from rlexp.nn.parameters import Params
 
+RELABELLED = "hindsight/"  # the prefix of a fragment's attachments that are more rows for replay
 BURST_NUMBERS = 2**18  # in the observations of the batches that are drawn together
 
 
@@ -65,7 +66,9 @@ class OffPolicyLearner(Learner):
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
         config = self.config
         observations = torch.cat([self.store(fragment)["observation"] for fragment in fragments])
-        self.normalizer.update(observations, self.ranks)
+        # Hindsight's goals may lie far from every real one, so the statistics must see them too.
+        copies = [each.extras[key] for each in fragments if (key := RELABELLED + "observation") in each.attachments]
+        self.normalizer.update(torch.cat([observations, *copies]) if copies else observations, self.ranks)
         added, held = map(int, self.ranks.total(len(observations), self.replay.size))
         self._frames += added
         self._owed += min(added, max(0, self._frames - config.warmup_frames)) * config.updates_per_frame
@@ -89,17 +92,27 @@ class OffPolicyLearner(Learner):
         self._reward_guard.tame(fragment.columns["reward"].reshape(-1, 1))  # only to warn: replay keeps true rewards
         transitions = n_step_transitions(fragment.transition_arrays(), self.config.gamma, self.config.n_step)
         self.replay.add(rows := as_tensors(transitions | fragment.attachments))
+        if relabelled := section(fragment.attachments, RELABELLED):
+            self.replay.add(relabelled)
         return rows
 
     def sample(self, index: np.ndarray | None = None, weight: np.ndarray | None = None) -> dict[str, Tensor]:
         """The rows at `index`, by default uniformly drawn ones, as a batch for a loss. `weight` has one for each."""
         index = self.replay.draw(self.draws, self.rng) if index is None else index
         weights = self._row_weight if weight is None else self.tensor(weight)
-        rows = self._sequences(index, weights) if self._has_memory else self.replay[index] | {"weight": weights}
+        rows = self._sequences(index, weights) if self._has_memory else self._rows(index) | {"weight": weights}
         batch = {key: value.to(self.device) for key, value in rows.items()}
         for key in ("observation", "next_observation"):
             batch[key] = self.normalizer(batch[key])
         return batch
+
+    def _rows(self, index: np.ndarray) -> dict[str, Tensor]:
+        """With demonstrations, they take the first places of each batch."""
+        rows, size = self.replay[index], min(len(index), self.draws)
+        if self._demos and (shown := round(self._demo_share * size)):
+            for key, value in self._demos.draw(len(index) // size, shown, self.rng).items():
+                rows[key][: len(value) * size].view(len(value), size, *value.shape[2:])[:, :shown] = value
+        return rows
 
     def samples(self, count: int) -> dict[str, Tensor]:
         """Several batches, with each value [count, B, ...], as `Step.repeat` takes them."""
@@ -149,7 +162,7 @@ class OffPolicyLearner(Learner):
 class TwinCritics:
     """Two action-value networks on one encoder. Bootstrapping from the smaller estimate counters overestimation."""
 
-    def __init__(self, config: OffPolicy, spaces: Spaces, recalled_size: int = 0) -> None:
+    def __init__(self, config: Algorithm, spaces: Spaces, recalled_size: int = 0) -> None:
         self.encoder = config.make_encoder("critic_encoder", spaces)
         inputs = self.encoder.size + spaces.action_size + recalled_size
         self._critics = [config.make_mlp(f"critic{i}", inputs, 1) for i in (1, 2)]

@@ -105,6 +105,9 @@ class Policy:
     def prepare(self, fragment: Fragment) -> None:
         """Add declared columns or attachments to a finished fragment, before it leaves the collector."""
 
+    def revise(self, rows: Arrays) -> None:
+        """Hindsight has given these rows for replay other goals. Mend any declared column that depends on the goal."""
+
     def use_row_machine(self) -> None:
         """Called on a collector's policy, if the run uses the row machine."""
 

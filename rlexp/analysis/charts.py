@@ -27,7 +27,8 @@ def _shown(task: Task) -> list[tuple[Setting, str]]:
 
 def return_kind(settings: Sequence[Setting]) -> str:
     runs = [record for setting in settings for record in setting.scored]
-    return "evaluation" if all(len(record.series["evaluation"]) >= 4 for record in runs) else "training"
+    is_evaluated = all(len(record.series["evaluation"]) >= 4 for record in runs)
+    return "evaluation" if is_evaluated or any(record.unit == "updates" for record in runs) else "training"
 
 
 def _curves(axes: Axes, task: Task, against: str, kind: str | None = None) -> None:
@@ -35,7 +36,10 @@ def _curves(axes: Axes, task: Task, against: str, kind: str | None = None) -> No
     for setting, colour in _shown(task):
         series = [record.series[kind][:, [column, 2]] for record in setting.scored if len(record.series[kind])]
         draw_curve(axes, series, iqm, POINTS, color=colour)
-    axes.set(xlabel=against, ylabel="frames a second" if kind == "speed" else f"{kind} return")
+    axes.set(
+        xlabel=against.replace("frames", task.unit),
+        ylabel=f"{task.unit} a second" if kind == "speed" else f"{kind} return",
+    )
     axes.set_ylim(bottom=0 if kind == "speed" else None)
     finish_axes(axes)
 

@@ -59,6 +59,8 @@ class Setting:
         others = [f"{count} {status}" for status, count in self.statuses.items() if status != "finished"]
         repeats = [f"{self.repeats} with a repeated seed left out"] if self.repeats else []
         few = [TOO_FEW] if FEWEST_FOR_AN_INTERVAL <= len(self.scores) < FEWEST_TO_TRUST else []
+        if self.records[0].config["ensemble.evolve.every_frames"] and self.records[0].config["ensemble.evolve.share"]:
+            few = ["its members descend from each other, so the intervals are too narrow"]
         names = dict.fromkeys(name for record in self.scored for name in record.by_policy if len(record.by_policy) > 1)
         policies = [
             f"{name}: {number(iqm([x.by_policy[name] for x in self.scored if name in x.by_policy]))}" for name in names
@@ -85,6 +87,11 @@ class Task:
     @property
     def ranked(self) -> list[Setting]:
         return [setting for setting in self.settings if setting.scores]
+
+    @property
+    def unit(self) -> str:
+        """What its curves run over: frames, or for offline runs updates."""
+        return " or ".join(sorted({record.unit for setting in self.settings for record in setting.records}))
 
     @property
     def verdict(self) -> str:

@@ -86,7 +86,7 @@ def _draw_task(
     axes.legend(
         lines, texts, frameon=False, title=_caption(options.statistic, counts), title_fontsize=7, alignment="left"
     )
-    axes.set_xlabel(options.x if options.xlabel is None else options.xlabel)
+    axes.set_xlabel(options.x.replace("frames", task.unit) if options.xlabel is None else options.xlabel)
     axes.set_ylabel(NAMES.get(metric, metric) if options.ylabel is None else options.ylabel)
     charts.finish_axes(axes)
 

@@ -33,6 +33,10 @@ class Record:
     def finished(self) -> bool:
         return self.status["status"] == "finished" and self.status["objective"] is not None
 
+    @property
+    def unit(self) -> str:
+        return "updates" if self.config["topology.name"] == "offline" else "frames"
+
     def score(self) -> tuple[float, str] | None:
         """The run's objective, or else its latest return. The text says which, and is empty for a final evaluation."""
         if self.finished:

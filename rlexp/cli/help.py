@@ -16,6 +16,7 @@ Train
   rlexp +experiment=pendulum ensemble.members=10              an ensemble: ten independent seeds, and a report
   rlexp +experiment=pendulum launcher=slurm                   the same run, as SLURM jobs
   rlexp --config-dir my_conf +experiment=mine                 your own my_conf/experiment/mine.yaml
+  rlexp +experiment=cartpole_bc demos=FOLDER                  learn from a dataset alone
   rlexp topology=external env=external env.id=CartPole-v1     learn from simulators that use rlexp.PolicyClient
 
 Act on a run, a sweep or an ensemble (each has its own --help)
@@ -26,6 +27,7 @@ Act on a run, a sweep or an ensemble (each has its own --help)
   rlexp join DIR|HOST:PORT        add a collector from this shell
   rlexp report DIR...             rank settings over their seeds, and write report.html or --out fig.pdf
   rlexp eval DIR [--video]        play the trained policy
+  rlexp record DIR --out FOLDER   write its episodes as a Minari dataset
   rlexp match DIR DIR...          play policies of several agents against each other
   rlexp export DIR                write it as ONNX and for torch.export
   rlexp serve DIR                 answer outside simulators with the trained policy

@@ -13,7 +13,13 @@ from rlexp.core.errors import ConfigError
 
 # For each algorithm, the tuned experiment that its copy starts from.
 EXPERIMENTS = {name: f"cartpole_{name}" for name in ("appo", "impala", "a3c", "dqn", "apex")}
-EXPERIMENTS |= {"ppo": "cartpole", "sac": "pendulum_sac", "td3": "pendulum_td3"}
+EXPERIMENTS |= {
+    "ppo": "cartpole",
+    "sac": "pendulum_sac",
+    "td3": "pendulum_td3",
+    "bc": "cartpole_bc",
+    "iql": "pendulum_iql",
+}
 ARGUMENTS = {"policy": "spaces, device", "learner": "context"}
 IMPORT = re.compile(r"^from (\S+) import (\([^)]*\)|.*)\n|^import .*\n", re.MULTILINE)
 
@@ -40,7 +46,7 @@ def new_algorithm(arguments: list[str]) -> int:
     except OSError as error:
         raise ConfigError(f"Cannot write {error.filename}: {error.strerror}. Use another folder.") from error
     print(f"Wrote {module}, a copy of {original}, and {experiment}. To train it:")
-    print(f"  rlexp --config-dir conf +experiment={name}")
+    print(f"  rlexp --config-dir conf +experiment={name}{' demos=DATASET' if original in ('bc', 'iql') else ''}")
     return 0
 
 

@@ -15,7 +15,7 @@ from rlexp.config.fields import unknown_key
 from rlexp.core.errors import ConfigError
 
 FOLDER_KEYS = ("run_dir", "hydra.sweep.dir", "hydra.sweep.subdir")
-TEXT_KEYS = (*FOLDER_KEYS, "name", "init_from", "logger.project", "logger.entity", "logger.group")
+TEXT_KEYS = (*FOLDER_KEYS, "name", "init_from", "demos", "logger.project", "logger.entity", "logger.group")
 NOT_OURS = {
     "hydra/launcher": "Say launcher=local or launcher=slurm.",
     "hydra.launcher": "Resources are under launcher.learner and launcher.collector.",
@@ -36,6 +36,7 @@ def why_not_used(key: str) -> str | None:
 def normalize(argument: str, sweeping: bool) -> str:
     """Rewrite one override in Hydra's grammar. A leading `+` is dropped, since unknown keys are always refused."""
     key, equals, value = argument.lstrip("+").partition("=")
+    key = "demo_share" if key == "algorithm.demo_share" else key  # where many would look for it
     if key.startswith("~"):
         raise ConfigError(f"Keys cannot be removed. To switch one off, say {key[1:]}=null.")
     if not equals or not re.fullmatch(r"[\w./@-]+", key, re.ASCII):
@@ -86,7 +87,7 @@ def escape(value: Any) -> Any:
 
 def whole_numbers(value: Any, key: str) -> Any:
     """Turn 1e6 into an integer. Float fields convert it back. An env's arguments have no types, and are left alone."""
-    if any(part.endswith("kwargs") or part in ("wrappers", "vars") for part in key.split(".")):
+    if any(part.endswith("kwargs") or part in ("wrappers", "vars", "schedule") for part in key.split(".")):
         return value
     if isinstance(value, dict):
         return {name: whole_numbers(item, str(name)) for name, item in value.items()}
@@ -107,7 +108,8 @@ def apply(config: DictConfig, override: Override) -> None:
         node = node._get_node(part)  # type: ignore[assignment]
         if depth + 1 < len(parts) and not OmegaConf.is_config(node):
             raise ConfigError(f"{prefix}{part} is one value, with no keys inside it. Say {prefix}{part}=VALUE.")
-        if depth + 1 < len(parts) and node._is_none():
+        is_mapping = isinstance(override.value(), dict) and isinstance(node, DictConfig)
+        if (depth + 1 < len(parts) or is_mapping) and node._is_none():
             if not isinstance(node, DictConfig):
                 raise ConfigError(f"{prefix}{part} is null. Give the whole list, as in {prefix}{part}=[a,b].")
             node._set_value({})

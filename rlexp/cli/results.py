@@ -15,8 +15,9 @@ from rlexp.cli.report import output_folder
 from rlexp.cli.resume import changed_config
 from rlexp.cli.summary import show_table
 from rlexp.config.building import build_option, config_values, switch_option
-from rlexp.config.schema import Config, ExternalEnvConfig
+from rlexp.config.schema import Config, ExternalEnvConfig, NoEnvConfig
 from rlexp.core import watchdog
+from rlexp.core.episode import SUCCESS
 from rlexp.core.errors import ConfigError
 from rlexp.core.formatting import count, number
 from rlexp.core.process import tuned_torch
@@ -32,7 +33,7 @@ from rlexp.run.manifest import POLICY, find_policy, list_checkpoints
 CHECKPOINT_HELP = "`final` (the default; the newest, if the run is unfinished), `best`, or a checkpoint's frames"
 
 
-def _policies(name: str, checkpoint: str | None) -> list[tuple[RunDirectory | None, Path]]:
+def find_policies(name: str, checkpoint: str | None) -> list[tuple[RunDirectory | None, Path]]:
     """Find the policy files that `name` refers to, each with its run if it is inside one."""
     if runs := find_runs(name):
         # Skip runs that failed before they saved anything, so that the rest of a sweep can still be used.
@@ -72,14 +73,14 @@ def evaluate(arguments: list[str]) -> int:
         raise ConfigError(f"--episodes must be at least 1, but is {flags.episodes}.")
     if other := next((each for each in flags.overrides if not each.lstrip("+").startswith(("env", "eval."))), None):
         raise ConfigError(f"{other} would change nothing. eval takes overrides of env and eval alone; see its --help.")
-    policies = _policies(flags.dir, flags.checkpoint)
+    policies = find_policies(flags.dir, flags.checkpoint)
     if flags.video and policies[1:]:
         raise ConfigError("Several runs cannot share one film. Say --video with no file, for one in each run's folder.")
     for run, file in policies:
         if run is None:
             raise ConfigError(f"{file} is not inside a run, so its env is unknown. Use rlexp.load_policy in Python.")
         config = changed_config(run, [normalize(each, sweeping=False) for each in flags.overrides])
-        _put_overrides_first(config, [each.lstrip("+").partition("=")[0] for each in flags.overrides])
+        put_overrides_first(config, flags.overrides)
         config.eval.episodes = flags.episodes or config.eval.episodes
         outcomes.append({"policy": str(file), **_play(run, config, file, flags.seed, flags.video)})
     if flags.json:
@@ -89,15 +90,17 @@ def evaluate(arguments: list[str]) -> int:
     terminal.say(f"Return over {count(len(outcomes[0]['returns']), 'episode')}, with seed {flags.seed}:")
     show_table(terminal, ["policy", "mean", "std", "min", "max"], rows)
     for each in outcomes:
-        if len(metrics := each.get("metrics", {})) > 1:
+        if len(metrics := each.get("metrics", {})) > 1 or SUCCESS in metrics:
             terminal.say(", ".join(f"{key} {number(value)}" for key, value in metrics.items()))
         if "video" in each:
             terminal.say(f"Video: {each['video']} (return {number(each['video_return'])})")
     return 0
 
 
-def _put_overrides_first(config: Config, keys: list[str]) -> None:
-    """What the command says of the env holds, also where the run has another value for evaluation."""
+def put_overrides_first(config: Config, overrides: list[str]) -> None:
+    """What the command says of the env holds, also where the run has a schedule or another value for evaluation."""
+    keys = [each.lstrip("+").partition("=")[0] for each in overrides]
+    config.env.schedule = {name: x for name, x in config.env.schedule.items() if f"env.kwargs.{name}" not in keys}
     if "eval.wrappers" not in keys and "env.wrappers" in keys:
         config.eval.wrappers = None
     for key in keys:
@@ -113,11 +116,30 @@ def _put_overrides_first(config: Config, keys: list[str]) -> None:
             config.eval.env_kwargs = None
 
 
-def _play(run: RunDirectory, config: Config, file: Path, seed: int, video: str | None) -> dict[str, Any]:
+def use_an_env_of_ours(config: Config) -> None:
+    """For a run whose env rlexp did not step: switch to the Gymnasium env that `env.id` names."""
+    if isinstance(config.env, NoEnvConfig):
+        raise ConfigError("This run had no env. Name one to play in: env=gym env.id=ID")
     if isinstance(config.env, ExternalEnvConfig):
         if config.env.id == ExternalEnvConfig.id:
             raise ConfigError("Only your simulator can play this policy. Use `rlexp serve`, or add env.id=ID.")
         config.env = build_option("env", switch_option("env", vars(config.env), "gym"))
+
+
+def fit_policy(run: RunDirectory, config: Config, env_spaces: Any, policy: Any) -> None:
+    """Refuse an env that the policy cannot act in. A run with no env has guessed its bounds, and gets the env's."""
+    policy_spaces = policy.spaces
+    if run.read_config()["env"]["name"] == NoEnvConfig.name and env_spaces.has_shapes_of(policy_spaces):
+        env_spaces.set_scaling(*policy_spaces.scaling()[:2])
+        policy.spaces = env_spaces
+    elif not env_spaces.fits(policy_spaces):
+        raise ConfigError(f"The policy is for {policy_spaces}, and the env has {env_spaces}.")
+    if not config.has_agents and bool(env_spaces.masks) != bool(policy_spaces.masks):
+        raise ConfigError("A policy acts with masks if it was trained with them. Leave out env.action_mask.")
+
+
+def _play(run: RunDirectory, config: Config, file: Path, seed: int, video: str | None) -> dict[str, Any]:
+    use_an_env_of_ours(config)
     from rlexp.agents.evaluation import evaluation_class
     from rlexp.training.saved_policy import read_policy
     from rlexp.training.video import choose_file
@@ -125,13 +147,9 @@ def _play(run: RunDirectory, config: Config, file: Path, seed: int, video: str |
     target, policy = None if video is None else choose_file(video, run.path), read_policy(file).policy()
     filmed, index = {}, config.first_env_index(None)
     watching = watchdog.watching(config_values(config), "rlexp eval")
-    has_ended_episode = read_json(run.result).get("episodes") != 0
+    has_ended_episode = read_json(run.result).get("episodes") != 0 or config.is_offline
     with watching, tuned_torch(1), contextlib.chdir(code_folders(run)[0]), warnings.catch_warnings(action="ignore"):
-        spaces = probe(config, config.eval_env, index)
-        if not spaces.fits(policy.spaces):
-            raise ConfigError(f"The policy is for {policy.spaces}, and the env has {spaces}.")
-        if not config.has_agents and bool(spaces.masks) != bool(policy.spaces.masks):
-            raise ConfigError("A policy acts with masks if it was trained with them. Leave out env.action_mask.")
+        fit_policy(run, config, probe(config, config.eval_env, index), policy)
         if config.eval.wrappers != run.read_config()["eval"].get("wrappers"):
             try_dropped(config)
         if target:
@@ -142,9 +160,8 @@ def _play(run: RunDirectory, config: Config, file: Path, seed: int, video: str |
     assert played
     returns, horizon = played
     summary = {name: float(getattr(np, name)(returns)) for name in ("mean", "std", "min", "max")}
-    return {**summary, "returns": returns, "horizon": horizon, **filmed} | (
-        {"metrics": envs.metrics()} if config.has_agents else {}
-    )
+    metrics = {"metrics": envs.metrics()} if config.has_agents or envs.metrics() else {}
+    return {**summary, "returns": returns, "horizon": horizon, **filmed, **metrics}
 
 
 def export(arguments: list[str]) -> int:
@@ -154,7 +171,7 @@ def export(arguments: list[str]) -> int:
     parser.add_argument("--checkpoint", help=CHECKPOINT_HELP)
     parser.add_argument("--out", help="the folder to write in (the run's)")
     flags, terminal = parser.parse_args(arguments), Terminal()
-    policies = _policies(flags.dir, flags.checkpoint)
+    policies = find_policies(flags.dir, flags.checkpoint)
     if flags.out and policies[1:]:
         raise ConfigError("Several runs cannot share one --out. Leave it out, or name one run.")
     from rlexp.analysis.export import Exporter

@@ -13,7 +13,7 @@ from rlexp.cli.overrides import PARSER, TEXT_KEYS, apply, escape, normalize
 from rlexp.cli.resolving import to_config
 from rlexp.cli.summary import Outcome
 from rlexp.config.building import OPTIONS, build_config, switch_option
-from rlexp.config.schema import Config
+from rlexp.config.schema import Config, EvolveConfig
 from rlexp.core.errors import ConfigError
 from rlexp.core.importing import import_user_code
 from rlexp.core.signals import Interrupt
@@ -76,11 +76,15 @@ def rerun(arguments: list[str], interrupt: Interrupt, display: Display) -> Outco
             + shlex.join(["rlexp", "-m", "--config-path", str(old.path), "run_dir=null", *flags.overrides])
         )
     stored, own = old.read_config(), ["run_dir=null", "ensemble.members=null"]
-    if stored.get("schedule_frames") == stored.get("stop", {}).get("frames"):  # it goes on following stop.frames
+    if stored.get("schedule_frames") in map(
+        stored.get("stop", {}).get, ("frames", "updates")
+    ):  # it goes on following stop.frames
         own.append("schedule_frames=null")
     if read_json(old.provenance).get("place"):  # it leaves its sweep's group
         own.append("logger.group=null")
     config = changed_config(old, [*own, *(normalize(each, sweeping=False) for each in flags.overrides)], is_fresh=True)
+    if not config.ensemble.members:  # a member of a population goes on alone, with the settings that it ended with
+        config.ensemble.evolve = EvolveConfig()
     run = RunDirectory(config.run_dir or new_folder(str(config.name)))
     if find_runs(run.path):
         raise ConfigError(f"{run.path} holds a run already, and rerun starts a fresh one. Choose another run_dir.")

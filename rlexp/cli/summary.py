@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 NUMBERS = (
     "frames",
+    "updates",
     "return",
     "seeds",
     "IQM",
@@ -73,7 +74,7 @@ class Outcome:
         for point, result in self.runs:
             rows.append([point.place, " ".join(point.swept), result.status, f"{result.frames:,}", score(result)])
         terminal.say("")
-        show_table(terminal, ["#", "overrides", "status", "frames", "return"], rows)
+        show_table(terminal, ["#", "overrides", "status", self.runs[0][0].config.topology.unit, "return"], rows)
         if reasons := Counter(result.stop_reason for _, result in self.runs if result.stop_reason):
             terminal.say("Ended by " + ", ".join(f"{key} ({count(runs, 'run')})" for key, runs in reasons.items()))
         for line in _advice(*max(self.runs, key=lambda run: run[1].seconds)):
@@ -105,10 +106,16 @@ def show_ranking(terminal: Terminal, tasks: Sequence["Task"]) -> None:
 
 def _show_run(terminal: Terminal, point: Point, result: Result) -> None:
     run = RunDirectory(result.run_dir)
-    speed = f" ({result.fps:,.0f} frames a second)" if result.fps else ""
-    work = f"{result.frames:,} frames in {duration(result.seconds)}{speed}"
+    unit = point.config.topology.unit
+    speed = f" ({result.fps:,.0f} {unit} a second)" if result.fps else ""
+    work = f"{result.frames:,} {unit} in {duration(result.seconds)}{speed}"
     if result.status == "finished":
-        terminal.say(f"Finished: {_verdict(result, point.config.eval.episodes)}, after {work}.", "bold green")
+        verdict = (
+            "with no env to evaluate in"
+            if point.config.env.name == "none"
+            else _verdict(result, point.config.eval.episodes)
+        )
+        terminal.say(f"Finished: {verdict}, after {work}.", "bold green")
     else:
         terminal.say(f"{result.status.capitalize()} after {work}.", "bold")
     if result.stop_reason:

@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from rlexp import runtime
 from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.algorithms.runner import PolicyRunner
+from rlexp.collect.hindsight import Hindsight
 from rlexp.collect.native import NativeActor, NativeRollout, can_act_natively
 from rlexp.config.schema import Config
 from rlexp.core import watchdog
@@ -38,6 +39,8 @@ class CollectRequest:
     length: int
     warming_up: bool = False
     progress: float = 0.0
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """Of the curriculum, to be set on each env before it resets."""
 
 
 class Worker(ABC):
@@ -90,20 +93,24 @@ class Collector(EnvWorker):
         self._steps = self._sequence = 0
         self._native_actor: NativeActor | None = None
         self._native_rollout: NativeRollout | None = None
-        with envs.watched(watchdog.FIRST_RESET):
-            envs.reset(derive_seed(seed, "envs"))
+        self._hindsight: Hindsight | None = None
+        self._infos: list[list[Any]] = []  # of this fragment's steps, for hindsight
+        self._seed, self._has_reset = seed, False
 
     @classmethod
     def from_config(cls, config: Config, index: int, seed: int) -> "Collector":
         runtime._seed(seed)  # also under `inline`, so that envs get the same keys as under `sync`
         device = resolve_device("collector_device", config.collector_device)
         with ExitStack() as on_failure:
-            env = watch_dropped(config)
+            env = replace(watch_dropped(config), schedule={})  # the learner's requests bring the values
             envs = on_failure.enter_context(make_envs(env, env.num_envs, config.first_env_index(index)))
             policy = config.algorithm.make_policy(envs.spaces, device)
             collector = cls(envs, policy, config.env.id, index, config.topology.collectors, seed)
             if uses_row_machine(config, device):
                 collector.use_row_machine()
+            if config.algorithm.built_in("hindsight"):
+                rng = np.random.default_rng(derive_seed(seed, "goals"))
+                collector._hindsight = Hindsight(config.algorithm, policy, envs.goal_rules(), rng)
             on_failure.pop_all()
         return collector
 
@@ -118,6 +125,12 @@ class Collector(EnvWorker):
                 self._native_actor = NativeActor(self.policy)
 
     def collect(self, request: CollectRequest, enough: Callable[[int], bool]) -> Fragment:
+        if request.attributes:
+            self.envs.set_attributes(request.attributes)
+        if not self._has_reset:  # only now, so that the first episodes have the curriculum's values too
+            with self.envs.watched(watchdog.FIRST_RESET):
+                self.envs.reset(derive_seed(self._seed, "envs"))
+            self._has_reset = True
         declared = [LOG_PROB, *self.policy.declared_columns]
         columns = allocate_columns(self.envs.spaces, declared, request.length, self.envs.count)
         columns["version"][:], columns["valid"][:] = request.version, True
@@ -130,6 +143,9 @@ class Collector(EnvWorker):
         self._require_finite("an observation", *map(self.envs.spaces.layout.floats_of, observations))
         self._require_finite("a reward", fragment.columns["reward"])
         self._runner.complete(fragment)
+        if self._hindsight:
+            self._hindsight.follow(fragment, self._infos)
+            self._infos = []
         return fragment
 
     def _actor(self, request: CollectRequest, columns: Arrays, recorded: set[str]) -> Callable[[int], np.ndarray]:
@@ -165,6 +181,8 @@ class Collector(EnvWorker):
             if envs.valid is not None:
                 columns["valid"][t] = envs.valid
                 self._began += ~envs.valid
+            if self._hindsight:  # copies, since an env may reuse its dict
+                self._infos.append([dict(info or {}) for info in envs.step_infos])
             self._steps += 1
             envs.stepped()
             if self._runner.needs_resets:

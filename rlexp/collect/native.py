@@ -54,7 +54,11 @@ class NativeActor:
         """A function that fills `action` and `log_prob` at a step, and returns the actions as the env takes them."""
         spaces, (length, count), chosen = self._policy.spaces, columns["valid"].shape, columns["action"]
         decoded = np.empty((length, count, *spaces.action.shape), np.float32) if self._decodes else chosen
-        inputs = [_scaling(self._policy), self._policy.draw_noise(rng, length, count), *map(columns.get, self._names)]
+        inputs = [
+            _scaling(self._policy),
+            self._policy.draw_noise(rng, length, count),
+            *(columns[x] for x in self._names),
+        ]
         outputs = [chosen, columns["log_prob"], *([decoded] if self._decodes else [])]
         run = self._program.bind(_tensors(*inputs), _tensors(*outputs), count, length).run_one
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from rlexp.collect.collector import CollectRequest, EnvWorker
 from rlexp.collect.stragglers import Stragglers
+from rlexp.config.schema import Config
 from rlexp.core.arrays import Arrays, as_tensors
 from rlexp.core.episode import Episode
 from rlexp.core.errors import EnvHungError, EnvInterruptedError
@@ -126,3 +127,30 @@ class InlineSource(Source):
         self._collectors = {}
         if self._stragglers:
             self._stragglers.close()
+
+
+class OfflineSource(Source):
+    """Collects nothing. Each frame of its batches asks an OfflineLearner for one update."""
+
+    UPDATES_A_BATCH = 100
+
+    def __init__(self, config: Config, counters: Any, rank: int) -> None:
+        self._counters, self._is_rank_zero = counters, rank == 0
+        intervals = config.eval.every_frames, config.checkpoint.every_frames, config.ensemble.evolve.every_frames
+        self._intervals = [each for each in (self.UPDATES_A_BATCH, config.planned_frames, *intervals) if each]
+
+    def publish(self, weights: Arrays, request: CollectRequest) -> None:
+        pass
+
+    def collect(self) -> list[Fragment]:
+        """A batch ends wherever something is due."""
+        count = min(each - self._counters.frames % each for each in self._intervals)
+        fragment = Fragment.of_parts({}, (count, 1), self._counters.version)
+        fragment.columns["valid"][:] = self._is_rank_zero
+        return [fragment]
+
+    def health(self) -> Health:
+        return Health(alive=int(self._is_rank_zero), expecting=True)
+
+    def close(self, final: bool) -> None:
+        pass

@@ -1,6 +1,9 @@
 """Refusing settings that cannot work together, which needs nothing but the config."""
 
+from rlexp.algorithms.config import Offline
+from rlexp.config.evolution import check_evolution
 from rlexp.config.schema import AgentsConfig, Config, ExternalConfig, ExternalEnvConfig
+from rlexp.core.episode import as_number
 from rlexp.core.errors import ConfigError
 
 
@@ -24,7 +27,7 @@ def check_config(config: Config) -> None:
             f"topology={config.topology.name} runs the envs in the learner, which env.only_on_collectors forbids. "
             "Use topology=sync or async."
         )
-    if config.env.action_mask and config.env.name not in ("gym", "pettingzoo", "external"):
+    if config.env.action_mask and config.env.name not in ("gym", "pettingzoo", "external", "none"):
         raise ConfigError(f"env={config.env.name} gives no masks. Leave out env.action_mask, or say env=gym.")
     if config.eval.video and config.env.name in ("jax", "warp", "envpool"):
         raise ConfigError(f"env={config.env.name} draws nothing, so leave out eval.video. See `rlexp eval --video`.")
@@ -34,6 +37,57 @@ def check_config(config: Config) -> None:
         )
     _check_topology(config)
     _check_agents(config)
+    _check_demos(config)
+    _check_hindsight(config)
+    _check_schedule(config)
+    check_evolution(config)
+
+
+def _check_demos(config: Config) -> None:
+    algorithm, name = config.algorithm, f"algorithm={config.algorithm.name}"
+    if isinstance(algorithm, Offline) and not config.is_offline:
+        raise ConfigError(f"{name} learns from a dataset alone. Add topology=offline, and demos=DATASET.")
+    if config.is_offline:
+        if not isinstance(algorithm, Offline):
+            raise ConfigError(f"{name} needs an env to learn in. With topology=offline, use algorithm=bc or iql.")
+        if not config.demos:
+            raise ConfigError("topology=offline needs a dataset. Name it in demos=, or make one with `rlexp record`.")
+        if config.stop.episodes:
+            raise ConfigError("topology=offline plays no episodes. Leave out stop.episodes.")
+    if config.env.name == "none":
+        if not config.is_offline:
+            raise ConfigError("env=none is for topology=offline. Every other topology needs an env.")
+        if config.stop.eval_return is not None or config.eval.background or config.eval.video or config.eval.task():
+            raise ConfigError("With env=none nothing is evaluated. Leave out stop.eval_return and the keys of eval.")
+    if config.demos and not algorithm.takes_demos:
+        raise ConfigError(
+            f"{name} cannot draw from demos. Use dqn, sac or td3. Or clone them with algorithm=bc topology=offline, "
+            "and start PPO from that run with init_from."
+        )
+    if config.demos and (config.has_agents or algorithm.has_memory):
+        raise ConfigError("demos are single steps of one agent. They go with neither algorithm.memory nor PettingZoo.")
+
+
+def _check_hindsight(config: Config) -> None:
+    if not config.algorithm.built_in("hindsight"):
+        return
+    if config.algorithm.has_memory:
+        raise ConfigError("algorithm.hindsight changes the goals that algorithm.memory has recorded. Choose one.")
+    if config.env.name not in ("gym", "external") or config.env.id == ExternalEnvConfig.id:
+        raise ConfigError("algorithm.hindsight calls a Gymnasium env's compute_reward. Name such an env in env.id.")
+
+
+def _check_schedule(config: Config) -> None:
+    if config.env.schedule and not config.can_set_env_attributes:
+        raise ConfigError("env.schedule needs training envs that rlexp steps one by one, as under env=gym.")
+    for name, points in config.env.schedule.items():
+        is_pairs = isinstance(points, list) and all(isinstance(each, list) and len(each) == 2 for each in points)
+        if not (points and is_pairs and all(as_number(x) is not None for each in points for x in each)):
+            raise ConfigError(
+                f"env.schedule.{name} must be pairs of numbers, frames and then a value, as in [[0,0.1],[1e5,1]]."
+            )
+        if (frames := [each[0] for each in points]) != sorted(frames):
+            raise ConfigError(f"The frames of env.schedule.{name} must not fall, but are {frames}. They come first.")
 
 
 def _check_agents(config: Config) -> None:

@@ -32,8 +32,12 @@ def setting(default: Any, doc: str, **rules: Any) -> Any:
     return dataclasses.field(default=default, **options)
 
 
-@functools.cache
 def added_keys(cls: type) -> tuple[str, ...]:
+    return _added_keys(cls)
+
+
+@functools.cache  # it is asked at every update
+def _added_keys(cls: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(cls) if field.metadata.get("added"))
 
 
@@ -57,12 +61,12 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
         if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
             value = build(kind, value, f"{prefix}{key}.")
         for item in value if isinstance(value, list) else [value]:
-            _check(prefix + key, item, fields[key].metadata)
+            check_value(prefix + key, item, fields[key].metadata)
         arguments[key] = value
     return cls(**arguments)
 
 
-def _check(key: str, value: Any, rules: Mapping[str, Any]) -> None:
+def check_value(key: str, value: Any, rules: Mapping[str, Any]) -> None:
     if value is None:
         return
     if isinstance(value, float) and not math.isfinite(value):

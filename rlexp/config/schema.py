@@ -33,18 +33,21 @@ class EnvConfig:
     action_mask: bool | None = setting(
         None, "Take only actions that the env's mask allows; null does not, and says if there is a mask.", fixed=True
     )
+    schedule: dict[str, Any] = setting(
+        {}, "Attributes that are set on the env before a reset: `{NAME: [[frames, value], ...]}`, linear in between."
+    )
 
 
 @dataclass
 class PendulumConfig(EnvConfig):
-    """Pendulum-v1, batched in NumPy."""
+    """Pendulum-v1, batched."""
 
     name: str = "pendulum"
 
 
 @dataclass
 class CartPoleConfig(EnvConfig):
-    """CartPole-v1, batched in NumPy."""
+    """CartPole-v1, batched."""
 
     name: str = "cartpole"
     id: str = setting("CartPole-v1", "The Gymnasium env that this one reproduces.", fixed=True)
@@ -111,6 +114,14 @@ class ExternalEnvConfig(EnvConfig):
 
 
 @dataclass
+class NoEnvConfig(EnvConfig):
+    """No env, for `topology=offline`: the spaces are the dataset's, and nothing is evaluated."""
+
+    name: str = "none"
+    id: str = setting("none", "What reports call the task.", fixed=True)
+
+
+@dataclass
 class TopologyConfig:
     """Collector jobs; every batch comes from the current weights."""
 
@@ -133,6 +144,7 @@ class TopologyConfig:
     remote = True  # collectors are jobs of their own
     allows_lag = False
     worker_name = "collector"
+    unit = "frames"  # what the run's clock counts
 
     def fragments_per_batch(self) -> int:
         return self.collectors
@@ -194,6 +206,17 @@ class ExternalConfig(TopologyConfig):
 
     def fragments_per_batch(self) -> int:
         return 1
+
+
+@dataclass
+class OfflineConfig(TopologyConfig):
+    """Nothing collects: the algorithm learns from `demos` alone. Every count of frames is a count of updates."""
+
+    name: str = "offline"
+    collectors: int = setting(1, "It has none, whatever this says.", least=1)
+
+    remote = False
+    unit = "updates"
 
 
 @dataclass
@@ -267,6 +290,13 @@ class LoggerConfig:
 
 
 @dataclass
+class TensorBoardConfig(LoggerConfig):
+    """Event files under the run's `tensorboard/`."""
+
+    name: str = "tensorboard"
+
+
+@dataclass
 class NoLoggerConfig(LoggerConfig):
     """The run directory alone."""
 
@@ -279,6 +309,7 @@ class StopConfig:
     episodes: int | None = setting(None, "Stop after this many training episodes.", least=1)
     seconds: float | None = setting(None, "Stop after the learner has run this long, over all its starts.", above=0)
     eval_return: float | None = setting(None, "Stop when an evaluation reaches this mean return.")
+    updates: int | None = setting(None, "Stop after this many optimiser steps, rounded up to a batch's.", least=1)
 
 
 @dataclass
@@ -309,10 +340,21 @@ class CheckpointConfig:
 
 
 @dataclass
+class EvolveConfig:
+    every_frames: int | None = setting(
+        None, "Frames between rounds in which weak members take over from strong ones; null never evolves.", least=1
+    )
+    params: dict[str, Any] = setting({}, "The settings that evolve, as `{algorithm.lr: [low, high], ...}`.")
+    share: float = setting(0.25, "The share of members that a round replaces; 0 only spreads them.", least=0, most=0.5)
+    step: float = setting(0.1, "The most that a copied setting moves, as a share of its range.", least=0, most=1)
+
+
+@dataclass
 class EnsembleConfig:
     members: int | None = setting(None, "Train this many runs, with independent seeds; null is a single run.", least=1)
     links: list[str] = setting([], "Files and folders here that are linked into each member's working folder.")
     subfolder: str | None = setting(None, "Members work in this folder inside their own, clear of the run's files.")
+    evolve: EvolveConfig = setting(EvolveConfig(), "Population-based training.")
 
 
 @dataclass
@@ -363,6 +405,18 @@ class Config:
     )
     vars: dict[str, Any] = setting({}, "Values of your own, for interpolations such as `${vars.width}`.")
     agents: AgentsConfig = setting(AgentsConfig(), "Who plays each agent, under `env=pettingzoo`.")
+    demos: str | None = setting(None, "A dataset to learn from: a Minari folder or local id, or an `.npz` file.")
+    demo_share: float = setting(0.5, "The share of an off-policy batch that is drawn from `demos`.", least=0, most=1)
+
+    @property
+    def is_offline(self) -> bool:
+        return isinstance(self.topology, OfflineConfig)
+
+    @property
+    def planned_frames(self) -> int | None:
+        """Where the run's clock will stop, if the config says."""
+        limits = [self.stop.frames, self.stop.updates if self.is_offline else None]
+        return min(filter(None, limits), default=None)
 
     @property
     def has_agents(self) -> bool:
@@ -375,7 +429,9 @@ class Config:
     @property
     def eval_env(self) -> EnvConfig:
         wrappers = self.env.wrappers if self.eval.wrappers is None else self.eval.wrappers
-        return replace(self.env, wrappers=wrappers, kwargs=_laid_over(self.env.kwargs, self.eval.env_kwargs or {}))
+        own = self.eval.env_kwargs or {}
+        schedule = {name: points for name, points in self.env.schedule.items() if name not in own}
+        return replace(self.env, wrappers=wrappers, kwargs=_laid_over(self.env.kwargs, own), schedule=schedule)
 
     @property
     def has_evaluator_job(self) -> bool:
@@ -386,6 +442,11 @@ class Config:
         planned = self.topology.collectors
         block = planned if collector is None else collector if collector < planned else collector + 1
         return block * self.env.num_envs
+
+    @property
+    def can_set_env_attributes(self) -> bool:
+        """Whether a curriculum can reach the envs that training steps."""
+        return self.env.name in ("gym", "atari", "pettingzoo") and self.topology.name not in ("external", "offline")
 
     def progress(self, frames: int) -> float:
         """How far the schedules have run, from 0 to 1."""
@@ -413,9 +474,10 @@ GROUPS = {
         WarpConfig,
         PettingZooConfig,
         ExternalEnvConfig,
+        NoEnvConfig,
     ),
-    "topology": options(TopologyConfig, AsyncConfig, InlineConfig, DecentralizedConfig, ExternalConfig),
+    "topology": options(TopologyConfig, AsyncConfig, InlineConfig, DecentralizedConfig, ExternalConfig, OfflineConfig),
     "transport": options(TransportConfig, GlooConfig),
     "launcher": options(LauncherConfig, SlurmConfig),
-    "logger": options(LoggerConfig, NoLoggerConfig),
+    "logger": options(LoggerConfig, TensorBoardConfig, NoLoggerConfig),
 }

@@ -7,10 +7,10 @@ from typing import Any
 
 from rlexp.algorithms import ALGORITHMS
 from rlexp.config.fields import added_keys, flatten
-from rlexp.config.schema import AgentsConfig, EnvConfig, EvalConfig
+from rlexp.config.schema import AgentsConfig, Config, EnvConfig, EvalConfig, EvolveConfig
 
 INCIDENTAL = re.compile(
-    r"name|imports|eval\.video|(logger|launcher|checkpoint|ensemble|vars)\..*|transport\.(port|interface)"
+    r"name|imports|eval\.video|(logger|launcher|checkpoint|vars)\..*|ensemble\.(?!evolve).*|transport\.(port|interface)"
     r"|topology\.(port|host|stall_s)"
 )
 """These keys cannot change what is learned, so they set runs apart only when they were swept."""
@@ -20,11 +20,14 @@ def flat_config(values: Mapping[str, Any]) -> dict[str, Any]:
     """A stored config with dotted keys. A run of an earlier release gets the defaults of the keys that it lacks."""
     flat = flatten(values)
     newer = flatten({"env": vars(EnvConfig()), "eval": vars(EvalConfig()), "agents": vars(AgentsConfig())})
+    newer |= flatten(vars(EvolveConfig()), "ensemble.evolve.") | {"demos": None, "demo_share": Config.demo_share}
     if cls := ALGORITHMS.get(flat["algorithm.name"]):
         defaults = dataclasses.asdict(cls())
         newer |= flatten({key: defaults[key] for key in added_keys(cls)}, "algorithm.")
     has_inside = {key.rsplit(".", depth)[0] for key in flat for depth in range(1, key.count(".") + 1)}
     flat |= {key: value for key, value in newer.items() if key not in flat and key not in has_inside}
+    for key in flatten(values.get("ensemble", {}).get("evolve", {}).get("params", {})):  # its members are one setting
+        flat[key] = "evolving"
     if flat.get("init_from"):  # members that continue an ensemble's members have one setting
         flat["init_from"] = re.sub(r"/member_\d+$", "", flat["init_from"])
     return flat

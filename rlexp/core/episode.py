@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+SUCCESS = "is_success"
+"""This key of an episode's last info is logged without being asked for."""
+
 
 @dataclass
 class Episode:

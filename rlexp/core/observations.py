@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from rlexp.core.errors import ConfigError
-from rlexp.core.nesting import leaves, pick
+from rlexp.core.nesting import leaves, nest, pick
 
 SMALLEST_IMAGE, SMALLEST_GRID = 8, 3
 
@@ -101,6 +101,24 @@ class Layout:
                     raise ValueError(f"{given.tolist()} is outside {part.space}")
             columns.append(np.ascontiguousarray(values, np.float32).view(self.dtype))
         return np.concatenate(columns, 1)
+
+    def decode_batch(self, rows: np.ndarray) -> Any:
+        """The reverse of `encode_batch`, as far as float32 has kept the numbers."""
+        by_path = {}
+        for part, one_hot, columns in zip(self.parts, self._one_hots, self.columns_by_part(), strict=True):
+            values, shape = np.ascontiguousarray(rows[:, columns]), part.space.shape or ()
+            if part.axes:
+                values = values.reshape(-1, *(shape[axis] for axis in part.axes))
+                values = values.transpose(0, *np.argsort(part.axes) + 1)
+            else:
+                values = one_hot[1][values.view(np.float32).nonzero()[1]] if one_hot else values.view(np.float32)
+            by_path[part.path] = values.reshape(len(rows), *shape).astype(part.space.dtype)
+        return nest(self.space, by_path)
+
+    def columns_by_part(self) -> list[slice]:
+        """Where each of `parts` lies in a row."""
+        sizes = [part.size * (4 if self.images and not part.axes else 1) for part in self.parts]
+        return list(itertools.starmap(slice, itertools.pairwise([0, *itertools.accumulate(sizes)])))
 
     def floats_of(self, rows: np.ndarray) -> np.ndarray:
         """The part of each row that is not pixels: [..., size] -> [..., floats]."""

@@ -145,12 +145,16 @@ class Spaces:
 
     def encode_action(self, action: Any) -> np.ndarray:
         """Convert one of the env's actions into a policy's. This is the reverse of `decode`."""
-        values = np.concatenate([np.ravel(pick(action, path)) for path in self.action_leaves])
-        chosen = values[: len(self.choices)] - self.start
+        return self.encode_actions(action, 1)[0]
+
+    def encode_actions(self, actions: Any, count: int) -> np.ndarray:
+        """The same for actions whose leaves each have `count` rows."""
+        values = np.hstack([np.reshape(pick(actions, path), (count, -1)) for path in self.action_leaves])
+        chosen = values[:, : len(self.choices)] - self.start
         if self.discrete:
-            return chosen.reshape(self.action_shape)
-        reals = (values[len(self.choices) :] - self._middle) / np.where(self._reach, self._reach, 1.0)
-        return np.concatenate([chosen, reals]).astype(np.float32)
+            return chosen.reshape(count, *self.action_shape)
+        reals = (values[:, len(self.choices) :] - self._middle) / np.where(self._reach, self._reach, 1.0)
+        return np.hstack([chosen, reals]).astype(np.float32)
 
     def holds_actions(self, actions: np.ndarray, clipped: bool, masks: np.ndarray | None = None) -> bool:
         """Whether a policy could have given these actions. Continuous ones may exceed the bounds, unless `clipped`."""
@@ -164,8 +168,12 @@ class Spaces:
 
     def fits(self, other: "Spaces") -> bool:
         """Whether a policy for `other` can act here."""
+        return self.has_shapes_of(other) and space_to_json(self.action) == space_to_json(other.action)
+
+    def has_shapes_of(self, other: "Spaces") -> bool:
+        """Whether the two differ at most in their bounds."""
         ours, theirs = ([(part.path, part.shape) for part in each.layout.parts] for each in (self, other))
-        return ours == theirs and space_to_json(self.action) == space_to_json(other.action)
+        return (ours, self.choices, self.reals) == (theirs, other.choices, other.reals)
 
     def without(self, keys: Collection[str]) -> "Spaces":
         """The same spaces, with these keys of the observation left out."""

@@ -16,7 +16,8 @@ from rlexp.envs.atari import AtariEnvs, make_game
 from rlexp.envs.batched import BatchedEnv, close_all
 from rlexp.envs.classic import CartPole, Pendulum
 from rlexp.envs.external import describe_external
-from rlexp.envs.factory import make_env, with_index
+from rlexp.envs.factory import make_env, make_single_env, with_index
+from rlexp.envs.goals import GoalRules
 from rlexp.envs.gym import GymEnvs
 from rlexp.envs.pool import PoolEnvs
 from rlexp.envs.vector import VectorEnvs
@@ -86,11 +87,16 @@ def _make_built_in(config: EnvConfig, count: int) -> BatchedEnv:
     return cls(count, config.max_episode_steps, **config.kwargs)
 
 
-def probe_spaces(config: EnvConfig, index: int = 0) -> Spaces:
+def probe_spaces(config: EnvConfig, index: int = 0, needs_goals: bool = False) -> Spaces:
     """Make one env, to find out its spaces and to check that it can be made."""
     if isinstance(config, ExternalEnvConfig):
+        if needs_goals:
+            with make_single_env(config) as env:
+                GoalRules(env)
         return describe_external(config)[0]
     with make_envs(config, 1, index) as envs:
+        if needs_goals:
+            envs.goal_rules()
         return envs.spaces
 
 

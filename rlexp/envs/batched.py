@@ -10,7 +10,9 @@ import numpy as np
 
 from rlexp.core import watchdog
 from rlexp.core.episode import InfoTally
+from rlexp.core.errors import BadDataError, ConfigError
 from rlexp.core.spaces import Spaces
+from rlexp.envs.goals import GoalRules
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,8 @@ class BatchedEnv(ABC):
         """Where a reported episode ends, if that is not at every termination and truncation (Atari's lives)."""
         self.infos: list[dict[str, float]] = []
         """An entry for each episode that has ended, in order, from envs that have infos. The reader clears it."""
+        self.step_infos: list[Any] = [{}] * count
+        """Each env's info from its last step, where envs step one by one."""
         self._log_info, self._tallies = log_info, [InfoTally(log_info) for _ in range(count)]
 
     @abstractmethod
@@ -51,6 +55,13 @@ class BatchedEnv(ABC):
     @abstractmethod
     def step(self, actions: np.ndarray) -> None:
         """Take N actions, as the env takes them."""
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        """Set these on each env before it next resets."""
+        raise BadDataError(f"A callback's env_attributes cannot reach into {type(self).__name__}. Say env=gym.")
+
+    def goal_rules(self) -> GoalRules:
+        raise ConfigError(f"algorithm.hindsight needs compute_reward, which {type(self).__name__} does not have.")
 
     def watched(self, kind: int) -> AbstractContextManager[None]:
         """The block in which `reset` or `step` is called."""

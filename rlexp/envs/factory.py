@@ -17,6 +17,7 @@ from gymnasium.vector import VectorEnv
 from rlexp.config.schema import EnvConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import FROM_SCRIPT, missing_extra, resolve
+from rlexp.envs.attributes import set_last_values
 from rlexp.envs.gym import Env
 from rlexp.envs.old_api import adapt
 
@@ -54,6 +55,9 @@ def make_env(config: EnvConfig, count: int = 1) -> Env | VectorEnv[Any, Any, Any
         on_failure.callback(env.close)
         for wrapper in config.wrappers:
             env = wrap(env, wrapper)
+        if config.schedule and isinstance(env, VectorEnv):
+            raise ConfigError(f"{config.id} resets its own envs, so env.schedule cannot reach them. Name a single env.")
+        set_last_values(env, config.schedule)
         on_failure.pop_all()
     return env
 
@@ -79,7 +83,7 @@ def _make(config: EnvConfig, count: int) -> Any:
         raise _has_several_agents(config)
     size = {"num_envs": count} if "num_envs" in inspect.signature(factory).parameters else {}
     env = factory(**{**config.kwargs, **size})
-    if hasattr(env, "possible_agents"):
+    if hasattr(env, "possible_agents") and not isinstance(getattr(env, "observation_space", None), gymnasium.Space):
         raise _has_several_agents(config)
     if not all(hasattr(env, name) for name in ("observation_space", "action_space", "reset", "step")):
         raise ConfigError(f"{config.id} gave {env!r}, which is no env. Subclass gymnasium.Env, and set both spaces.")
@@ -96,7 +100,7 @@ def _make(config: EnvConfig, count: int) -> Any:
 
 
 def _has_several_agents(config: EnvConfig) -> ConfigError:
-    topology = " topology=external" * (config.name == "external")
+    topology = " topology=external" if config.name == "external" else ""
     return ConfigError(f"{config.id} is a PettingZoo env. Say: env=pettingzoo env.id={config.id}{topology}")
 
 
@@ -144,9 +148,11 @@ def _explain(name: str, error: Exception) -> ConfigError:
         if "gym" in sys.modules:
             hint += f" For an env that is registered with the old gym: env.id=gym.make env.kwargs.id={name}"
         return ConfigError(f"Gymnasium has no env {name}. {hint}")
+    if isinstance(error, AssertionError) and name.startswith("gymnasium_robotics"):
+        return missing_extra("robotics", f"{name} fails with this version of MuJoCo, and")
     if isinstance(error, gymnasium.error.DependencyNotInstalled | ModuleNotFoundError):
-        if (package := getattr(error, "name", None)) in ("minigrid", "popgym"):
-            return missing_extra(package, name)
+        if (package := getattr(error, "name", None)) in ("minigrid", "popgym", "gymnasium_robotics"):
+            return missing_extra(package.removeprefix("gymnasium_"), name)
         home = str(getattr(gymnasium.registry.get(name), "entry_point", ""))
         for package, extra in {"mujoco": "mujoco", "box2d": "box2d", "phys2d": "jax", "tabular": "jax"}.items():
             if home.startswith(f"gymnasium.envs.{package}."):

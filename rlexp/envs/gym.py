@@ -1,7 +1,7 @@
 """Gymnasium's envs, stepped in turn."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,8 +15,10 @@ from rlexp.core.errors import BadDataError
 from rlexp.core.masks import MASK
 from rlexp.core.seeds import derive_seed
 from rlexp.core.spaces import Spaces
+from rlexp.envs.attributes import set_attributes
 from rlexp.envs.batched import BatchedEnv, close_all
 from rlexp.envs.diagnostics import PrecisionCheck
+from rlexp.envs.goals import GoalRules
 from rlexp.envs.masks import find_mask, hint_at_masks, read_mask
 
 Env = gymnasium.Env[Any, Any]
@@ -48,13 +50,21 @@ class GymEnvs(BatchedEnv):
         self._may_hint = masked is None and bool(spaces.choices)
         super().__init__(spaces, len(envs), log_info)
         self.has_time_limit = _has_time_limit(envs[0])
+        self._attributes: Mapping[str, Any] = {}
         self._envs, self._precision = envs, PrecisionCheck(spaces.layout)
         # A vector of floats, with no mask or column beside it, is its own row.
         self._is_plain, self._row_shape = spaces.layout.is_plain and not spaces.columns, (spaces.layout.size,)
 
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        self._attributes = values
+
+    def goal_rules(self) -> GoalRules:
+        return GoalRules(self._envs[0])
+
     def reset(self, seed: int) -> None:
         for i, env in enumerate(self._envs):
             watchdog.begin(watchdog.FIRST_RESET)
+            set_attributes(env, self._attributes)
             # 31 bits, since some simulators keep their seed in a C int.
             reply = env.reset(seed=derive_seed(seed, i) % 2**31)
             if not isinstance(reply, tuple) or len(reply) != 2:
@@ -75,11 +85,12 @@ class GymEnvs(BatchedEnv):
             observation, reward, terminated, truncated, info = reply
             # A slice also takes the array of one number that some envs return.
             self.reward[i if isinstance(reward, float) else slice(i, i + 1)] = reward
-            self.terminated[i], self.truncated[i] = terminated, truncated
+            self.terminated[i], self.truncated[i], self.step_infos[i] = terminated, truncated, info
             if terminated or truncated:
                 self._note_info(i, info or {}, True)
                 self._write(self.final_inputs, i, observation, info)
                 watchdog.begin(watchdog.RESET)
+                set_attributes(env, self._attributes)
                 observation, info = env.reset()
             elif self._log_info:
                 self._note_info(i, info or {}, False)

@@ -13,6 +13,7 @@ from rlexp.config.schema import EnvConfig
 from rlexp.core.errors import BadDataError, ConfigError, suggest
 from rlexp.core.importing import require, resolve
 from rlexp.core.observations import Layout
+from rlexp.envs.attributes import set_attributes, set_last_values
 from rlexp.envs.factory import wrap
 
 
@@ -29,6 +30,7 @@ class Sight(NamedTuple):
 
 class Game(ABC):
     def __init__(self, env: Any, limit: int | None) -> None:
+        self.attributes: dict[str, Any] = {}  # set before each reset
         self.env, self._limit, self._frames = env, limit, 0
         self._ids = {str(agent): agent for agent in env.possible_agents}
         self.agents = list(self._ids)
@@ -40,6 +42,7 @@ class Game(ABC):
 
     def reset(self, seed: int | None = None) -> list[Sight]:
         self._frames, self.is_over = 0, False
+        set_attributes(self.env, self.attributes)
         sights = self._reset(seed)
         if self.is_over:
             raise BadDataError(f"The env {self.env} has no agent left after its reset.")
@@ -164,6 +167,7 @@ def make_game(config: EnvConfig) -> Game:
         on_failure.callback(env.close)
         for wrapper in config.wrappers:
             env = wrap(env, wrapper)
+        set_last_values(env, config.schedule)
         on_failure.pop_all()
     return (TurnGame if hasattr(env, "last") else ParallelGame)(env, config.max_episode_steps)
 

@@ -15,6 +15,7 @@ from rlexp.core.masks import MASK, mask_inside
 from rlexp.core.spaces import Spaces
 from rlexp.envs.batched import BatchedEnv, close_all, row_of
 from rlexp.envs.diagnostics import PrecisionCheck
+from rlexp.envs.goals import GoalRules
 from rlexp.envs.masks import find_mask, hint_at_masks, read_mask
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,9 @@ class VectorEnvs(BatchedEnv):
         self._alike = 0
         if self._mode == AutoresetMode.SAME_STEP and isinstance(inner := envs.unwrapped, SyncVectorEnv):
             inner.envs = [TransformObservation(env, copy.deepcopy, None) for env in inner.envs]
+
+    def goal_rules(self) -> GoalRules:
+        return GoalRules(self._envs)
 
     def reset(self, seed: int) -> None:
         observations, infos = self._envs.reset(seed=seed % 2**30)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from rlexp.config.schema import Config
-from rlexp.core.episode import Episode
+from rlexp.core.episode import SUCCESS, Episode
 from rlexp.training.evaluation import Evaluator, Score, return_metrics
 from rlexp.training.metrics import Counters
 
@@ -14,6 +14,7 @@ class ReportedEvaluator(Evaluator):
         super().__init__(config, counters)
         self._window = config.eval.episodes
         self._unscored: list[float] = []
+        self._successes: list[float] = []
 
     def observe(self, episodes: Sequence[Episode]) -> None:
         training = [each.total_reward for each in episodes if each.training_enabled]
@@ -21,6 +22,7 @@ class ReportedEvaluator(Evaluator):
         self.counters.recent_training = (self.counters.recent_training + training)[-self._window :]
         self.counters.recent_evaluation = (self.counters.recent_evaluation + evaluation)[-self._window :]
         self._unscored += evaluation
+        self._successes += [x.info[SUCCESS] for x in episodes if SUCCESS in x.info and not x.training_enabled]
 
     def is_due(self) -> bool:
         return len(self._unscored) >= self._window
@@ -28,6 +30,8 @@ class ReportedEvaluator(Evaluator):
     def evaluate(self, final: bool) -> Score:
         returns, self._unscored = self._unscored, []
         metrics = return_metrics("eval/return", returns) if returns else {}
+        successes, self._successes = self._successes, []
+        metrics |= {f"eval/{SUCCESS}": sum(successes) / len(successes)} if successes else {}
         if not final:
             return Score(fmean(returns), metrics)
         if self.counters.recent_evaluation:

@@ -15,6 +15,7 @@ from rlexp.algorithms.config import OnPolicy
 from rlexp.algorithms.group import PolicyGroup
 from rlexp.algorithms.policy import Exploration
 from rlexp.collect.collector import CollectRequest, Worker
+from rlexp.collect.hindsight import Hindsight
 from rlexp.config.schema import Config, ExternalConfig, ExternalEnvConfig
 from rlexp.core.arrays import Arrays, as_tensors
 from rlexp.core.episode import Episode
@@ -22,6 +23,8 @@ from rlexp.core.errors import RunError
 from rlexp.core.fragment import Fragment
 from rlexp.core.seeds import derive_seed
 from rlexp.envs.external import describe_external
+from rlexp.envs.factory import make_single_env
+from rlexp.envs.goals import GoalRules
 from rlexp.external.episodes import Episodes, Rules
 from rlexp.external.handlers import Handlers
 from rlexp.external.server import GatewayServer, Teams, listen
@@ -71,6 +74,10 @@ class Gateway(Worker):
         self._server: GatewayServer | None = None
         self._returns = {name: RunningReturns(config.algorithm.gamma) for name in policies}
         self._has_warned = self._is_finished = False
+        self._hindsight: Hindsight | None = None
+        if config.algorithm.built_in("hindsight"):  # the env that lends its spaces also lends its rules
+            rules, goals = GoalRules(make_single_env(config.env)), np.random.default_rng(derive_seed(seed, "goals"))
+            self._hindsight = Hindsight(config.algorithm, self._policy, rules, goals)
 
     def joined(self, index: int) -> None:
         """Count the frames that are held here as newly accepted, since a restarted learner does not know of them."""
@@ -144,6 +151,12 @@ class Gateway(Worker):
                     extra={"once": "stale"},
                 )
         episodes.runner.complete(fragment)
+        if self._hindsight:
+            arrays = fragment.transition_arrays()
+            for piece in np.split(np.arange(len(steps)), np.flatnonzero(arrays["done"][:-1, 0]) + 1):
+                last, own = steps[piece[-1]], {key: values[piece, 0] for key, values in arrays.items()}
+                self._hindsight.add(last.episode, own, [{}] * len(piece), last.terminated or last.truncated)
+            self._hindsight.attach(fragment)
         return fragment
 
     def _look_for_overlong(self, endings: Iterable[Episode]) -> None:

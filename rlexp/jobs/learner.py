@@ -15,7 +15,7 @@ from rlexp.agents.learner import start_group
 from rlexp.collect.dispatcher import Dispatcher
 from rlexp.collect.sources import Source
 from rlexp.config.building import config_values
-from rlexp.config.schema import Config, NoLoggerConfig
+from rlexp.config.schema import Config
 from rlexp.core import watchdog
 from rlexp.core.errors import EnvHungError, EnvInterruptedError, RankLostError, RunError, describe
 from rlexp.core.phase import Phase
@@ -27,6 +27,7 @@ from rlexp.core.signals import Interrupt
 from rlexp.jobs import topologies
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json
+from rlexp.run.mirror import Mirror
 from rlexp.run.result import Result, unfinished_result, write_result
 from rlexp.run.wandb_mirror import WandbMirror
 from rlexp.training.callbacks import Callbacks
@@ -67,8 +68,7 @@ class LearnerJob:
             earlier_starts = self.ranks.gather(run.count_start() if self._is_rank_zero else 0)[0]
             run.register("learner", self.ranks.rank)
             runtime._seed(derive_seed(config.seed, "learner", self.ranks.rank))
-            logger = config.logger if self._is_rank_zero else NoLoggerConfig()
-            mirror = WandbMirror(run, logger, run.label(), config_values(config))
+            mirror = _open_mirror(run, config) if self._is_rank_zero else Mirror()
             stack.callback(mirror.close)
             try:
                 with self._pulsing():
@@ -93,7 +93,7 @@ class LearnerJob:
                 leave_curve(run)
         return result
 
-    def _make_loop(self, mirror: WandbMirror, earlier_starts: int) -> Loop:
+    def _make_loop(self, mirror: Mirror, earlier_starts: int) -> Loop:
         run, config, interrupt = self.run, self.config, self.interrupt
         if topologies.spaces_come_from_collectors(config):
             dispatcher = self._open_source(Counters(), earlier_starts)
@@ -113,7 +113,8 @@ class LearnerJob:
         evaluator = topologies.make_evaluator(run, config, counters, learner, interrupt)
         self._stack.callback(evaluator.close)
         source = self._source or self._open_source(counters, earlier_starts)
-        stop = functools.partial(limit_reached, config.stop, evaluator)
+        pause_at = self.ranks.gather(read_json(run.pause).get("frames") if config.ensemble.evolve.params else None)[0]
+        stop = functools.partial(limit_reached, config.stop, evaluator, learner, pause_at)
         return Loop(config, learner, source, evaluator, stop, reporter, checkpointer, callbacks, interrupt)
 
     def _open_source(self, counters: Counters, earlier_starts: int) -> Source:
@@ -170,3 +171,11 @@ class LearnerJob:
                 print(error, file=sys.stderr, flush=True)
         finally:
             os._exit(1)
+
+
+def _open_mirror(run: RunDirectory, config: Config) -> Mirror:
+    if config.logger.name == "tensorboard":
+        from rlexp.run.tensorboard_mirror import TensorBoardMirror
+
+        return TensorBoardMirror(run)
+    return WandbMirror(run, config.logger, run.label(), config_values(config))

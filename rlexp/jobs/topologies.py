@@ -14,7 +14,7 @@ from rlexp.algorithms.config import OffPolicy
 from rlexp.algorithms.learner import Learner
 from rlexp.collect.collector import Collector, EnvWorker, Worker, collector_seed
 from rlexp.collect.dispatcher import Dispatcher
-from rlexp.collect.sources import InlineSource, Source
+from rlexp.collect.sources import InlineSource, OfflineSource, Source
 from rlexp.collect.stragglers import Stragglers
 from rlexp.config.building import config_values
 from rlexp.config.schema import Config, DecentralizedConfig, ExternalConfig
@@ -29,7 +29,7 @@ from rlexp.run.directory import RunDirectory
 from rlexp.run.events import tell
 from rlexp.run.files import read_json, write_json
 from rlexp.training.background import BackgroundEvaluator
-from rlexp.training.evaluation import EnvEvaluator, Evaluator
+from rlexp.training.evaluation import EnvEvaluator, Evaluator, NoEvaluator
 from rlexp.training.metrics import Counters
 from rlexp.transport.link import Server
 from rlexp.transport.network import listening_interface
@@ -69,6 +69,8 @@ def find_spaces(config: Config, ranks: Ranks) -> Spaces | Roster:
 def make_evaluator(
     run: RunDirectory, config: Config, counters: Counters, learner: Learner, interrupt: Interrupt
 ) -> Evaluator:
+    if config.env.name == "none":
+        return NoEvaluator(config, counters)
     if config.has_evaluator_job:
         return BackgroundEvaluator(config, counters, learner, interrupt, run)
     if isinstance(config.topology, ExternalConfig):
@@ -89,6 +91,8 @@ def make_source(config: Config, counters: Counters, ranks: Ranks, earlier_starts
     def make_collector(index: int, replacements: int) -> EnvWorker:
         return _make_collector(config, index, seed_for(index, replacements))
 
+    if config.is_offline:
+        return OfflineSource(config, counters, ranks.rank)
     if not topology.remote:
         indices, length = ranks.share(topology.collectors), config.algorithm.rollout_length
         stragglers = Stragglers(topology, ranks, length) if isinstance(topology, DecentralizedConfig) else None

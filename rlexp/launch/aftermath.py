@@ -35,7 +35,7 @@ def end_batch_script(run: RunDirectory) -> int:
             write_summary_if_last(run, run.path.parents[place.count("/")])
         except Exception:  # a failed report must not change the job's exit status
             traceback.print_exc()
-    return int(result.status != "finished")
+    return int(result.status not in ("finished", "paused"))
 
 
 def _is_awaited(run: RunDirectory) -> bool:

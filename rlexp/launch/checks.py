@@ -1,5 +1,6 @@
 """Checks before any job starts: the config against the env, this machine and SLURM. Few of them import torch."""
 
+import collections
 import os
 import re
 import shutil
@@ -12,19 +13,21 @@ from rlexp.agents.teams import probe, team_configs
 from rlexp.algorithms.config import check_algorithm
 from rlexp.config.building import config_values
 from rlexp.config.checks import check_config
+from rlexp.config.evolution import extremes
 from rlexp.config.schema import Config, ExternalConfig, Resources
 from rlexp.core import watchdog
 from rlexp.core.errors import ConfigError, EnvHungError, EnvInterruptedError
-from rlexp.core.importing import import_user_code
+from rlexp.core.importing import import_user_code, require
 from rlexp.core.roster import Roster, Team
 from rlexp.core.spaces import Spaces
+from rlexp.datasets import open_dataset
 from rlexp.envs import require_same_spaces
 from rlexp.launch.ensemble.env_fn import ENV_FN_ID
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
-from rlexp.launch.replay_memory import check_replay_fits
+from rlexp.launch.replay_memory import check_dataset_fits, check_replay_fits, memory_here
 from rlexp.run.manifest import list_checkpoints
-from rlexp.training.callbacks import find_callback
+from rlexp.training.callbacks import CURRICULUM, find_callback
 from rlexp.transport.network import listening_interface
 
 ROLES = {"learner": "device", "collector": "collector_device"}
@@ -32,19 +35,22 @@ ROLES = {"learner": "device", "collector": "collector_device"}
 
 def check_points(points: list[Point], may_make_env: bool = True) -> None:
     spaces: dict[str, Spaces | Roster] = {}
+    read: set[str] = set()
     for point in points:
         config = point.config
         try:
             import_user_code(config.imports, code_folders(point.run))
             check_config(config)
             is_for_jobs_only = config.env.only_on_collectors or config.env.id == ENV_FN_ID
-            if (
-                (env := repr([config.env, config.eval_env, config.agents])) not in spaces
-                and may_make_env
-                and not is_for_jobs_only
-            ):
+            env = repr(
+                [config.env, config.eval_env, config.agents, config.demos, config.algorithm.built_in("hindsight")]
+            )
+            if env not in spaces and may_make_env and not is_for_jobs_only:
                 spaces[env] = _probe(config)
             _check(point, spaces.get(env))
+            if config.demos and env not in read:
+                read.add(env)
+                _read_through(config, spaces.get(env))
         except ConfigError as error:
             raise ConfigError(f"At {point.label}: {error}" if point.swept else str(error)) from error
     first = points[0].config.launcher
@@ -81,8 +87,13 @@ def _probe_evaluation(config: Config) -> Any:
 
 def _check_policy(config: Config, spaces: Spaces, agents: int) -> None:
     """`agents` is how many the policy plays in each env."""
-    check_algorithm(config.algorithm, spaces, config.batch_frames * agents)
-    check_replay_fits(config, spaces, agents)
+    for each in (config, *extremes(config)):
+        check_algorithm(each.algorithm, spaces, each.batch_frames * agents)
+    taken = 0.0
+    if config.demos:
+        (dataset := open_dataset(config.demos)).check_fit(spaces)
+        taken = check_dataset_fits(config, dataset, spaces)
+    check_replay_fits(config, spaces, agents, taken)
     if config.algorithm.encoder:
         config.algorithm.make_encoder("critic_encoder", spaces)
     is_own = not type(config.algorithm).__module__.startswith("rlexp.")
@@ -92,6 +103,14 @@ def _check_policy(config: Config, spaces: Spaces, agents: int) -> None:
         from rlexp.algorithms.policy import check_policy
 
         check_policy(config.algorithm, config.algorithm.make_policy(spaces, torch.device("cpu")))
+
+
+def _read_through(config: Config, spaces: Any) -> None:
+    """Damage may be anywhere in a dataset. With no `spaces`, since the env is not made here, its own are used."""
+    dataset = open_dataset(str(config.demos))
+    check_dataset_fits(config, dataset, spaces := spaces or dataset.spaces())
+    if dataset.bytes_to_read < memory_here() / 2:  # a login node may be smaller than the job's
+        collections.deque(dataset.pieces(spaces), maxlen=0)
 
 
 def _check_spaces(point: Point, spaces: Spaces | Roster) -> None:
@@ -120,7 +139,10 @@ def _check(point: Point, spaces: Spaces | Roster | None) -> None:
 
         check_optimizer(optimizer_settings(config.algorithm))
     for path in config.callbacks:
-        find_callback(path)
+        if hasattr(find_callback(path), CURRICULUM) and not config.can_set_env_attributes:
+            raise ConfigError(f"The callback {path} has {CURRICULUM}, which needs envs that rlexp steps, as env=gym.")
+    if config.logger.name == "tensorboard":
+        require("tensorboard", "logger=tensorboard", "tensorboard")
     for role, key in ROLES.items():
         _check_device(config, role, key)
     check_launcher(point)

@@ -93,6 +93,7 @@ class Display:
         config, now = point.config, time.monotonic()
         if not point.within:
             shape = f"{config.topology.name}, {count(config.topology.collectors, config.topology.worker_name)}"
+            shape = config.topology.name if config.is_offline else shape
             if config.topology.learners > 1:
                 shape += f", {config.topology.learners} learners"
             what = "your loop" if point.entries else f"{config.algorithm.name} on {config.env.id}"
@@ -129,14 +130,16 @@ class Display:
 
     def ended(self, point: Point, result: Result) -> None:
         self._results[point.run.path] = result
-        if point.within and not self._can_draw:
+        if point.within and not self._can_draw and result.status != "paused":
             self.say(f"{point.label}: {_outcome(result)}")
 
     def _pass_on_events(self, row: _Row) -> None:
         for line in row.events.new_lines():
             if not row.point.within:
                 self.say(line)
-            elif line.startswith("Network: "):  # the runs of a sweep mostly share theirs
+            elif line.startswith("Resuming at") and row.point.config.ensemble.evolve.params:  # as in every round
+                continue
+            elif line.startswith(("Network: ", "Dataset: ")):  # the runs of a sweep mostly share theirs
                 if line not in self._said:
                     self._said.add(line)
                     self.say(f"{row.point.label}: {line}")
@@ -175,7 +178,7 @@ class Display:
                 fraction, text = row.fraction, Text(row.facts if row.fraction else row.jobs or row.facts)
             elif result := self._results.get(point.run.path):
                 fraction = float(result.status == "finished")
-                text = Text(_outcome(result), "green" if fraction else "red")
+                text = Text(_outcome(result), "green" if fraction else "dim" if result.status == "paused" else "red")
             else:
                 fraction, text = 0.0, Text("waiting", "dim")
             table.add_row(Text(point.label, "bold"), _bar(fraction), text)
@@ -201,7 +204,7 @@ def _bar(fraction: float | None) -> ProgressBar:
 
 
 def _outcome(result: Result) -> str:
-    return f"finished, return {score(result)}" if result.status == "finished" else result.status
+    return f"{result.status}, return {score(result)}" if result.status in ("finished", "paused") else result.status
 
 
 def _summarize(progress: Mapping[str, Any], config: Config) -> tuple[float | None, str]:
@@ -211,14 +214,19 @@ def _summarize(progress: Mapping[str, Any], config: Config) -> tuple[float | Non
         phase = f"{'collecting' if phase == Phase.TRAINING else phase} ({steps:,} env steps so far)"
     if not progress.get("frames"):
         return None, phase
-    limits = {key: limit for key in ("frames", "episodes", "seconds") if (limit := getattr(stop, key))}
+    limits = {key: limit for key in ("frames", "episodes", "seconds", "updates") if (limit := getattr(stop, key))}
     fraction = min(1.0, max((progress[key] / limit for key, limit in limits.items()), default=0.0))
-    facts = [f"{progress['frames']:,}" + (f"/{stop.frames:,}" if stop.frames else "") + " frames"]
+    facts = [
+        f"{progress['frames']:,}"
+        + (f"/{config.planned_frames:,} " if config.planned_frames else " ")
+        + config.topology.unit
+    ]
     if fps := progress.get("fps"):
-        facts.append(f"{fps:,.0f} fps")
-    if progress.get("train_return") is not None:
-        facts.append(f"return {number(progress['train_return'])}")
-    facts.append(count(progress["collectors"], config.topology.worker_name))
+        facts.append(f"{fps:,.0f} a second" if config.is_offline else f"{fps:,.0f} fps")
+    if (latest := progress.get("eval_return" if config.is_offline else "train_return")) is not None:
+        facts.append(f"return {number(latest)}")
+    if not config.is_offline:
+        facts.append(count(progress["collectors"], config.topology.worker_name))
     if phase != Phase.TRAINING:
         facts.append(phase)
     elif fps and fraction:

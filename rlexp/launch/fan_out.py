@@ -1,5 +1,6 @@
 """Running a list of points: check them all, start their jobs, and see them to the end."""
 
+import functools
 import os
 import signal
 import time
@@ -11,7 +12,9 @@ from rlexp.core.signals import Interrupt
 from rlexp.launch.backend import Backend, Jobs, worker_indices
 from rlexp.launch.checks import check_points
 from rlexp.launch.display import Display
+from rlexp.launch.ensemble.evolution import evolve
 from rlexp.launch.ensemble.members import record_ensembles
+from rlexp.launch.forker import dismiss_early
 from rlexp.launch.in_process import run_in_process
 from rlexp.launch.local import LocalBackend, runs_that_fit
 from rlexp.launch.point import NewFolders, Point
@@ -43,7 +46,12 @@ def launch(points: list[Point], interrupt: Interrupt, display: Display, resuming
         if len(todo) > 1 and todo[0].config.env.index_kwarg and todo[0].config.launcher.max_parallel != 1:
             display.say("Each run counts env.index_kwarg from 0. If runs would clash, add launcher.max_parallel=1.")
         display.plan(points, results)
-        results |= {result.run_dir: result for result in start_jobs(todo, interrupt, display)}
+        start = functools.partial(start_jobs, interrupt=interrupt, display=display)
+        if evolving := [point for point in points if point.config.ensemble.evolve.params]:
+            ended = evolve(evolving, results, start, lambda: bool(interrupt), display.say)
+            results |= {result.run_dir: result for result in ended}
+        if others := [point for point in todo if not point.config.ensemble.evolve.params]:
+            results |= {result.run_dir: result for result in start(others)}
     return [results[point.run.path] for point in points]
 
 
@@ -60,6 +68,7 @@ def _on_this_machine(points: list[Point], interrupt: Interrupt, display: Display
     config = points[0].config
     is_one_run = not points[0].within and not config.ensemble.members
     if is_one_run and not worker_indices(config) and config.topology.learners == 1:
+        dismiss_early()
         return [run_in_process(points[0], interrupt, display)]
     backend = LocalBackend()
     window = points[0].config.launcher.max_parallel or runs_that_fit(points)

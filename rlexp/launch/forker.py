@@ -4,6 +4,7 @@ Forking is safe because this process never computes: it has started no threads o
 imports none of the user's code. macOS forbids forking after some of its libraries load, so this is for Linux alone.
 """
 
+import atexit
 import json
 import os
 import select
@@ -15,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from submitit.core.submission import process_job
 
 from rlexp.core.process import claim_process, import_quickly
 
@@ -56,8 +56,31 @@ class Forker:
             self._process.kill()
 
 
+_early: dict[tuple[Path, str], Forker] = {}
+
+
+def start_early() -> None:
+    """Before anything is known of a run, start the forker that most need: for jobs of one thread, in this folder."""
+    if IS_SAFE:
+        variables = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        _early[Path.cwd(), "1"] = early = Forker(Path.cwd(), variables)
+        atexit.register(early.close)
+
+
+def forker_for(cwd: Path, variables: Mapping[str, str]) -> Forker:
+    return _early.pop((cwd, variables["OMP_NUM_THREADS"]), None) or Forker(cwd, variables)
+
+
+def dismiss_early() -> None:
+    """The run has turned out to need no job."""
+    while _early:
+        _early.popitem()[1].close()
+
+
 def serve() -> None:
     """Fork a job for each line of stdin, until the launcher closes that or dies."""
+    from submitit.core.submission import process_job
+
     replies = os.dup(1)
     os.dup2(2, 1)
     claim_process()

@@ -83,10 +83,10 @@ class LocalBackend(Backend):
         """Each job has a session of its own. So Ctrl-C reaches the launcher alone, which stops the jobs in order."""
         dropped = ("TORCHELASTIC_", "SUBMITIT_", "WANDB_SERVICE")
         inherited = {key: x for key, x in os.environ.items() if not (key in RANK_VARIABLES or key.startswith(dropped))}
-        cwd, variables = code_folders(run)[0], inherited | variables
+        cwd, variables = Path(code_folders(run)[0]), inherited | variables
         if forker.IS_SAFE:
             if (kind := (cwd, variables["OMP_NUM_THREADS"])) not in self._forkers:
-                self._forkers[kind] = Forker(cwd, variables)
+                self._forkers[kind] = forker.forker_for(cwd, variables)
             if process := self._forkers[kind].start(run.submitit, log, variables):
                 return process
         with log.open("ab") as file:

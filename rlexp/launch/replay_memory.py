@@ -1,4 +1,4 @@
-"""Refusing a replay that would outgrow the memory hours into a run."""
+"""Refusing a replay or a dataset that would outgrow the memory hours into a run."""
 
 import math
 from contextlib import suppress
@@ -10,27 +10,42 @@ from rlexp.algorithms.config import OffPolicy
 from rlexp.config.schema import Config
 from rlexp.core.errors import ConfigError
 from rlexp.core.spaces import Spaces
+from rlexp.datasets.dataset import Dataset
 
 GB = 2**30
 LEARNER_BYTES = 0.4 * GB  # Python, torch and small networks
 
 
-def check_replay_fits(config: Config, spaces: Spaces, agents: int = 1) -> None:
+def _learners_memory(config: Config) -> tuple[int, float, str]:
+    """How many ranks share a machine, the memory that they have for steps, and how to get more."""
+    if config.launcher.name == "local":
+        ranks, memory, fix = config.topology.learners, float(memory_here()), "use a machine with more memory"
+    else:  # with no mem_gb, only SLURM knows what the job will get
+        ranks = min(config.topology.learners, config.launcher.learner.tasks_per_node)
+        memory, fix = (config.launcher.learner.mem_gb or math.inf) * GB, "raise launcher.learner.mem_gb"
+    return ranks, max(0, memory - ranks * LEARNER_BYTES), fix
+
+
+def check_dataset_fits(config: Config, dataset: Dataset, spaces: Spaces) -> float:
+    """Returns the memory that it takes from replay. Each rank holds all of it."""
+    (ranks, room, fix), held = _learners_memory(config), dataset.steps * transition_bytes(spaces)
+    if (needed := ranks * (held + dataset.bytes_to_read)) > room:
+        raise dataset.refusal(
+            f"has {dataset.steps:,} steps, which need at least {needed / GB:,.2f} GB, and the learner has "
+            f"{room / GB:,.2f} GB for them. Use a part of it, or {fix}"
+        )
+    return ranks * held
+
+
+def check_replay_fits(config: Config, spaces: Spaces, agents: int = 1, taken: float = 0) -> None:
     algorithm, learners = config.algorithm, config.topology.learners
     if not isinstance(algorithm, OffPolicy):
         return
-    if config.launcher.name == "local":
-        ranks, memory, fix = learners, memory_here(), "use a machine with more memory"
-    elif gigabytes := config.launcher.learner.mem_gb:
-        ranks, memory = min(learners, config.launcher.learner.tasks_per_node), int(gigabytes * GB)
-        fix = "raise launcher.learner.mem_gb"
-    else:
-        return  # only SLURM knows what the job will get
-    held = min(
-        algorithm.replay_capacity, agents * (config.stop.frames or math.inf)
-    )  # memory is touched only as replay fills
+    (ranks, room, fix), rows_a_frame = _learners_memory(config), agents * (1 + (algorithm.built_in("hindsight") or 0))
+    # Memory is touched only as replay fills.
+    held = min(algorithm.replay_capacity, rows_a_frame * (config.stop.frames or math.inf))
     states = 4 * algorithm.memory_size * (1 + (algorithm.memory == "lstm")) + 32 if algorithm.has_memory else 0
-    each, room = (transition_bytes(spaces) + states) * ranks / learners, max(0, memory - ranks * LEARNER_BYTES)
+    each, room = (transition_bytes(spaces) + states) * ranks / learners, room - taken
     if held * each > room:
         raise ConfigError(
             f"A replay of {held:,} transitions needs at least {held * each / GB:,.2f} GB, and the learner has "

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from rlexp.algorithms.config import Algorithm
 from rlexp.config.building import build_config
-from rlexp.config.fields import walk
+from rlexp.config.fields import flatten, walk
 from rlexp.config.schema import Config, StopConfig
 from rlexp.core.errors import ConfigError
 from rlexp.core.formatting import as_typed
@@ -43,12 +43,12 @@ def prepare_resume(point: Point, deliberate: bool) -> Result | None:
         result = read_result(run)
         if result and result.status == "finished" and (config.stop, config.eval) == (stored.stop, stored.eval):
             return result
-    config.schedule_frames = config.schedule_frames or config.stop.frames
+    config.schedule_frames = config.schedule_frames or config.planned_frames
     return None
 
 
 def _refuse_changes(stored: Config, point: Point, deliberate: bool) -> None:
-    before = {key: value for key, _, value in walk(stored)}
+    before = {key: value for key, _, value in walk(stored) if key not in flatten(stored.ensemble.evolve.params)}
     changed = {key: (field, value) for key, field, value in walk(point.config) if before.get(key, value) != value}
 
     def told(keys: list[str]) -> str:
@@ -63,7 +63,9 @@ def _refuse_changes(stored: Config, point: Point, deliberate: bool) -> None:
         if deliberate and point.within:
             fix = f"To add runs, repeat the command that made them, with more values and run_dir={point.within}"
         raise ConfigError(f"{told(fixed)}. Its checkpoint depends on that. {fix}.")
-    if not deliberate and (keys := [key for key in changed if key.startswith(("algorithm.", "env.", "init_from"))]):
+    if not deliberate and (
+        keys := [key for key in changed if key.startswith(("algorithm.", "env.", "init_from", "demo"))]
+    ):
         command = ["rlexp", "resume", str(point.run.path), *(f"{key}={as_typed(changed[key][1])}" for key in keys)]
         raise ConfigError(
             f"{told(keys)}. For a new run, choose another run_dir. To change this one, say: {shlex.join(command)}"
@@ -82,10 +84,10 @@ def notes(config: Config) -> list[str]:
         ends_at_zero = getattr(config.algorithm, key, "constant") != "constant" and not (
             key == "lr_schedule" and lr_end
         )
-        if ends_at_zero and length < (config.stop.frames or math.inf):
+        if ends_at_zero and length < (config.planned_frames or math.inf):
             found.append(
-                f"The {name} reaches 0 at {length:,} frames, and the policy learns next to nothing from there on. "
-                f"schedule_frames={config.stop.frames or 2 * length} stretches its schedule, and "
+                f"The {name} reaches 0 at {length:,} {config.topology.unit}, and the policy learns next to nothing "
+                f"from there on. schedule_frames={config.planned_frames or 2 * length} stretches its schedule, and "
                 f"algorithm.{key}=constant ends it."
             )
     for path in shared_paths(config) if config.ensemble.members and config.env.id != ENV_FN_ID else ():

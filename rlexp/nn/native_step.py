@@ -17,7 +17,7 @@ from rlexp.nn.rows.translation import translate
 
 log = logging.getLogger(__name__)
 
-MOST_STEPS_UNCHECKED = 4096
+STEPS_ALL_CHECKED, MOST_STEPS_UNCHECKED = 16, 4096
 
 
 class BoundGradient(NamedTuple):
@@ -45,16 +45,19 @@ class NativeGradient:
             batch = [x[0] if repeats and x.ndim else x for x in inputs[self._networks :]]
             self._translate([*inputs[: self._networks], *batch], rows)
         if self._program and self._steps >= self._next_check:
-            self._next_check = min(2 * self._steps, self._steps + MOST_STEPS_UNCHECKED)
+            # At first after each call, and then at odd intervals, so as to meet a term that comes every few steps.
+            self._next_check = (
+                self._steps + 1 + (0 if self._steps < STEPS_ALL_CHECKED else min(self._steps, MOST_STEPS_UNCHECKED))
+            )
             self._check(self._program)
-        if not (program := self._program):
+        self._steps += repeats or 1
+        if not ((program := self._program) and program.holds_for(rows)):
             return None
         diagnostics = torch.empty(rows, *program.code.output_sizes)
         try:
             job = program.bind(inputs, [diagnostics], rows, repeats)
         except MisfitError:
             return None
-        self._steps += repeats or 1
         return BoundGradient(job, program.sums, diagnostics.t())
 
     def _by_row(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,8 +69,14 @@ class NativeGradient:
         by_row = [i >= self._networks and x.shape[:1] == (rows,) for i, x in enumerate(inputs)]
         try:
             program, diagnostics = translate(self._by_row, inputs, by_row, has_sums=True), torch.empty(plain[1].shape)
+            if not program.holds_for(rows):
+                raise UntranslatableError("it depends on the size of the batch")
             (job := program.bind(inputs, [diagnostics], rows)).run()
-            if not all(agrees(x.double(), y.double()) for x, y in zip((program.sums, diagnostics), plain, strict=True)):
+            # The gradient is compared apart, since its numbers are small beside the sums that follow it.
+            ours, theirs = (
+                (*sums.tensor_split([len(inputs[0])]), each) for sums, each in ((program.sums, diagnostics), plain)
+            )
+            if not all(agrees(x.double(), y.double()) for x, y in zip(ours, theirs, strict=True)):
                 raise UntranslatableError("its first step differs from torch's by more than rounding")
         except Exception as error:
             log.info("Translating the loss failed", exc_info=True)

@@ -93,7 +93,7 @@ class Step:
             return None
         reports = torch.empty(count or 1, len(self.names) + 1)
         adam = native_adam(self._optimizer, self._parameters, lr, self._max_grad_norm, reports)
-        if target:
+        if target and isinstance(target.place, slice):
             adam.target, adam.target_first, adam.target_size = (
                 target.flat.data_ptr(),
                 target.place.start,

@@ -24,12 +24,13 @@ def leave_curve(run: RunDirectory) -> None:
     """A curve that cannot be drawn never fails a run."""
     try:
         config = run.read_config()
-        draw_curve(run, f"{run.label()}: {config['algorithm']['name']} on {config['env']['id']}")
+        unit = "updates" if config["topology"]["name"] == "offline" else "frames"
+        draw_curve(run, f"{run.label()}: {config['algorithm']['name']} on {config['env']['id']}", unit)
     except Exception as error:
         log.warning("The learning curve could not be drawn: %s", error)
 
 
-def draw_curve(run: RunDirectory, title: str) -> None:
+def draw_curve(run: RunDirectory, title: str, unit: str = "frames") -> None:
     rows = read_metrics(run.metrics)
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
@@ -42,8 +43,11 @@ def draw_curve(run: RunDirectory, title: str) -> None:
         axes.plot(
             *zip(*points, strict=True), label=f"training, {key.split('/', 2)[2]}", color=f"C{number % 8 + 2}", lw=1
         )
+    has_returns = bool(axes.lines) or unit == "frames"
+    for key in () if has_returns else dict.fromkeys(key for row in rows for key in row if key.startswith("loss/")):
+        axes.plot(*zip(*[(row["frames"], row[key]) for row in rows if key in row], strict=True), label=key)
     axes.set_title(title, parse_math=False)
-    axes.set(xlabel="frames", ylabel="episode return")
+    axes.set(xlabel=unit, ylabel="episode return" if has_returns else "loss")
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.25)

@@ -40,6 +40,9 @@ class RunDirectory:
         self.logs = self.path / "logs"
         self.events = self.logs / "events.log"
         self.wandb = self.path / "wandb"
+        self.tensorboard = self.path / "tensorboard"
+        self.pause = self.processes / ".pause"  # of a member of a population: the frames at which its round ends
+        self.evolution = self.path / "evolution.json"  # of a population
         self.submitit = self.path / ".submitit"
         self.script = self.submitit / "script.json"
         self.places = self.path / "places.json"  # of a sweep whose runs' folders are not just numbered

@@ -14,7 +14,7 @@ def read_metrics(path: Path) -> list[Row]:
     return [row for _, row in _lines(path) if row is not None]
 
 
-def frames_of(row: Row, key: str) -> float:
+def frames_of(row: Mapping[str, float], key: str) -> float:
     """The frames that a metric belongs to. A background evaluation is logged later than the weights that it scored."""
     return row.get("eval/frames", row["frames"]) if key.startswith("eval/") else row["frames"]
 

@@ -15,11 +15,14 @@ class Result:
 
     run_dir: Path
     status: str
-    """`finished`, `failed` or `interrupted`. With `launcher.wait=false`, `submitted`; in a dry run, `planned`."""
+    """`finished`, `failed` or `interrupted`. With `launcher.wait=false`, `submitted`; in a dry run, `planned`.
+
+    A member of a population is `paused` between rounds.
+    """
     frames: int = 0
     episodes: int = 0
     updates: int = 0
-    """Optimiser steps."""
+    """Optimiser steps. Under `topology=offline`, `frames` counts them too."""
     eval_return: float | None = None
     """The final policy's mean return, on episodes that neither stopped the run nor chose the best policy."""
     seconds: float = 0.0

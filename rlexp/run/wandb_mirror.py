@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from rlexp.config.schema import LoggerConfig
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import write_atomic
+from rlexp.run.mirror import Mirror
 from rlexp.run.result import Result
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ def is_logged_in() -> bool:
     return urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc in hosts
 
 
-class WandbMirror:
+class WandbMirror(Mirror):
     def __init__(
         self,
         run: RunDirectory,

@@ -1,25 +1,27 @@
 """Metrics from the user's side: the numbers of `env.log_info`, and whatever their callbacks return."""
 
+import json
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rlexp.config.schema import Config
-from rlexp.core.episode import Episode, as_number
+from rlexp.core.episode import SUCCESS, Episode, as_number
 from rlexp.core.errors import ConfigError, describe, suggest
 from rlexp.core.importing import resolve
 
 log = logging.getLogger(__name__)
 
-HOOKS = ("on_episode_end", "on_update", "on_checkpoint")
+CURRICULUM = "env_attributes"
+HOOKS = ("on_episode_end", "on_update", "on_checkpoint", CURRICULUM)
 EPISODES_TO_SEE_A_KEY = 20
 
 
 def find_callback(path: str) -> Any:
     """Import a callback, and check that it has at least one hook and no misspelt ones."""
     found = resolve(path, "callbacks")
-    hooks = [name for name in dir(found) if name.startswith("on_")]
+    hooks = [name for name in dir(found) if name.startswith(("on_", "env_attr"))]
     for name in hooks:
         if name not in HOOKS:
             raise ConfigError(f"The callback {path} has {name}, which would never be called. {suggest(name, HOOKS)}")
@@ -35,6 +37,7 @@ class Callbacks:
         self._callbacks = {path: each() if isinstance(each, type) else each for path, each in found.items()}
         self._keys, self._on_fault = config.env.log_info if is_rank_zero else [], on_fault
         self.want_episodes = bool(config.callbacks or config.env.log_info or config.has_agents)
+        self.set_attributes = any(hasattr(each, CURRICULUM) for each in self._callbacks.values())
         self._has_agents = config.has_agents
         self._values: dict[str, list[float]] = defaultdict(list)
         self._seen: set[str] = set()
@@ -45,6 +48,8 @@ class Callbacks:
             for key in episode.info.keys() & self._keys if episode.training_enabled else ():
                 self._values[f"info/{key}"].append(episode.info[key])
                 self._values[f"info/{key}_mean"].append(episode.info.get(f"{key}_mean", episode.info[key]))
+            if SUCCESS in episode.info and SUCCESS not in self._keys and episode.training_enabled:
+                self._values[f"info/{SUCCESS}"].append(episode.info[SUCCESS])
             for key in episode.info if self._has_agents and episode.training_enabled else ():
                 if key.startswith("train/"):  # each policy's return, and the outcomes of self-play
                     self._values[key].append(episode.info[key])
@@ -60,9 +65,24 @@ class Callbacks:
             log.warning("env.log_info names %s, which the env's info has not had so far. %s", key, hint)
 
     def call(self, hook: str, *arguments: Any) -> None:
+        self._call(hook, arguments, self._note)
+
+    def env_attributes(self, frames: int, metrics: dict[str, float]) -> dict[str, Any]:
+        chosen: dict[str, Any] = {}
+
+        def take(values: Any) -> None:
+            if values is not None and not isinstance(values, Mapping):
+                raise ConfigError(f"It must return None or a dict of attributes, not {values!r}.")
+            # They travel as JSON.
+            chosen.update(json.loads(json.dumps(values or {}, allow_nan=False, default=lambda array: array.tolist())))
+
+        self._call(CURRICULUM, (frames, metrics), take)
+        return chosen
+
+    def _call(self, hook: str, arguments: Sequence[Any], take: Callable[[Any], None]) -> None:
         for path, callback in list(self._callbacks.items()):
             try:
-                self._note(getattr(callback, hook)(*arguments) if hasattr(callback, hook) else None)
+                take(getattr(callback, hook)(*arguments) if hasattr(callback, hook) else None)
             except Exception as error:
                 del self._callbacks[path]
                 self._on_fault(f"{hook} of the callback {path} failed. {describe(error)}")

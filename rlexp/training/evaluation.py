@@ -39,7 +39,7 @@ def evaluation_request(config: Config, counters: Counters, final: bool) -> dict[
     seed = derive_seed(config.seed, "final" if final else "eval", counters.frames)
     return {
         "seed": seed,
-        "has_ended_episode": counters.episodes > 0,
+        "has_ended_episode": counters.episodes > 0 or config.is_offline,
         "name": "final" if final else str(counters.frames),
     }
 
@@ -64,7 +64,7 @@ def score_of(reply: dict[str, Any], final: bool) -> Score:
     returns, horizon = reply["returns"], reply["horizon"]
     metrics = return_metrics("eval/final_return" if final else "eval/return", returns)
     metrics |= {"eval/horizon": horizon} if horizon else {}
-    metrics |= {f"eval/{'final_' * final}{key}": value for key, value in reply["metrics"].items()}
+    metrics |= {f"eval/final_{key}" if final else f"eval/{key}": value for key, value in reply["metrics"].items()}
     return Score(float(np.mean(returns)), metrics, "final_evaluation", horizon, video=reply["video"])
 
 
@@ -95,6 +95,16 @@ class Evaluator(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release the envs."""
+
+
+class NoEvaluator(Evaluator):
+    """For `env=none`."""
+
+    def is_due(self) -> bool:
+        return False
+
+    def evaluate(self, final: bool) -> Score:
+        return Score(None, {})
 
 
 class EnvEvaluator(Evaluator):

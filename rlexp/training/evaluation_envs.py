@@ -11,6 +11,7 @@ from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.algorithms.runner import PolicyRunner
 from rlexp.config.schema import Config, EvalConfig
 from rlexp.core import watchdog
+from rlexp.core.episode import SUCCESS
 from rlexp.core.errors import EnvHungError, EnvInterruptedError, RunError
 from rlexp.core.retrying import FailureStreak, retry
 from rlexp.core.seeds import derive_seed
@@ -36,6 +37,7 @@ class EvaluationEnvs:
         self._envs = self._make(count)
         self._has_ended_episode = self._has_failed_to_film = False
         self._horizon: int | None = None
+        self._last_infos: list[dict[str, float]] = []  # of each episode of the last `play`
 
     def play(
         self, policy: Policy, seed: int, has_ended_episode: bool, abandon: Callable[[], bool] = bool
@@ -46,6 +48,7 @@ class EvaluationEnvs:
         """
         wanted, returns, self._horizon = self._config.eval.episodes, list[float](), None
         self._has_ended_episode |= has_ended_episode
+        self._last_infos = []
         if self._config.eval.task():
             require_same_spaces(policy.spaces, self._envs.spaces)
         # One episode from each env at a time. Taking the first to finish instead would favour short episodes.
@@ -74,7 +77,12 @@ class EvaluationEnvs:
 
     def metrics(self) -> dict[str, float]:
         """More figures of the last `play`."""
-        return {}
+        infos = self._last_infos[: self._config.eval.episodes]
+        return (
+            {SUCCESS: float(np.mean([info.get(SUCCESS, 0) for info in infos]))}
+            if any(SUCCESS in x for x in infos)
+            else {}
+        )
 
     def film(self, policy: Policy, seed: int, stem: Path, abandon: Callable[[], bool] = bool) -> str | None:
         """Under `eval.video`, film one more episode, and return the file. After a failure there are no more films."""
@@ -113,6 +121,7 @@ class EvaluationEnvs:
         with envs.watched(watchdog.FIRST_RESET):
             envs.reset(seed)
         returns, playing, steps = np.zeros(envs.count), np.ones(envs.count, bool), 0
+        infos: dict[int, dict[str, float]] = {}
         with envs.watched(watchdog.STEP):
             while playing.any() and not self._cuts_at(steps):
                 if abandon():
@@ -122,12 +131,16 @@ class EvaluationEnvs:
                 if runner.needs_resets:
                     runner.reset(envs.at_episode_start())
                 returns[playing] += envs.score[playing]
-                playing &= ~(envs.terminated | envs.truncated if envs.game_over is None else envs.game_over)
+                ended = envs.terminated | envs.truncated if envs.game_over is None else envs.game_over
+                if envs.infos:  # each env's first episode is the one that counts
+                    infos = dict(zip(np.flatnonzero(ended).tolist(), envs.infos, strict=False)) | infos
+                playing &= ~ended
                 self._has_ended_episode |= not playing.all()
                 envs.infos.clear()
                 steps += 1
         if not np.isfinite(returns).all():
             raise RunError(f"The env {self._config.env.id} gave a reward of NaN or infinity during evaluation.")
+        self._last_infos += [infos.get(i, {}) for i in range(envs.count)]
         return returns.tolist()
 
     def _cuts_at(self, steps: int) -> bool:

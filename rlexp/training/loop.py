@@ -19,7 +19,7 @@ from rlexp.collect.sources import Health, Source
 from rlexp.config.schema import Config, StopConfig
 from rlexp.core import watchdog
 from rlexp.core.arrays import as_arrays
-from rlexp.core.episode import Episode
+from rlexp.core.episode import SUCCESS, Episode
 from rlexp.core.errors import EnvHungError, RunError
 from rlexp.core.fragment import Fragment
 from rlexp.core.phase import Phase
@@ -27,19 +27,23 @@ from rlexp.core.signals import Interrupt
 from rlexp.run.result import Result
 from rlexp.training.callbacks import Callbacks
 from rlexp.training.checkpointing import Checkpointer
+from rlexp.training.curriculum import Curriculum
 from rlexp.training.evaluation import Evaluator, Score
 from rlexp.training.reporting import Reporter
 
+PAUSE = "ensemble.evolve.every_frames"
 ROW_S = 10.0
 ROWS_A_RUN, FEWEST_FRAMES_A_ROW = 1000, 500
 BATCHES_TO_JUDGE_DROPS = 100
 
 
-def limit_reached(stop: StopConfig, evaluator: Evaluator) -> str | None:
+def limit_reached(stop: StopConfig, evaluator: Evaluator, learner: Learner, pause_at: int | None) -> str | None:
     """The usual stop rule: the key of a limit under `stop` that has been reached, if there is one."""
-    reached = {**vars(evaluator.counters), "eval_return": evaluator.latest_return()}
+    reached = {**vars(evaluator.counters), "eval_return": evaluator.latest_return(), "updates": learner.updates}
     limits = [key for key, limit in vars(stop).items() if None not in (limit, reached[key]) and reached[key] >= limit]
-    return f"stop.{limits[-1]}" if limits else None
+    if limits:
+        return f"stop.{limits[-1]}"
+    return PAUSE if pause_at is not None and evaluator.counters.frames >= pause_at else None
 
 
 @dataclass
@@ -62,6 +66,7 @@ class Loop:
         self._metrics: dict[str, float] = {}  # the learner's, until a row takes them
         self._source_metrics = self.source.metrics()  # as of the last row
         self._is_evaluating = False
+        self._curriculum = Curriculum(self.config, self.counters, self.callbacks, self.ranks)
         self._publish()
 
     def run(self) -> Result:
@@ -99,6 +104,7 @@ class Loop:
             "episodes": len(episodes),
             "return": sum(episode.total_reward for episode in episodes),
             "length": sum(episode.length for episode in episodes),
+            "judged": sum(SUCCESS in episode.info for episode in episodes),
             "unready": not batch and health.expecting,
             "interrupted": bool(self.interrupt),
             "seconds": self.tracker.now() if self.ranks.rank == 0 else 0,
@@ -136,7 +142,7 @@ class Loop:
         lag = max((counters.version - fragment.version for fragment in batch), default=0)
         with self.tracker.spending("learning"), torch.no_grad():
             fragments = batch or [learner.blank_fragment()]
-            self._metrics = learner.update(fragments, self.config.progress(counters.frames))
+            self._metrics = learner.learn_from(fragments, self.config.progress(counters.frames))
         if place := learner.divergence():
             raise RunError(
                 f"Training diverged after {counters.frames} frames, with NaN or infinity first in {place}. "
@@ -150,7 +156,7 @@ class Loop:
         )
         self.tracker.count_batch(totals, lag, learned=learner.updates > updates)
         self._publish()
-        if self.callbacks.want_episodes:
+        if self.callbacks.want_episodes or totals["judged"]:
             parts = self.ranks.gather([vars(episode) for fragment in batch for episode in fragment.episodes])
             self.callbacks.episodes_ended([Episode(**fields) for part in parts for fields in part])
         if learner.updates > updates:
@@ -158,7 +164,9 @@ class Loop:
 
     def _publish(self) -> None:
         length, progress = self.config.algorithm.rollout_length, self.config.progress(self.counters.frames)
-        request = CollectRequest(self.counters.version, length, self.learner.warming_up, progress)
+        request = CollectRequest(
+            self.counters.version, length, self.learner.warming_up, progress, self._curriculum.values()
+        )
         self.source.publish(as_arrays(self.learner.weights()), request)
         self._take_reported_episodes()
 
@@ -181,7 +189,7 @@ class Loop:
             if self.evaluator.can_crash:
                 self.reporter.warn_of_slow_evaluation()
         frames, seconds = self.tracker.since_row()
-        enough_frames = frames >= max(FEWEST_FRAMES_A_ROW, (self.config.stop.frames or 0) / ROWS_A_RUN)
+        enough_frames = frames >= max(FEWEST_FRAMES_A_ROW, (self.config.planned_frames or 0) / ROWS_A_RUN)
         if score or enough_frames or (seconds >= ROW_S and (frames or self.source.metrics() != self._source_metrics)):
             self._write_row(score.metrics if score else {})
         if self.checkpointer.is_due():
@@ -202,7 +210,8 @@ class Loop:
     def _write_row(self, evaluation: dict[str, float]) -> None:
         self._source_metrics = self.source.metrics()
         row = {"collectors": self._health.alive, "dropped_frames": self.counters.dropped_frames, **self._source_metrics}
-        self.reporter.write_row({**row, **self._metrics, **evaluation, **self.callbacks.take_metrics()})
+        row |= self._metrics | evaluation | self._curriculum.metrics() | self.callbacks.take_metrics()
+        self._curriculum.consult(self.reporter.write_row(row))
         self._metrics = {}
         if self.counters.version >= BATCHES_TO_JUDGE_DROPS:
             self._warn_of_drops()
@@ -228,9 +237,13 @@ class Loop:
             self._record()
         if (score := self._evaluate(final=True)) is None:
             return self._end(Phase.INTERRUPTED)
+        if is_paused := reason == PAUSE:  # the population goes on, so this is an evaluation like any other
+            score = score._replace(metrics={key.replace("final_", ""): x for key, x in score.metrics.items()})
+            self.checkpointer.keep_if_best(score, final=False)
         self._write_row(score.metrics)
         self._warn_of_drops()
         result = self._end(Phase.FINISHED)
+        result.status = "paused" if is_paused else result.status
         result.stop_reason, result.eval_horizon = reason, score.horizon
         result.objective, result.objective_source = score.value, score.source
         result.eval_return = None if score.source == "recent_training" else score.value

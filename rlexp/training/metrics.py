@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from rlexp.run.time_shares import time_shares
 
@@ -29,6 +30,7 @@ class Counters:
     gateways: dict[str, int] = field(default_factory=dict)
     recent_training: list[float] = field(default_factory=list)
     recent_evaluation: list[float] = field(default_factory=list)
+    env_attributes: dict[str, Any] = field(default_factory=dict)  # as callbacks have chosen them
 
     @property
     def fps(self) -> float | None:

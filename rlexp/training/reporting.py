@@ -15,9 +15,9 @@ from rlexp.core.phase import Phase
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import write_json
 from rlexp.run.metrics import append_row, rewind
+from rlexp.run.mirror import Mirror
 from rlexp.run.result import Result
 from rlexp.run.time_shares import MUCH_EVALUATION, evaluation_advice, time_shares
-from rlexp.run.wandb_mirror import WandbMirror
 from rlexp.training.metrics import Tracker
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Reporter:
     run: RunDirectory
     learner: Learner
     tracker: Tracker
-    mirror: WandbMirror
+    mirror: Mirror
     earlier_starts: int
     on_progress: Callable[[dict[str, Any]], None]  # called on every rank, a few times a second
 
@@ -44,13 +44,15 @@ class Reporter:
         self._dropped, self._warned = self.tracker.counters.dropped_frames, set[str]()
         if self._is_rank_zero:
             self.tracker.skip_to(rewind(self.run.metrics, self.tracker.counters.frames or -1))
+            self.mirror.catch_up()
 
-    def write_row(self, metrics: dict[str, float]) -> None:
+    def write_row(self, metrics: dict[str, float]) -> dict[str, float]:
         row = {**self.tracker.take_row(), "updates": self.learner.updates, **metrics}
         self._dropped = int(row["dropped_frames"])
         if self._is_rank_zero:
             append_row(self.run.metrics, row)
             self.mirror.log(row)
+        return row
 
     def warn_of_drops(self, unused: float, advice: str) -> None:
         """`unused` frames were left over at the end, which biases nothing."""

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlexp.algorithms.config import check_algorithm
+from rlexp.algorithms.config import Offline, check_algorithm
 from rlexp.algorithms.learner import Context, Learner
-from rlexp.config.schema import Config
+from rlexp.algorithms.sac.config import SAC
+from rlexp.config.schema import AtariConfig, Config
 from rlexp.core.errors import ConfigError
 from rlexp.core.ranks import Ranks
 from rlexp.core.spaces import Spaces
+from rlexp.datasets import open_dataset
 from rlexp.envs.diagnostics import space_warnings
 from rlexp.nn.devices import choose_compiler, resolve_device, uses_row_machine
 from rlexp.run.checkpoints import Checkpoint, deal_replay, load_newest, pack_state, read_state, unpack_state
@@ -47,9 +49,23 @@ def start_learner(run: RunDirectory, config: Config, ranks: Ranks, spaces: Space
     if checkpoint := load_newest(run.checkpoints, ranks):
         stored = read_policy(checkpoint.folder / POLICY).about["spaces"] if ranks.rank == 0 else {}
         _keep_scaling(spaces, ranks.gather(stored)[0])
+        _add_demonstrations(learner, config)  # first, since the checkpoint's statistics include them
         return learner, resume_learner(learner, checkpoint)
     begin_learner(learner, config)
+    _add_demonstrations(learner, config)
     return learner, Counters()
+
+
+def _add_demonstrations(learner: Learner, config: Config) -> None:
+    """Their actions are put on the policy's scale, which must be settled by now."""
+    if config.demos:
+        dataset = open_dataset(config.demos)
+        pieces = dataset.pieces(learner.spaces)
+        if isinstance(config.env, AtariConfig) and config.env.clip_rewards:  # a dataset has the game's own scores
+            pieces = (steps | {"reward": np.sign(steps["reward"])} for steps in pieces)
+        learner.add_demonstrations(pieces, dataset.steps, config.demo_share)
+        if learner.ranks.rank == 0:
+            log.warning("Dataset: %s steps from %s", f"{dataset.steps:,}", config.demos)
 
 
 def resume_learner(learner: Learner, checkpoint: Checkpoint) -> Counters:
@@ -68,17 +84,23 @@ def begin_learner(learner: Learner, config: Config, policy_name: str | None = No
     if config.init_from:
         files = pack_state(read_initial_weights(config, spaces, policy_name) if ranks.rank == 0 else {})
         weights = unpack_state(*map(ranks.broadcast, files.values()))
-        learner.start_from(weights["parameters"], weights["normalizers"])
-        _keep_scaling(spaces, json.loads(weights["spaces"]))
+        if weights.get("is_clone"):
+            learner.start_from_clone(weights["parameters"], weights["normalizers"]["observation"])
+        else:
+            learner.start_from(weights["parameters"], weights["normalizers"])
+        _keep_scaling(spaces, json.loads(weights["spaces"]), always=bool(weights.get("is_clone")))
     if ranks.rank == 0:
         for line in (describe_networks(learner, policy_name), *space_warnings(spaces, config.algorithm.encoder)):
             log.warning(line)
         warn_of_own_keys(config.algorithm)
 
 
-def _keep_scaling(spaces: Spaces, stored: dict[str, Any]) -> None:
-    """Stored weights go on meaning the same actions, unless they are moving to an env with other bounds."""
-    if not spaces.discrete and stored["action"] == spaces.to_json()["action"]:
+def _keep_scaling(spaces: Spaces, stored: dict[str, Any], always: bool = False) -> None:
+    """Stored weights go on meaning the same actions, unless they are moving to an env with other bounds.
+
+    A clone's `always` do, since its bounds may only have been guessed from its dataset.
+    """
+    if not spaces.discrete and (always or stored["action"] == spaces.to_json()["action"]):
         spaces.set_scaling(*Spaces.from_json(stored).scaling()[:2])
 
 
@@ -96,8 +118,10 @@ def read_initial_weights(config: Config, spaces: Spaces, policy_name: str | None
         file = learned[policy_name]
     _check_that_it_fits(file, config, spaces)
     stored = json.dumps(file.about["spaces"])
-    if not (path / MANIFEST).is_file():
-        return {"parameters": file.parameters, "normalizers": {"observation": file.normalizer}, "spaces": stored}
+    is_clone = isinstance(file.algorithm(), Offline) and not isinstance(config.algorithm, Offline)
+    if is_clone or not (path / MANIFEST).is_file():
+        weights = {"parameters": file.parameters, "normalizers": {"observation": file.normalizer}}
+        return weights | {"spaces": stored, "is_clone": is_clone}
     state = read_state(path)["learner"]
     state = state["learners"][policy_name] if learned else state
     if (theirs := file.algorithm().built_in("critic_hidden")) != config.algorithm.built_in("critic_hidden"):
@@ -114,14 +138,20 @@ def _check_that_it_fits(file: PolicyFile, config: Config, spaces: Spaces) -> Non
     """Refuse weights that would not fit this run's policy, or that would mean something else in it."""
     theirs, refusal = vars(file.algorithm()), f"init_from={config.init_from} does not fit this run"
     their_policy, policy = file.policy(), config.algorithm.make_policy(spaces, torch.device("cpu"))
-    if type(their_policy) is not type(policy):
-        raise ConfigError(f"{refusal}: it is a policy of {theirs['name']}. Say algorithm={theirs['name']}.")
+    is_clone = isinstance(file.algorithm(), Offline)
+    is_converted = is_clone and isinstance(config.algorithm, SAC)
+    if type(their_policy) is not type(policy) and not is_converted:
+        takers = "ppo or sac" if is_clone else theirs["name"]
+        raise ConfigError(f"{refusal}: it is a policy of {theirs['name']}. Say algorithm={takers}.")
     memory = ("memory", "memory_size") if config.algorithm.has_memory else ("memory",)
-    for key in ("hidden", "activation", "normalize_observations", "encoder", "layer_norm", *memory, "critic_only"):
-        if theirs.get(key) != getattr(config.algorithm, key, None):
-            raise ConfigError(f"{refusal}: it needs algorithm.{key}={json.dumps(theirs[key]).replace(' ', '')}.")
+    keys = ("hidden", "activation", "normalize_observations", "encoder", "layer_norm", *memory, "critic_only")
+    if differing := [
+        key for key in keys if (theirs.get(key) or None) != (getattr(config.algorithm, key, None) or None)
+    ]:
+        needs = [f"algorithm.{key}={json.dumps(theirs.get(key, [])).replace(' ', '')}" for key in differing]
+        raise ConfigError(f"{refusal}: it needs {' '.join(needs)}.")
     shapes = [{name: x.shape for name, x in each.parameters.named.items()} for each in (their_policy, policy)]
-    if shapes[0] != shapes[1]:
+    if not (spaces.has_shapes_of(their_policy.spaces) if is_converted else shapes[0] == shapes[1]):
         raise ConfigError(f"{refusal}: its networks are for {their_policy.spaces}. Use an env with those.")
     is_rescaled = config.env.action_scale and not spaces.discrete and their_policy.spaces.action == spaces.action
     if is_rescaled and not np.array_equal(their_policy.spaces.scaling(), spaces.scaling()):

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from rlexp.algorithms import ALGORITHMS
+from rlexp.algorithms.config import Offline
 from rlexp.algorithms.learner import Context
 from rlexp.algorithms.runner import PolicyRunner
 from rlexp.collect.collector import Collector, CollectRequest
@@ -14,6 +15,7 @@ from rlexp.core.columns import LOG_PROB
 from rlexp.core.fragment import Fragment, allocate_columns
 from rlexp.envs import probe_spaces
 
+ONLINE = [name for name, cls in ALGORITHMS.items() if not issubclass(cls, Offline)]
 SMALL = {"hidden": [8], "rollout_length": 16, "minibatch_size": 32, "epochs": 2, "batch_size": 16, "warmup_frames": 0}
 SMALL |= {"updates_per_frame": 0.125, "replay_capacity": 1000}
 

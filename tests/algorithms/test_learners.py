@@ -1,11 +1,10 @@
 import pytest
 import torch
 
-from rlexp.algorithms import ALGORITHMS
 from rlexp.algorithms.learner import Context
 from rlexp.nn.compiler import captured, compiled
 from rlexp.run.checkpoints import pack_state, unpack_state
-from tests.algorithms.bench import collect, flat, make_learner, small_config, update
+from tests.algorithms.bench import ONLINE, collect, flat, make_learner, small_config, update
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -13,9 +12,9 @@ NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 @pytest.mark.parametrize(
     ("name", "compiler"),
     [
-        *((name, "row machine") for name in ALGORITHMS),
-        *(pytest.param(name, compiled, marks=pytest.mark.slow) for name in ALGORITHMS),
-        *(pytest.param(name, captured, marks=NEEDS_CUDA) for name in ALGORITHMS),
+        *((name, "row machine") for name in ONLINE),
+        *(pytest.param(name, compiled, marks=pytest.mark.slow) for name in ONLINE),
+        *(pytest.param(name, captured, marks=NEEDS_CUDA) for name in ONLINE),
     ],
 )
 def test_a_traced_step_equals_the_eager_one_and_follows_schedules(name, compiler, caplog):
@@ -36,7 +35,7 @@ def test_a_traced_step_equals_the_eager_one_and_follows_schedules(name, compiler
     assert "eagerly" not in caplog.text and "in torch" not in caplog.text
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 def test_a_restored_learner_goes_on_exactly_as_the_original(name):
     config = small_config(name)
     original, restored = make_learner(config), make_learner(config, seed=1)

@@ -1,13 +1,16 @@
 """`rlexp new-algorithm`."""
 
+import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from rlexp.algorithms import ALGORITHMS
 from rlexp.cli.main import main
 from rlexp.cli.new_algorithm import EXPERIMENTS
+from tests.algorithms.bench import ONLINE
 
 SHORT = ["stop.frames=2500", "eval.episodes=1", "topology=inline"]
 
@@ -24,9 +27,14 @@ def _forget_copies():
 def test_a_copy_learns_exactly_what_its_original_does(train, original):
     assert main(["new-algorithm", f"my_{original}", "--from", original]) == 0
     source = Path(f"my_{original}.py").read_text()
-    assert "rlexp.algorithms" not in source and source.count("from rlexp") == 1 and "(20" in source
-    copy = train("--config-dir=conf", f"+experiment=my_{original}", *SHORT, into="copy")
-    assert copy.result["updates"] and copy.weights() == train(f"+experiment={EXPERIMENTS[original]}", *SHORT).weights()
+    assert "rlexp.algorithms" not in source and source.count("from rlexp") == 1 and re.search(r"\(\d{4}\)", source)
+    short = SHORT
+    if original not in ONLINE:
+        columns = dict.fromkeys(("actions", "rewards", "terminals", "timeouts"), np.arange(9) % 2)
+        np.savez("data.npz", observations=np.eye(9), **columns)
+        short = ["topology=offline", "env=none", "demos=data.npz", "stop.updates=50"]
+    copy = train("--config-dir=conf", f"+experiment=my_{original}", *short, into="copy")
+    assert copy.result["updates"] and copy.weights() == train(f"+experiment={EXPERIMENTS[original]}", *short).weights()
 
 
 @pytest.mark.slow

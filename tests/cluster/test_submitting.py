@@ -149,3 +149,23 @@ def test_a_users_project_with_odd_names_in_an_ascii_locale(cluster, login, tmp_p
     run = Run(login.cwd / ODD)
     assert run.result["status"] == "finished" and any("custom/arrived" in row for row in run.metrics)
     cluster.wait_until_empty()
+
+
+def test_a_population_evolves_on_slurm(login):
+    params = [
+        "ensemble.members=2",
+        "ensemble.evolve.every_frames=512",
+        "ensemble.evolve.params={algorithm.lr:[1e-5,1e-2]}",
+    ]
+    login.run(
+        *SMALL,
+        *params,
+        "stop.frames=1024",
+        "topology.collectors=1",
+        "algorithm.minibatch_size=64",
+        "logger=none",
+        "launcher=slurm",
+        "run_dir=all",
+    )
+    record = json.loads((login.cwd / "all/ensemble.json").read_text())
+    assert [each["frames"] for each in record["lineage"]] == [512] and record["summary"]["finished"] == 2

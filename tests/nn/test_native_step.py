@@ -16,7 +16,7 @@ from tests.support import SMALL
 CPU = torch.device("cpu")
 
 
-def steps_on(rows_of, count=3, between=lambda i: None):
+def steps_on(rows_of, count=3, between=lambda i: None, growth=0):
     """The weights after some steps on the row machine, and after the same in torch."""
     results = []
     for native in (True, False):
@@ -26,7 +26,7 @@ def steps_on(rows_of, count=3, between=lambda i: None):
         step = Step(lambda batch, params: (rows_of(batch["x"] @ params["w"]), {}), parameters, native=native)
         for i in range(count):
             between(i)
-            step({"x": torch.randn(10 + i, 4), "weight": torch.ones(10 + i)}, 0.1)
+            step({"x": torch.randn(10 + growth * i, 4), "weight": torch.ones(10 + growth * i)}, 0.1)
         results.append(parameters.flat)
     return results
 
@@ -43,6 +43,12 @@ KEPT = []
         (lambda y: y[:, 0] * y[:, 1].roll(1), "combines different rows, in the operation mul"),
         (lambda y: y[:, 0] / y[:, 1].abs().max(), "combines different rows, in the operation max"),
         (lambda y: y[:, 0].flip(0).square(), "combines different rows"),
+        (
+            lambda y: torch.cat([y[:7, 0].square(), 0 * y[7:, 1] + y[7:, 0].square()]),
+            "depends on the size of the batch",
+        ),
+        (lambda y: y[:, 0].square() * (1 + (len(y) > 8)), "depends on the size of the batch"),
+        (lambda y: torch.stack([y, y], 1).gather(2, (y[:, :1, None] > 0).long()).sum((1, 2)), "only a part"),
         (lambda y: (y[:, 0] - len(y)).square(), "depends on the size of the batch"),
         (lambda y: (y[:, 0] - torch.ones_like(y[:, 0]).sum()).square(), "depends on the size of the batch"),
         (lambda y: (y[:, 0] - y[:, 1].mean().item()).square(), "reads a tensor's value in Python"),
@@ -72,7 +78,7 @@ def test_a_running_total_inside_a_loss_is_not_touched_by_translating(caplog):
 def test_a_tensor_from_outside_is_read_where_it_lies(caplog):
     caplog.set_level(logging.INFO)
     goal = torch.zeros(2)
-    native, plain = steps_on(lambda y: (y - goal).square().sum(1), 9, lambda i: goal.fill_(10.0 * (-1) ** i))
+    native, plain = steps_on(lambda y: (y - goal).square().sum(1), 9, lambda i: goal.fill_(10.0 * (-1) ** i), 1)
     assert torch.allclose(native, plain, atol=1e-5)
     assert "runs on the row machine" in caplog.text and "runs in torch" not in caplog.text
 
@@ -89,7 +95,25 @@ def test_a_python_value_that_changes_is_noticed_and_obeyed(kind, caplog):
 def test_a_value_that_changes_late_is_noticed_within_as_many_steps_again(caplog):
     goals = []
     steps_on(lambda y: (y - goals[-1]).square().sum(1), 42, lambda i: goals.append(float(i >= 20)))
-    assert "The loss has changed within its first 32 steps" in caplog.text
+    assert "The loss has changed within its first 33 steps" in caplog.text
+
+
+def test_a_term_that_comes_every_few_steps_is_noticed(caplog):
+    steps = []
+    native, plain = steps_on(lambda y: (y - 9.0 * (steps[-1] % 4 == 3)).square().sum(1), 9, steps.append)
+    assert torch.allclose(native, plain, atol=1e-5) and "The loss has changed" in caplog.text
+
+
+def test_a_slice_that_only_a_later_and_larger_batch_shows_is_obeyed():
+    native, plain = steps_on(lambda y: torch.cat([y[:10, 0].square(), 50 * y[10:, 1].square()]), 4, growth=1)
+    assert torch.allclose(native, plain, atol=1e-5)
+
+
+def test_a_product_with_a_constant_matrix(caplog):
+    native, plain = steps_on(
+        lambda y: (y @ torch.linspace(1, 10, 102).view(2, 51) / 99).softmax(1) @ torch.arange(51.0)
+    )
+    assert torch.allclose(native, plain, atol=1e-5) and not caplog.text
 
 
 def test_a_wrong_formula_is_caught_at_the_first_step(monkeypatch, caplog):

@@ -3,7 +3,7 @@
 import pytest
 
 import rlexp
-from rlexp.algorithms import ALGORITHMS
+from tests.algorithms.bench import ONLINE
 from tests.support import ROOT, tiny
 from tests.tiny_envs import Doors
 from tests.training.test_learning import settings
@@ -27,7 +27,7 @@ def documented(name, column):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("column", COLUMNS)
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 def test_pair(train, name, column):
     continuous = name in ("sac", "td3")
     overrides = [*settings(name), *tiny("Doors", continuous=continuous), *COLUMNS[column]]

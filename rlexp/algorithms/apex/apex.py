@@ -32,14 +32,18 @@ class ApeXPolicy(DQNPolicy):
         return self.config.epsilon_base ** (1 + self.config.epsilon_spread * place)
 
     def prepare(self, fragment: Fragment) -> None:
-        """Compute each step's TD error. A collector has no target network, so it uses its own network for both."""
         rows = n_step_transitions(fragment.transition_arrays(), self.config.gamma, self.config.n_step)
+        self.revise(rows)
+        valid = fragment.columns["valid"]
+        fragment.columns["error"] = np.zeros(valid.shape)
+        fragment.columns["error"][valid] = rows["error"]
+
+    def revise(self, rows: dict[str, np.ndarray]) -> None:
+        """Compute each row's TD error. A collector has no target network, so it uses its own network for both."""
         batch = {key: torch.from_numpy(value).to(self.device) for key, value in rows.items()}
         batch |= {key: self.normalizer(batch[key]) for key in ("observation", "next_observation")}
         q, target = self.network.estimate_and_target(batch, self.parameters.named, self.parameters.named)
-        valid = fragment.columns["valid"]
-        fragment.columns["error"] = np.zeros(valid.shape)
-        fragment.columns["error"][valid] = (q - target).abs().cpu().numpy()
+        rows["error"] = (q - target).abs().cpu().numpy()
 
 
 class ApeXLearner(DQNLearner):
@@ -51,11 +55,7 @@ class ApeXLearner(DQNLearner):
         capacity = self.replay.capacity
         self.replay = PrioritizedReplay(capacity, self.spaces, self.declared_columns, config.priority_exponent)
 
-    def longest_burst(self) -> int:
-        """Each step changes the priorities by which the next batch is drawn."""
-        return 1
-
-    def step_on_samples(self, count: int, lr: float) -> None:
+    def step_on_a_sample(self, lr: float) -> None:
         index = self.replay.draw(self.draws, self.rng)
         batch = self.sample(index, self.replay.importance(index, self.config.importance_exponent))
         errors = self.step(batch, lr)["td_error"]

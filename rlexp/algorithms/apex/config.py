@@ -14,5 +14,6 @@ class ApeX(QLearning):
     priority_exponent: float = setting(0.6, "A row is drawn in proportion to its error to this power.", least=0)
     importance_exponent: float = setting(0.4, "How much of that bias the loss undoes.", least=0, most=1)
 
+    takes_demos = False  # they would have no priorities
     policy_class = "rlexp.algorithms.apex.apex:ApeXPolicy"
     learner_class = "rlexp.algorithms.apex.apex:ApeXLearner"

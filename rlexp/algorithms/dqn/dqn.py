@@ -116,13 +116,18 @@ class DQNLearner(OffPolicyLearner):
         return loss, {"loss/q": loss, "mean_q": q, "td_error": (q - target).abs()}
 
     def longest_burst(self) -> int:
-        """A burst ends where the target is copied."""
+        """A burst ends where the target is copied. A subclass with its own `step_on_a_sample` takes single steps."""
+        if type(self).step_on_a_sample is not DQNLearner.step_on_a_sample:
+            return 1
         return min(super().longest_burst(), self.config.target_interval - self.updates % self.config.target_interval)
 
     def learn_many(self, count: int, lr: float, progress: float) -> None:
-        self.step_on_samples(count, lr)
+        if count == 1:
+            self.step_on_a_sample(lr)
+        else:
+            self.step.repeat(self.samples(count), lr)
         if (self.updates + count) % self.config.target_interval == 0:
             self.target.follow()
 
-    def step_on_samples(self, count: int, lr: float) -> None:
-        self.step.repeat(self.samples(count), lr)
+    def step_on_a_sample(self, lr: float) -> None:
+        self.step(self.sample(), lr)

@@ -10,6 +10,7 @@ Departures from the paper:
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -82,6 +83,14 @@ class SACLearner(OffPolicyLearner):
         self.parameters = self.add_network("online", actor | temperature | critics, published=True)
         self.target = self.add_target("target", self.parameters, only=critics)
         self.step = self.add_step("online", self.loss, self.parameters, self.target)
+
+    def start_from_clone(self, parameters: Mapping[str, Tensor], normalizer: Mapping[str, Any]) -> None:
+        """A clone clips its mean, and has one spread. tanh(1.3 x) is within 0.14 of that clipping."""
+        own = {name.replace("encoder", "actor_encoder", 1): x for name, x in parameters.items()}
+        weight, bias = (f"actor.{len(self.config.hidden)}.{name}" for name in ("weight", "bias"))
+        own[weight] = torch.cat([1.3 * own[weight], torch.zeros_like(own[weight])], 1)
+        own[bias] = torch.cat([1.3 * own[bias], own.pop("actor.log_std")])
+        super().start_from_clone(own, normalizer)
 
     def loss(self, batch: Batch, params: Params, target_params: Params) -> Rows:
         """The sum of three losses. Each sees the others' parameters as `constants`, and so moves only its own."""

@@ -17,7 +17,7 @@ from rlexp.launch.ensemble.workspace import anchor_paths
 from rlexp.launch.point import Point
 from rlexp.launch.status import run_status
 from rlexp.run.directory import RunDirectory, find_members, find_runs
-from rlexp.run.files import write_json
+from rlexp.run.files import read_json, write_json
 from rlexp.run.result import reward_history
 
 
@@ -87,7 +87,11 @@ def record_ensemble(folder: Path) -> None:
     summary |= {status: statuses.count(status) for status in ("finished", "failed")}
     scores = [member["objective"] for member in members.values() if member["objective"] is not None]
     summary |= _statistics(scores) if scores else dict.fromkeys(("mean", "mean_interval", "iqm", "iqm_interval"))
-    write_json(folder / "ensemble.json", {"members": members, "summary": summary}, durable=False)
+    record: dict[str, Any] = {"members": members, "summary": summary}
+    if evolution := read_json(RunDirectory(folder).evolution):
+        record |= {"lineage": evolution["lineage"], "initial_params": evolution["initial"]}
+        summary |= dict.fromkeys(("mean_interval", "iqm_interval"))  # its members are not independent
+    write_json(folder / "ensemble.json", record, durable=False)
 
 
 def _statistics(scores: list[float]) -> dict[str, Any]:

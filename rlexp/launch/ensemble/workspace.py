@@ -50,7 +50,8 @@ class Workspace:
         self._run, self._config, self._origin = run, config, Path(code_folders(run)[0])
         self._folder = run.path / (config.ensemble.subfolder or "")
         self._taken = {path.name for path in vars(run).values() if path.parent == self._folder}
-        self._taken -= {run.videos.name, run.places.name}  # an env's films may lie beside the run's, and it is no sweep
+        # An env's films and event files may lie beside the run's, and a member is no sweep or population.
+        self._taken -= {path.name for path in (run.videos, run.tensorboard, run.places, run.evolution)}
 
     def enter(self) -> None:
         self._folder.mkdir(exist_ok=True)

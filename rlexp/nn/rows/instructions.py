@@ -201,9 +201,9 @@ class Builder:
         return [self.side_by_side(first), self.side_by_side(second)]
 
     def _in_memory(self, matrix: np.ndarray) -> dict[str, int] | None:
-        """Where a matrix lies, if it is a strided view of one buffer."""
+        """Where a matrix lies, if it is a strided view of one buffer. Constants have no lasting place."""
         instruction = self.instructions[source(int(matrix[0, 0]))]
-        if instruction.op != "buffer" or (strides := strides_of(matrix)) is None:
+        if instruction.op != "buffer" or not instruction.fields["buffer"] or (strides := strides_of(matrix)) is None:
             return None
         place = {"offset": element(int(matrix[0, 0])), "stride_k": strides[0] >> 8, "stride_n": strides[1] >> 8}
         return instruction.fields | place if (source(matrix) == source(matrix[0, 0])).all() else None

@@ -163,6 +163,8 @@ def _gather(x: Values, dim: int, index: Values, sparse_grad: bool = False) -> Va
 
 def _scatter(x: Values, dim: int, index: Values, src: Any, adds: bool = False) -> Values:
     result, index = x.moved(dim, -1), index.moved(dim, -1)
+    if index.shape[:-1] != result.shape[:-1]:
+        raise UntranslatableError("its index covers only a part of the tensor")
     for i in range(index.shape[-1]):
         value = src.moved(dim, -1)[..., i, None] if isinstance(src, Values) else src
         is_meant = index[..., i, None].equals(np.arange(result.shape[-1]))
@@ -204,7 +206,7 @@ def _index_put(x: Values, indices: list[Values | None], values: Values, accumula
 
 
 def _product(left: Values, right: Values, bias: Values | None = None) -> Values:
-    return left.like(left.builder.product(left.addresses, right.addresses, bias and bias.addresses))
+    return left.like(left.builder.product(left.addresses, right.addresses, None if bias is None else bias.addresses))
 
 
 def _each(op: str) -> Callable[..., Values]:

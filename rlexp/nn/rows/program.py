@@ -13,7 +13,7 @@ from rlexp.core.errors import RunError
 from rlexp.nn.rows import library
 from rlexp.nn.rows.assembly import Code
 
-PRODUCTS_FOR_A_THREAD = 2**23  # with fewer multiplications than this, a thread costs more than it saves
+PRODUCTS_FOR_A_THREAD = 2**21  # with fewer multiplications than this, a thread costs more than it saves
 
 
 class MisfitError(ValueError):
@@ -30,10 +30,13 @@ class Program:
         by_row: Sequence[bool],
         found: Sequence[Tensor],
         is_current: Callable[[], bool],
+        holds_for: Callable[[int], bool],
     ) -> None:
         self.code, self._by_row, self._found = code, by_row, found
         self.is_current = is_current
         """Records the function again, and says whether it still does what was translated."""
+        self.holds_for = holds_for
+        """Whether the function does the same on a batch of this many rows. It is recorded once for each size."""
         self._forms = [(tuple(x.shape[is_rows:]), x.dtype) for x, is_rows in zip(inputs, by_row, strict=True)]
         self._threads = min(torch.get_num_threads(), library.MOST_THREADS)
         self._slots = torch.zeros(self._threads, code.slot_count, library.ROWS)

@@ -1,5 +1,7 @@
 """From a function to a program: record it, and give each of its tensors addresses."""
 
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,7 +41,32 @@ def translate(function: Function, inputs: Sequence[Tensor], by_row: Sequence[boo
             raise ImpureError("it takes numbers out of its tensors, or does something else at each call")
         raise UntranslatableError("it depends on the size of the batch")
     found = [memory.found for memory in recordings[0].memories if memory.found is not None]
-    return Program(first, inputs, by_row, found, lambda: record(function, examples[0]) == recordings[0])
+
+    @functools.cache
+    def holds_for(rows: int) -> bool:
+        """A slice such as `x[:128]` looks like all rows in a small batch."""
+        return rows <= 5 or _in_line(
+            *recordings, record(function, _examples(examples[0], by_row, rows, 1.0)), rows=rows
+        )
+
+    return Program(first, inputs, by_row, found, lambda: record(function, examples[0]) == recordings[0], holds_for)
+
+
+def _in_line(*three: Any, rows: int) -> bool:
+    """Whether three recordings are alike, but for sizes that grow in step with the rows."""
+    at_3, at_5, at_rows = three
+    if dataclasses.is_dataclass(at_3) and all(type(each) is type(at_3) for each in three):
+        names = [field.name for field in dataclasses.fields(at_3) if field.compare]
+        return all(_in_line(*(getattr(each, name) for each in three), rows=rows) for name in names)
+    if all(isinstance(each, dict) for each in three):
+        return _in_line(*(list(each.items()) for each in three), rows=rows)
+    if all(isinstance(each, list | tuple) for each in three):
+        return len(at_3) == len(at_5) == len(at_rows) and all(
+            _in_line(*each, rows=rows) for each in zip(*three, strict=True)
+        )
+    if all(type(each) is int for each in three):
+        return bool(2 * (at_rows - at_3) == (at_5 - at_3) * (rows - 3))
+    return bool(at_3 == at_rows or (isinstance(at_3, bytes) and len(at_3) != len(at_5)))
 
 
 def _examples(inputs: Sequence[Tensor], by_row: Sequence[bool], rows: int, factor: float) -> list[Tensor]:
@@ -109,7 +136,7 @@ class _Translator:
 
     def _results(self, name: str, operation: Operation) -> Any:
         args, kwargs = self._read(operation.args), {key: self._read(x) for key, x in operation.kwargs.items()}
-        zero, dtype = Values(self._builder, 0), operation.results[0] and operation.results[0].dtype
+        zero, dtype = Values(self._builder, 0), next(view.dtype for view in operation.results if view is not None)
         if name in FILLED:
             return zero.lift(FILLED[name])
         if name in FULL:

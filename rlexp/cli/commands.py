@@ -1,0 +1,44 @@
+"""Choosing the command that the arguments name, and running it."""
+
+import functools
+import re
+
+from rlexp.cli import control, results
+from rlexp.cli.arguments import only_prints, parse_request
+from rlexp.cli.check_env import check_env
+from rlexp.cli.match import match
+from rlexp.cli.new_algorithm import new_algorithm
+from rlexp.cli.printing import print_only
+from rlexp.cli.record import record
+from rlexp.cli.report import report
+from rlexp.cli.resume import rerun, resume
+from rlexp.cli.serve import serve
+from rlexp.cli.training import Training
+from rlexp.core.errors import ConfigError, suggest
+from rlexp.core.signals import catch_signals
+from rlexp.launch.display import Display
+
+CONTROLS = {"status": control.status, "cancel": control.cancel, "join": control.join, "serve": serve}
+CONTROLS |= {"report": report, "eval": results.evaluate, "export": results.export}
+CONTROLS |= {"new-algorithm": new_algorithm, "check-env": check_env, "match": match, "record": record}
+FROM_STORED = {"resume": resume, "rerun": rerun}
+
+
+def dispatch(arguments: list[str]) -> int:
+    command, display = arguments[0] if arguments else "", Display()
+    if command in CONTROLS:
+        return CONTROLS[command](arguments[1:])
+    if command in FROM_STORED:
+        start = functools.partial(FROM_STORED[command], arguments[1:])
+    elif re.fullmatch("[A-Za-z][A-Za-z-]*", command):
+        hint = suggest(command, [*FROM_STORED, *CONTROLS])
+        raise ConfigError(f"There is no command {command}. {hint} Or see --help.")
+    elif only_prints(request := parse_request(arguments)):
+        print_only(request)
+        return 0
+    else:
+        start = functools.partial(Training(request).run)
+    with catch_signals() as interrupt:
+        outcome = start(interrupt, display)
+        outcome.show(display.terminal)
+    return outcome.exit_status(interrupt)

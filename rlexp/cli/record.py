@@ -1,0 +1,105 @@
+"""`rlexp record`: write a policy's episodes as a Minari dataset."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlexp.agents.teams import probe
+from rlexp.cli.arguments import Parser
+from rlexp.cli.overrides import normalize
+from rlexp.cli.report import output_folder
+from rlexp.cli.results import CHECKPOINT_HELP, find_policies, fit_policy, put_overrides_first, use_an_env_of_ours
+from rlexp.cli.resume import changed_config
+from rlexp.config.building import config_values
+from rlexp.config.schema import Config
+from rlexp.core import watchdog
+from rlexp.core.errors import ConfigError
+from rlexp.core.formatting import count, number
+from rlexp.core.masks import MASK
+from rlexp.core.process import tuned_torch
+from rlexp.core.seeds import derive_seed
+from rlexp.datasets.minari_folder import write_dataset
+from rlexp.datasets.recording import env_to_record, play_episode
+from rlexp.envs.factory import with_index
+from rlexp.launch.display import Terminal
+from rlexp.launch.provenance import code_folders
+
+
+def _parse(arguments: list[str]) -> Any:
+    parser = Parser(
+        "rlexp record", description="Play a trained policy in its training env, and write a Minari dataset."
+    )
+    parser.add_argument("dir", help="a run, or a checkpoint or policy file inside one")
+    parser.add_argument("overrides", nargs="*", default=[], help="changes to the env, such as env.kwargs.g=12")
+    parser.add_argument("--out", required=True, help="the dataset's folder, which must be new or empty")
+    parser.add_argument("--episodes", type=int, default=10, help="how many (10)")
+    parser.add_argument("--seed", type=int, default=0, help="the same seed gives the same episodes (0)")
+    parser.add_argument("--checkpoint", help=CHECKPOINT_HELP)
+    parser.add_argument("--sample", action="store_true", help="sample actions as in training, and do not take the best")
+    parser.add_argument("--random", type=float, default=0.0, metavar="SHARE", help="of episodes played at random (0)")
+    flags = parser.parse_intermixed_args(arguments)
+    if flags.episodes < 1 or not 0 <= flags.random <= 1:
+        raise ConfigError("--episodes must be at least 1, and --random from 0 to 1.")
+    if other := next((each for each in flags.overrides if not each.lstrip("+").startswith(("env", "eval.max"))), None):
+        raise ConfigError(f"{other} would change nothing. record takes overrides of env, and eval.max_steps.")
+    return flags
+
+
+def record(arguments: list[str]) -> int:
+    flags, returns, steps = _parse(arguments), list[float](), 0
+    (run, file), *others = find_policies(flags.dir, flags.checkpoint)
+    if others or run is None:
+        raise ConfigError(f"{flags.dir} is not one run, or a policy inside one. Name a single run's folder.")
+    config = changed_config(run, [normalize(each, sweeping=False) for each in flags.overrides])
+    if config.has_agents:
+        raise ConfigError("A Minari dataset is of one agent, and this run has several.")
+    put_overrides_first(config, flags.overrides)
+    use_an_env_of_ours(config)
+    out = output_folder(Path(flags.out).parent) / Path(flags.out).name
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise ConfigError(f"{out} exists already. Name a new folder with --out.")
+    from rlexp.training.saved_policy import read_policy
+
+    def tallied(episodes: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        nonlocal steps
+        for episode in episodes:
+            returns.append(float(episode["rewards"].sum()))
+            steps += len(episode["rewards"])
+            yield episode
+
+    policy, index = read_policy(file).policy(), config.first_env_index(None)
+    watching = watchdog.watching(config_values(config), "rlexp record")
+    with watching, tuned_torch(1), contextlib.chdir(code_folders(run)[0]), warnings.catch_warnings(action="ignore"):
+        fit_policy(run, config, probe(config, config.env, index), policy)
+        with env_to_record(with_index(config.env, index)) as env:
+            episodes = tallied(_episodes(env, policy, config, flags))
+            write_dataset(out, env, policy.spaces, episodes, algorithm_name=config.algorithm.name)
+    mean = number(sum(returns) / len(returns))
+    summary = f"{count(len(returns), 'episode')} and {steps:,} steps, with a mean return of {mean}"
+    Terminal().say(f"Wrote {summary}.\nTo learn from them: demos={out}")
+    return 0
+
+
+def _episodes(env: Any, policy: Any, config: Config, flags: Any) -> Iterator[dict[str, Any]]:
+    from rlexp.training.saved_policy import SavedPolicy
+
+    spaces, actor = policy.spaces, SavedPolicy(policy, derive_seed(flags.seed, "actions"))
+    rng = np.random.default_rng(derive_seed(flags.seed, "random"))
+
+    def by_policy(observation: Any, mask: Any) -> Any:
+        return actor.act(observation, not flags.sample, mask)
+
+    def at_random(observation: Any, mask: Any) -> Any:
+        inputs = {"observation": np.zeros(1)} | ({} if mask is None else {MASK: mask[None]})
+        action = spaces.decode(spaces.random_actions(inputs, rng))[0]
+        return action if spaces.action_shape else int(action)
+
+    for episode in range(flags.episodes):
+        actor.reset()
+        is_random = round(flags.random * (episode + 1)) > round(flags.random * episode)
+        seed = derive_seed(flags.seed, "record", episode) % 2**31
+        yield play_episode(env, spaces, at_random if is_random else by_policy, seed, config.eval.max_steps)

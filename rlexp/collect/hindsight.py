@@ -1,0 +1,122 @@
+"""Hindsight experience replay, from Andrychowicz et al. (2017), with the paper's `future` strategy.
+
+A collector keeps each episode until it ends, whatever fragments it spans. Each step is then copied with goals that the
+episode reached at that step or later. The copies travel beside the fragment as rows for replay, and are not frames.
+"""
+
+import logging
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rlexp.algorithms.config import OffPolicy
+from rlexp.algorithms.off_policy import RELABELLED
+from rlexp.algorithms.policy import Policy
+from rlexp.core.arrays import Arrays
+from rlexp.core.columns import RESERVED
+from rlexp.core.fragment import Fragment
+from rlexp.core.goals import ACHIEVED, DESIRED, goal_columns
+from rlexp.envs.goals import GoalRules
+
+log = logging.getLogger(__name__)
+
+LONGEST, MOST_OPEN = 1000, 10_000  # a longer episode is relabelled in pieces, as is the oldest of too many
+EPISODES_TO_DISAGREE = 3  # one step can fall on the other side of a threshold, since goals are stored in float32
+
+
+@dataclass
+class _OpenEpisode:
+    pieces: list[Arrays] = field(default_factory=list)
+    infos: list[Any] = field(default_factory=list)
+
+
+class Hindsight:
+    def __init__(self, config: OffPolicy, policy: Policy, rules: GoalRules, rng: np.random.Generator) -> None:
+        self._config, self._policy, self._rules, self._rng = config, policy, rules, rng
+        self._achieved, self._desired = goal_columns(policy.spaces)
+        self._open: dict[Hashable, _OpenEpisode] = {}
+        self._rows: list[Arrays] = []
+        self._disagreements = 0
+
+    def follow(self, fragment: Fragment, infos: Sequence[Sequence[Any]]) -> None:
+        """Take a collector's fragment, with its `infos` [T][N], and attach the copies of the episodes that ended."""
+        steps = fragment.transition_arrays()
+        for env in range(steps["valid"].shape[1]):
+            times = np.flatnonzero(steps["valid"][:, env])
+            for piece in np.split(times, np.flatnonzero(steps["done"][times, env]) + 1):
+                if len(piece):
+                    own = {key: x[piece, env] for key, x in steps.items()}
+                    self.add(env, own, [infos[t][env] for t in piece.tolist()], bool(own["done"][-1]))
+        self.attach(fragment)
+
+    def add(self, stream: Hashable, steps: Arrays, infos: Sequence[Any], is_over: bool) -> None:
+        """The next steps [T, ...] of one episode."""
+        episode = self._open.setdefault(stream, _OpenEpisode())
+        episode.pieces.append(steps)
+        episode.infos += infos
+        if is_over or len(episode.infos) >= LONGEST:
+            self._relabel(self._open.pop(stream))
+        elif len(self._open) > MOST_OPEN:
+            self._relabel(self._open.pop(next(iter(self._open))))
+
+    def attach(self, fragment: Fragment) -> None:
+        if self._rows:
+            rows, self._rows = _joined(self._rows), []
+            self._policy.revise(rows)
+            fragment.attachments |= {RELABELLED + key: value for key, value in rows.items()}
+
+    def _relabel(self, episode: _OpenEpisode) -> None:
+        steps, infos, length = _joined(episode.pieces), episode.infos, len(episode.infos)
+        seen = self._policy.spaces.layout.decode_batch(steps["next_observation"])
+        achieved, desired = ([_row(seen[key], t) for t in range(length)] for key in (ACHIEVED, DESIRED))
+        self._compare_rewards(steps["reward"], achieved, desired, infos)
+        # An ending that the real goal does not explain, such as a fall, ends the episode under any goal.
+        is_explained = (
+            self._rules.terminated(achieved[-1], desired[-1], infos[-1])
+            if self._rules.has_terminated
+            else bool(infos[-1].get("is_success"))
+        )
+        has_fallen = bool(steps["terminated"][-1]) and not is_explained
+
+        def target(first: int, goal: int) -> tuple[float, float, int]:
+            """The discounted reward of up to `n_step` steps, the factor on the value after them, and the last one."""
+            total, discount = 0.0, 1.0
+            for t in range(first, min(length, first + self._config.n_step)):
+                arguments = achieved[t], achieved[goal], infos[t]
+                total, discount = total + discount * self._rules.reward(*arguments), discount * self._config.gamma
+                if self._rules.terminated(*arguments) or (has_fallen and t == length - 1):
+                    return total, 0.0, t
+            return total, discount, t
+
+        firsts = np.arange(length).repeat(self._config.hindsight)
+        goals = self._rng.integers(firsts, length)
+        reward, discount, lasts = map(np.array, zip(*map(target, firsts.tolist(), goals.tolist()), strict=True))
+        kept = [key for key in steps if key in ("observation", "action", "next_observation") or key not in RESERVED]
+        rows = {key: steps[key][lasts if key.startswith("next_") else firsts] for key in kept}
+        for key in ("observation", "next_observation"):
+            rows[key][:, self._desired] = steps["next_observation"][goals[:, None], self._achieved]
+        self._rows.append(rows | {"reward": reward.astype(np.float32), "discount": discount.astype(np.float32)})
+
+    def _compare_rewards(self, given: np.ndarray, achieved: list[Any], desired: list[Any], infos: list[Any]) -> None:
+        computed = np.array(list(map(self._rules.reward, achieved, desired, infos)))
+        differs = ~np.isclose(given, computed, rtol=1e-3, atol=1e-4)
+        self._disagreements += bool(differs.any())
+        if differs.any() and self._disagreements == EPISODES_TO_DISAGREE:
+            log.warning(
+                f"The env gave a reward of {given[differs][0]:g} where its compute_reward gives "
+                f"{computed[differs][0]:g}, so real and relabelled steps teach different things. A wrapper that "
+                "changes rewards or goals needs a compute_reward of its own.",
+                extra={"once": "hindsight"},
+            )
+
+
+def _joined(pieces: Sequence[Arrays]) -> Arrays:
+    return {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
+
+
+def _row(batch: Any, index: int) -> Any:
+    if isinstance(batch, dict):
+        return {key: _row(value, index) for key, value in batch.items()}
+    return tuple(_row(each, index) for each in batch) if isinstance(batch, tuple) else batch[index]

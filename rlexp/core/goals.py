@@ -1,0 +1,23 @@
+"""Where a goal env's two goals lie in a row of observations."""
+
+import numpy as np
+
+from rlexp.core.errors import ConfigError
+from rlexp.core.spaces import Spaces
+
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+
+
+def goal_columns(spaces: Spaces) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the achieved goal, and of the desired one."""
+    layout = spaces.layout
+    placed = list(zip(layout.parts, layout.columns_by_part(), strict=True))
+    goals = [[(part, columns) for part, columns in placed if part.path[:1] == (key,)] for key in (ACHIEVED, DESIRED)]
+    first, second = ([(part.path[1:], part.shape, part.axes) for part, _ in goal] for goal in goals)
+    if not first or first != second:
+        raise ConfigError(
+            f"algorithm.hindsight needs a Dict observation with {ACHIEVED} and {DESIRED} of one shape, but the env's "
+            f"is {spaces.observation}. Leave out any wrapper that flattens it."
+        )
+    achieved, desired = (np.r_[tuple(columns for _, columns in goal)] for goal in goals)
+    return achieved, desired

@@ -1,0 +1,100 @@
+"""Playing whole episodes, and keeping them as Minari wants them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rlexp.config.schema import AtariConfig, EnvConfig
+from rlexp.core import watchdog
+from rlexp.core.masks import MASK
+from rlexp.core.nesting import leaves, nest, pick
+from rlexp.core.spaces import Spaces
+from rlexp.envs import make_envs
+from rlexp.envs.atari import make_game
+from rlexp.envs.batched import BatchedEnv
+from rlexp.envs.factory import make_env
+from rlexp.envs.masks import find_mask, read_mask
+
+
+class _OneOfABatch(gymnasium.Env[Any, Any]):
+    """The first env of a batch, for the kinds that have no Gymnasium twin."""
+
+    def __init__(self, envs: BatchedEnv) -> None:
+        self._envs, self.observation_space, self.action_space = envs, envs.spaces.layout.space, envs.spaces.action
+
+    def _seen(self, inputs: dict[str, np.ndarray]) -> tuple[Any, dict[str, Any]]:
+        batch, space = self._envs.spaces.layout.decode_batch(inputs["observation"][:1]), self.observation_space
+        info = {name: values[0].copy() for name, values in inputs.items() if name != "observation"}
+        return nest(space, {path: pick(batch, path)[0] for path, _ in leaves(space)}), info
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._envs.reset(seed or 0)
+        return self._seen(self._envs.inputs)
+
+    def step(self, action: Any) -> Any:
+        (envs := self._envs).step(np.array([action] * envs.count))
+        terminated, truncated = envs.terminated[0], envs.truncated[0]
+        observation, info = self._seen(envs.final_inputs if terminated or truncated else envs.inputs)
+        return observation, envs.reward[0], terminated, truncated, info
+
+    def close(self) -> None:
+        self._envs.close()
+
+
+def env_to_record(config: EnvConfig) -> gymnasium.Env[Any, Any]:
+    """Gymnasium's own env where there is one, since Minari can make that again and replay the episodes."""
+    with watchdog.env_calls(watchdog.MAKE):
+        if isinstance(config, AtariConfig):
+            return make_game(config)
+        if config.name in ("gym", "pendulum", "cartpole"):
+            if isinstance(env := make_env(config), gymnasium.Env):
+                return env
+            env.close()
+    return _OneOfABatch(make_envs(config, 1))
+
+
+def play_episode(
+    env: gymnasium.Env[Any, Any], spaces: Spaces, act: Callable[[Any, Any], Any], seed: int, most_steps: int
+) -> dict[str, Any]:
+    """`act(observation, mask)` gives an action. Returns the fields of an EpisodeBuffer."""
+    observations, actions, outcomes = [], [], list[tuple[float, bool, bool]]()
+    columns: dict[str, list[Any]] = {column.name: [] for column in spaces.columns}
+    with watchdog.env_calls(watchdog.FIRST_RESET):
+        (observation, info), is_over = env.reset(seed=seed), False
+        while True:
+            observations.append(
+                _by_path(spaces.observation, {**info, **observation} if isinstance(observation, dict) else observation)
+            )
+            mask = read_mask(spaces.masks, find_mask(env, observation, info), is_over, env) if spaces.masks else None
+            for name, values in columns.items():
+                values.append(np.array(info[name] if mask is None or name != MASK else mask))
+            if is_over:
+                break
+            actions.append(_by_path(spaces.action, action := act(observation, mask)))
+            watchdog.begin(watchdog.STEP, 1)
+            observation, reward, terminated, truncated, info = env.step(action)
+            outcomes.append(
+                (np.asarray(reward).item(), bool(terminated), bool(truncated) or len(actions) == most_steps)
+            )
+            is_over = any(outcomes[-1][1:])
+    rewards, terminations, truncations = map(list, zip(*outcomes, strict=True))
+    return {
+        "seed": seed,
+        "observations": _stacked(spaces.observation, observations),
+        "actions": _stacked(spaces.action, actions),
+        "rewards": np.array(rewards, np.float64),
+        "terminations": terminations,
+        "truncations": truncations,
+        "infos": {name: np.array(values) for name, values in columns.items()},
+    }
+
+
+def _by_path(space: gymnasium.Space[Any], value: Any) -> dict[Any, np.ndarray]:
+    """Copies, since an env may reuse its arrays."""
+    return {path: np.array(pick(value, path), leaf.dtype).reshape(leaf.shape or ()) for path, leaf in leaves(space)}
+
+
+def _stacked(space: gymnasium.Space[Any], steps: list[dict[Any, np.ndarray]]) -> Any:
+    return nest(space, {path: np.stack([step[path] for step in steps]) for path in steps[0]})

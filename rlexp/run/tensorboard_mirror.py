@@ -1,0 +1,56 @@
+"""Event files for TensorBoard, with `frames` as the step. It needs the tensorboard package, and no TensorFlow."""
+
+import math
+import time
+from collections.abc import Mapping
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from rlexp.run.directory import RunDirectory
+from rlexp.run.metrics import frames_of, read_metrics
+from rlexp.run.mirror import Mirror
+
+
+class TensorBoardMirror(Mirror):
+    """Each start of the learner writes the whole record again, in the place of the earlier file. So a resume doubles
+    no point. Of several rows at the same frames the last counts, so points wait until the frames have moved on."""
+
+    def __init__(self, run: RunDirectory) -> None:
+        self._run = run
+        self._writer: RecordWriter | None = None
+        self._waiting: dict[int, dict[str, float]] = {}
+        self._frames = self._began = self._wall_time = 0.0
+
+    def catch_up(self) -> None:
+        folder, rows = self._run.tensorboard, read_metrics(self._run.metrics)
+        folder.mkdir(exist_ok=True)
+        for earlier in folder.glob("events.out.tfevents.*.rlexp"):
+            earlier.unlink()
+        self._writer = RecordWriter((folder / f"events.out.tfevents.{time.time_ns()}.rlexp").open("wb"))
+        self._began = time.time() - (rows[-1]["seconds"] if rows else 0)
+        self._writer.write(Event(wall_time=self._began, file_version="brain.Event:2").SerializeToString())
+        for row in rows:
+            self.log(row)
+
+    def log(self, row: Mapping[str, float]) -> None:
+        if row["frames"] != self._frames:
+            self._write()
+        self._frames, self._wall_time = row["frames"], self._began + row["seconds"]
+        for key, value in row.items():
+            if key != "frames" and math.isfinite(value):
+                self._waiting.setdefault(int(frames_of(row, key)), {})[key] = value
+
+    def _write(self) -> None:
+        assert self._writer
+        while self._waiting:
+            step, values = self._waiting.popitem()
+            summary = Summary(value=[Summary.Value(tag=tag, simple_value=x) for tag, x in values.items()])
+            self._writer.write(Event(wall_time=self._wall_time, step=step, summary=summary).SerializeToString())
+        self._writer.flush()
+
+    def close(self) -> None:
+        if self._writer:
+            self._write()
+            self._writer.close()
