@@ -1,6 +1,7 @@
 """Rules about the source that import-linter's layers do not cover."""
 
 import graphlib
+import sys
 
 import grimp
 import pytest
@@ -29,3 +30,8 @@ def test_an_algorithm_imports_only_public_names_and_its_config(imports, name):
 def test_every_public_name_exists_and_is_documented():
     page = (ROOT / "docs/extending.md").read_text()
     assert [name for name in extend.__all__ if not (hasattr(extend, name) and f"`{name}" in page)] == []
+
+
+def test_the_command_line_loads_without_torch(shell):
+    script = "import sys, rlexp.cli.commands; print({'torch', 'minari', 'matplotlib'} & sys.modules.keys())"
+    assert shell.command(sys.executable, "-c", script).wait().strip() == "set()"

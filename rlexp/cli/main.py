@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import sys
 
 from rlexp.core.errors import ConfigError, RunError, describe, is_full_disk
@@ -41,7 +40,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _will_start_jobs(arguments: list[str]) -> bool:
-    """A guess, since the config is not composed yet. A cluster's login node is spared a wrong one."""
+    """A guess, since the config is not composed yet. A wrong one costs an import on another core."""
     is_training = bool(arguments) and "=" in "".join(arguments) and not re.fullmatch("[A-Za-z-]{3,}", arguments[0])
-    is_elsewhere = "TORCHELASTIC_RUN_ID" in os.environ or shutil.which("sbatch")
+    is_elsewhere = "TORCHELASTIC_RUN_ID" in os.environ
     return is_training and not is_elsewhere and not any(each.endswith(NO_LOCAL_JOBS) for each in arguments)

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Arrays = dict[str, np.ndarray]
+from rlexp.core.columns import Arrays
+
 T = TypeVar("T")
 
 

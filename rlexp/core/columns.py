@@ -7,6 +7,8 @@ import numpy as np
 
 from rlexp.core.errors import ConfigError
 
+Arrays = dict[str, np.ndarray]
+
 # The names that rlexp itself uses in fragments, batches, replay and the gateway's messages.
 RESERVED = {"observation", "action", "reward", "terminated", "truncated", "done", "valid", "version", "episode"}
 RESERVED |= {"next_observation", "value", "next_value", "advantage", "target", "discount", "weight", "oldest", "place"}

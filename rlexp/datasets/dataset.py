@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rlexp.core.arrays import Arrays
+from rlexp.core.columns import Arrays
 from rlexp.core.errors import ConfigError
 from rlexp.core.masks import MASK
 from rlexp.core.spaces import Spaces

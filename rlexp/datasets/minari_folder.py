@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rlexp.core.arrays import Arrays
+from rlexp.core.columns import Arrays
 from rlexp.core.errors import ConfigError
 from rlexp.core.importing import require
 from rlexp.core.masks import MASK

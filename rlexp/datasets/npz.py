@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from rlexp.core.arrays import Arrays
+from rlexp.core.columns import Arrays
 from rlexp.core.spaces import Spaces
 from rlexp.datasets.dataset import Dataset, policy_actions, with_endings
 

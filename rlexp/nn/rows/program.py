@@ -13,7 +13,7 @@ from rlexp.core.errors import RunError
 from rlexp.nn.rows import library
 from rlexp.nn.rows.assembly import Code
 
-PRODUCTS_FOR_A_THREAD = 2**21  # with fewer multiplications than this, a thread costs more than it saves
+PRODUCTS_FOR_A_THREAD = 2**23  # with fewer multiplications than this, a thread costs more than it saves
 
 
 class MisfitError(ValueError):
