@@ -1,6 +1,6 @@
 """rlexp against its peers on fixed workloads, in one sitting. It writes the speed parts of docs/performance.md.
 
-python benchmarks/speed.py [speed-small] [speed] [speed-pixels] [speed-contrib] [speed-agents]
+python benchmarks/speed.py [speed-small] [speed] [speed-pixels] [speed-contrib] [speed-bare]
 """
 
 import json
@@ -60,7 +60,10 @@ SMALL_ROWS = [
 ]
 PIXEL_ROWS = [Row("ppo-pixels", "", 1.5, "`inline`, 2 threads", f"{BENCH}ppo_pixels")]
 PARTS = {"speed-small": SMALL_ROWS, "speed": ROWS, "speed-pixels": PIXEL_ROWS, "speed-contrib": CONTRIB_ROWS}
-PARTS["speed-agents"] = [Row("ppo-spread", "", 0.8, ASYNC, f"{BENCH}ppo_spread")]
+PARTS["speed-bare"] = [
+    Row("ppo-cheetah, again", "", 0.85, ASYNC, f"{BENCH}ppo_cheetah"),
+    Row("ppo-spread", "", 0.8, ASYNC, f"{BENCH}ppo_spread"),
+]
 
 
 def ours(row: Row, seed: int) -> Figures:

@@ -1,5 +1,7 @@
 """Wrappers as researchers add them for training."""
 
+import copy
+
 import gymnasium
 import numpy as np
 
@@ -54,3 +56,8 @@ class Paid(gymnasium.Env):
 
     def render(self):
         return np.full((16, 16, 3), 40 * self._steps, np.uint8)
+
+
+class Copying(gymnasium.ActionWrapper):
+    def action(self, action):
+        return copy.deepcopy(action)

@@ -37,7 +37,10 @@ PEERS = {
     ),
     "SBX": Peer("sbx-rl==0.28.0", "baselines.py", (*PPO, "sac-pendulum")),
     "sb3-contrib": Peer("sb3-contrib==2.9.2", "contrib.py", ("ppo-memory", "ppo-masks")),
-    "The bare env": Peer("mpe2==1.1.1", "bare_game.py", ("ppo-spread",), ()),
+    "The bare env": Peer("mpe2==1.1.1", "bare_game.py", ("ppo-spread",), (), (2,)),
+    "The bare simulator": Peer(
+        "mujoco==4.2.0", "bare_simulator.py", ("ppo-cheetah, again",), ("gymnasium[mujoco]",), (2,)
+    ),
     "TorchRL": Peer("torchrl==0.15.0", "torchrl_ppo.py", PPO),
     "RLlib": Peer("ray[rllib]==2.61.0", "rllib_ppo.py", PPO),
 }

@@ -12,7 +12,7 @@ import numpy as np
 
 from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.algorithms.runner import PolicyRunner
-from rlexp.config.schema import EnvConfig
+from rlexp.config.env_schema import EnvConfig
 from rlexp.core import watchdog
 from rlexp.core.arrays import Arrays
 from rlexp.core.episode import InfoTally

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym
 
-from rlexp.config.schema import Config, EnvConfig
+from rlexp.config.env_schema import EnvConfig
+from rlexp.config.schema import Config
 from rlexp.core import watchdog
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.masks import MASK

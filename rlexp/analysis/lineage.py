@@ -7,6 +7,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 
 from rlexp.analysis import charts
 from rlexp.analysis.records import Record
@@ -38,6 +39,8 @@ def draw_lineage(folder: Path, members: Sequence[Record], kind: str) -> bytes:
             for life, value in zip(lives, values, strict=True):
                 axes.plot([life["frames"], life["until"]], [value, value], color=life["colour"], alpha=0.8)
             axes.set(ylabel=key, yscale="log" if 0 < 10 * min(values) <= max(values) else "linear")
+            axes.yaxis.set_major_formatter("{x:g}")  # a logarithmic axis would use TeX, which the style leaves unparsed
+            axes.yaxis.set_minor_formatter(NullFormatter())
         for axes in (top, *others):
             charts.finish_axes(axes)
         others[-1].set_xlabel(members[0].unit)

@@ -15,7 +15,8 @@ from rlexp.cli.report import output_folder
 from rlexp.cli.resume import changed_config
 from rlexp.cli.summary import show_table
 from rlexp.config.building import build_option, config_values, switch_option
-from rlexp.config.schema import Config, ExternalEnvConfig, NoEnvConfig
+from rlexp.config.env_schema import ExternalEnvConfig, NoEnvConfig
+from rlexp.config.schema import Config
 from rlexp.core import watchdog
 from rlexp.core.episode import SUCCESS
 from rlexp.core.errors import ConfigError

@@ -1,8 +1,9 @@
 """Refusing settings that cannot work together, which needs nothing but the config."""
 
 from rlexp.algorithms.config import Offline
+from rlexp.config.env_schema import ExternalEnvConfig
 from rlexp.config.evolution import check_evolution
-from rlexp.config.schema import AgentsConfig, Config, ExternalConfig, ExternalEnvConfig
+from rlexp.config.schema import AgentsConfig, Config, ExternalConfig
 from rlexp.core.episode import as_number
 from rlexp.core.errors import ConfigError
 

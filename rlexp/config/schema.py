@@ -1,124 +1,21 @@
-"""The config of a run, apart from the algorithm's own keys. Defaults live here and nowhere else."""
+"""The config of a run, apart from the algorithm's and the env's own keys. Defaults live in these dataclasses alone."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rlexp.config.env_schema import (
+    AtariConfig,
+    CartPoleConfig,
+    EnvConfig,
+    EnvPoolConfig,
+    ExternalEnvConfig,
+    JaxConfig,
+    NoEnvConfig,
+    PendulumConfig,
+    PettingZooConfig,
+    WarpConfig,
+)
 from rlexp.config.fields import setting
-
-
-@dataclass
-class EnvConfig:
-    """Any Gymnasium env."""
-
-    name: str = "gym"
-    id: str = setting(
-        "Pendulum-v1", "A Gymnasium id, `module:Id-v0`, or the import path of a class or a function.", fixed=True
-    )
-    kwargs: dict[str, Any] = setting({}, "Arguments of the env, such as `env.kwargs.g=9`.", fixed=True)
-    wrappers: list[Any] = setting(
-        [], "Wrappers, innermost first: each an import path, or `{id: PATH, kwargs: {...}}`.", fixed=True
-    )
-    num_envs: int = setting(8, "Envs that each collector steps together.", least=1)
-    max_episode_steps: int | None = setting(None, "Time limit of an episode; null keeps the env's own.", least=1)
-    log_info: list[str] = setting([], "Numbers in the env's `info` to log, as `info/KEY` and `info/KEY_mean`.")
-    action_scale: float | None = setting(
-        None,
-        "A policy's actions of -1 to 1 span at most plus or minus this; null spans the bounds.",
-        above=0,
-        fixed=True,
-    )
-    old_api: bool = setting(False, "The env has the API of gym before 0.26. Most such envs are found without this.")
-    index_kwarg: str | None = setting(None, "An argument in which each env of the run gets its own small integer.")
-    only_on_collectors: bool = setting(False, "Never make the env in the launcher or the learner; evaluation is a job.")
-    action_mask: bool | None = setting(
-        None, "Take only actions that the env's mask allows; null does not, and says if there is a mask.", fixed=True
-    )
-    schedule: dict[str, Any] = setting(
-        {}, "Attributes that are set on the env before a reset: `{NAME: [[frames, value], ...]}`, linear in between."
-    )
-
-
-@dataclass
-class PendulumConfig(EnvConfig):
-    """Pendulum-v1, batched."""
-
-    name: str = "pendulum"
-
-
-@dataclass
-class CartPoleConfig(EnvConfig):
-    """CartPole-v1, batched."""
-
-    name: str = "cartpole"
-    id: str = setting("CartPole-v1", "The Gymnasium env that this one reproduces.", fixed=True)
-
-
-@dataclass
-class AtariConfig(EnvConfig):
-    """A game of ale-py's: 84 by 84 in grey, with each action held for 4 of the game's frames."""
-
-    name: str = "atari"
-    id: str = setting("ALE/Pong-v5", "The game.", fixed=True)
-    frame_stack: int = setting(4, "Pictures in an observation.", least=1, fixed=True)
-    clip_rewards: bool = setting(True, "Learn from the sign of each reward. Returns are never clipped.", fixed=True)
-    life_ends_episode: bool = setting(
-        True, "Learn as if a lost life terminated. Returns are of whole games.", fixed=True
-    )
-
-
-@dataclass
-class EnvPoolConfig(EnvConfig):
-    """An env of EnvPool's, batched in C++."""
-
-    name: str = "envpool"
-    id: str = setting("CartPole-v1", "An id of EnvPool's, such as `HalfCheetah-v5` or `Pong-v5`.", fixed=True)
-
-
-@dataclass
-class JaxConfig(EnvConfig):
-    """An env in JAX, batched and jitted."""
-
-    name: str = "jax"
-    id: str = setting("CartPole-v1", "An id of gymnax's, one like `phys2d/CartPole-v1`, or an import path.", fixed=True)
-
-
-@dataclass
-class WarpConfig(EnvConfig):
-    """A batched env in Warp kernels."""
-
-    name: str = "warp"
-    id: str = setting("rlexp.envs.warp_pendulum:Pendulum", "The import path of its class.", fixed=True)
-
-
-@dataclass
-class PettingZooConfig(EnvConfig):
-    """A PettingZoo env with several agents, parallel or turn-based."""
-
-    name: str = "pettingzoo"
-    id: str = setting(
-        "mpe2.simple_spread_v3", "The import path of a module, class or function, or a PettingZoo id.", fixed=True
-    )
-    action_mask: bool | None = setting(None, "Take only legal actions; null does wherever there is a mask.", fixed=True)
-
-
-@dataclass
-class ExternalEnvConfig(EnvConfig):
-    """Simulators outside rlexp, for `topology=external`."""
-
-    name: str = "external"
-    id: str = setting("external", "A Gymnasium id whose spaces and time limit are borrowed.", fixed=True)
-    num_envs: int = setting(8, "A batch is this times `algorithm.rollout_length` frames from one gateway.", least=1)
-    max_episode_steps: int | None = setting(None, "An episode that ends at this length was truncated.", least=1)
-    observation_space: dict[str, Any] = setting({}, "Written out, such as `{type:Box,shape:[4]}`.", fixed=True)
-    action_space: dict[str, Any] = setting({}, "Written out, such as `{type:Discrete,n:2}`.", fixed=True)
-
-
-@dataclass
-class NoEnvConfig(EnvConfig):
-    """No env, for `topology=offline`: the spaces are the dataset's, and nothing is evaluated."""
-
-    name: str = "none"
-    id: str = setting("none", "What reports call the task.", fixed=True)
 
 
 @dataclass

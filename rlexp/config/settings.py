@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlexp.algorithms import ALGORITHMS
+from rlexp.config.env_schema import EnvConfig
 from rlexp.config.fields import added_keys, flatten
-from rlexp.config.schema import AgentsConfig, Config, EnvConfig, EvalConfig, EvolveConfig
+from rlexp.config.schema import AgentsConfig, Config, EvalConfig, EvolveConfig
 
 INCIDENTAL = re.compile(
     r"name|imports|eval\.video|(logger|launcher|checkpoint|vars)\..*|ensemble\.(?!evolve).*|transport\.(port|interface)"

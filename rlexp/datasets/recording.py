@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rlexp.config.schema import AtariConfig, EnvConfig
+from rlexp.config.env_schema import AtariConfig, EnvConfig
 from rlexp.core import watchdog
 from rlexp.core.masks import MASK
 from rlexp.core.nesting import leaves, nest, pick

@@ -6,7 +6,7 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from rlexp.config.schema import AtariConfig, EnvConfig, ExternalEnvConfig
+from rlexp.config.env_schema import AtariConfig, EnvConfig, ExternalEnvConfig
 from rlexp.core import watchdog
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import require

@@ -5,7 +5,7 @@ import dataclasses
 import gymnasium
 import numpy as np
 
-from rlexp.config.schema import AtariConfig
+from rlexp.config.env_schema import AtariConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import require
 from rlexp.envs.factory import make_single_env

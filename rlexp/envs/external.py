@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium
 
-from rlexp.config.schema import ExternalEnvConfig
+from rlexp.config.env_schema import ExternalEnvConfig
 from rlexp.core.errors import ConfigError
 from rlexp.core.space_json import space_from_json
 from rlexp.core.spaces import Spaces

@@ -14,7 +14,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
-from rlexp.config.schema import EnvConfig
+from rlexp.config.env_schema import EnvConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import FROM_SCRIPT, missing_extra, resolve
 from rlexp.envs.attributes import set_last_values

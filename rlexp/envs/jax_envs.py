@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.experimental.functional import FuncEnv
 
 from rlexp import runtime
-from rlexp.config.schema import EnvConfig
+from rlexp.config.env_schema import EnvConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import require
 from rlexp.core.spaces import Spaces

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlexp.config.schema import EnvConfig
+from rlexp.config.env_schema import EnvConfig
 from rlexp.core.errors import BadDataError, ConfigError, suggest
 from rlexp.core.importing import require, resolve
 from rlexp.core.observations import Layout

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rlexp.config.schema import EnvConfig
+from rlexp.config.env_schema import EnvConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import require
 from rlexp.core.spaces import Spaces

@@ -4,7 +4,7 @@ import numpy as np
 import warp
 
 from rlexp import runtime
-from rlexp.config.schema import EnvConfig
+from rlexp.config.env_schema import EnvConfig
 from rlexp.core.errors import ConfigError
 from rlexp.core.importing import resolve
 from rlexp.core.seeds import derive_seed

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from rlexp.config.schema import Config, EnvConfig
+from rlexp.config.env_schema import EnvConfig
+from rlexp.config.schema import Config
 from rlexp.core import watchdog
 from rlexp.core.formatting import as_typed
 from rlexp.envs import make_envs
@@ -133,9 +134,10 @@ class _DroppedCheck:
         self.is_over = self._looks >= COMPARED_STEPS
         for i, name in self.dropped.items():
             inner, outer = taps[i], taps[i + 1]
+            same_actions: Any = data_equivalence if isinstance(inner.action, dict | tuple) else np.array_equal
             changes = {
                 "observations": not data_equivalence(inner.observation, outer.observation, exact=True),
-                "actions": not np.array_equal(inner.action, outer.action),
+                "actions": not same_actions(inner.action, outer.action),
                 "number of steps for each action": inner.steps != outer.steps and not taps[-1].is_first,
             }
             if changed := next((what for what, differs in changes.items() if differs), None):

@@ -16,7 +16,8 @@ from rlexp.algorithms.group import PolicyGroup
 from rlexp.algorithms.policy import Exploration
 from rlexp.collect.collector import CollectRequest, Worker
 from rlexp.collect.hindsight import Hindsight
-from rlexp.config.schema import Config, ExternalConfig, ExternalEnvConfig
+from rlexp.config.env_schema import ExternalEnvConfig
+from rlexp.config.schema import Config, ExternalConfig
 from rlexp.core.arrays import Arrays, as_tensors
 from rlexp.core.episode import Episode
 from rlexp.core.errors import RunError

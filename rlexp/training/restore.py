@@ -12,7 +12,8 @@ import torch
 from rlexp.algorithms.config import Offline, check_algorithm
 from rlexp.algorithms.learner import Context, Learner
 from rlexp.algorithms.sac.config import SAC
-from rlexp.config.schema import AtariConfig, Config
+from rlexp.config.env_schema import AtariConfig
+from rlexp.config.schema import Config
 from rlexp.core.errors import ConfigError
 from rlexp.core.ranks import Ranks
 from rlexp.core.spaces import Spaces

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from rlexp.algorithms.policy import Policy
-from rlexp.config.schema import AtariConfig, EnvConfig
+from rlexp.config.env_schema import AtariConfig, EnvConfig
 from rlexp.core import watchdog
 from rlexp.core.errors import ConfigError, RunError
 from rlexp.core.importing import missing_extra

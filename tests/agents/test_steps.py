@@ -10,7 +10,8 @@ from rlexp.agents.learner import LearnerGroup
 from rlexp.agents.teams import assign
 from rlexp.algorithms.learner import Context
 from rlexp.collect.collector import CollectRequest
-from rlexp.config.schema import AgentsConfig, PettingZooConfig
+from rlexp.config.env_schema import PettingZooConfig
+from rlexp.config.schema import AgentsConfig
 from rlexp.core.fragment import Fragment, side_by_side
 from tests.algorithms.bench import small_config, update
 

@@ -10,7 +10,8 @@ from rlexp.algorithms.config import Offline
 from rlexp.algorithms.learner import Context
 from rlexp.algorithms.runner import PolicyRunner
 from rlexp.collect.collector import Collector, CollectRequest
-from rlexp.config.schema import CartPoleConfig, Config, PendulumConfig
+from rlexp.config.env_schema import CartPoleConfig, PendulumConfig
+from rlexp.config.schema import Config
 from rlexp.core.columns import LOG_PROB
 from rlexp.core.fragment import Fragment, allocate_columns
 from rlexp.envs import probe_spaces

@@ -10,7 +10,7 @@ import torch
 import rlexp
 from rlexp.algorithms.sequences import Links
 from rlexp.collect.collector import Collector, CollectRequest
-from rlexp.config.schema import EnvConfig
+from rlexp.config.env_schema import EnvConfig
 from rlexp.core.errors import BadDataError
 from rlexp.core.fragment import side_by_side
 from rlexp.core.masks import MaskReader

@@ -12,7 +12,8 @@ import rlexp
 from rlexp.algorithms import ALGORITHMS
 from rlexp.cli.main import main
 from rlexp.collect.collector import Collector, CollectRequest
-from rlexp.config.schema import Config, EnvConfig
+from rlexp.config.env_schema import EnvConfig
+from rlexp.config.schema import Config
 from rlexp.core.errors import BadDataError
 from rlexp.core.fragment import side_by_side
 from rlexp.extend import MLP, PPO, ActorPolicy, Column, Context, Learner

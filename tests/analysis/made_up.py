@@ -3,7 +3,8 @@ from pathlib import Path
 
 from rlexp.algorithms.ppo.config import PPO
 from rlexp.config.building import config_values
-from rlexp.config.schema import Config, EnvConfig
+from rlexp.config.env_schema import EnvConfig
+from rlexp.config.schema import Config
 from rlexp.run.directory import RunDirectory
 from rlexp.run.result import Result, write_result
 

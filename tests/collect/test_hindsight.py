@@ -8,7 +8,7 @@ import pytest
 import rlexp
 from rlexp.algorithms.off_policy import RELABELLED
 from rlexp.collect.collector import Collector, CollectRequest
-from rlexp.config.schema import EnvConfig
+from rlexp.config.env_schema import EnvConfig
 from rlexp.core.arrays import section
 from rlexp.core.goals import goal_columns
 from rlexp.envs.bit_flip import BitFlip

@@ -7,7 +7,7 @@ import torch
 from rlexp.algorithms.actor_critic import ActorPolicy
 from rlexp.collect.collector import Collector, CollectRequest
 from rlexp.collect.native import can_act_natively
-from rlexp.config.schema import CartPoleConfig, EnvConfig, PendulumConfig
+from rlexp.config.env_schema import CartPoleConfig, EnvConfig, PendulumConfig
 from rlexp.envs import make_envs
 from tests.algorithms.bench import collect, make_learner, small_config, update
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import rlexp
-from rlexp.config.schema import EnvPoolConfig
+from rlexp.config.env_schema import EnvPoolConfig
 from rlexp.envs import make_envs
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rlexp.config.schema import CartPoleConfig, EnvConfig, PendulumConfig
+from rlexp.config.env_schema import CartPoleConfig, EnvConfig, PendulumConfig
 from rlexp.core.spaces import Spaces
 from rlexp.envs import make_envs
 

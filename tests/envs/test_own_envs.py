@@ -1,5 +1,7 @@
 """People's own envs: any space, an import path, vector envs, infos and callbacks."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -10,7 +12,8 @@ from rlexp.algorithms.ppo.config import PPO
 from rlexp.algorithms.replay import Replay
 from rlexp.algorithms.returns import n_step_transitions
 from rlexp.collect.collector import Collector, CollectRequest
-from rlexp.config.schema import Config, EnvConfig
+from rlexp.config.env_schema import EnvConfig
+from rlexp.config.schema import Config
 from rlexp.core.observations import Layout
 from rlexp.envs import probe_spaces
 from tests.support import SMALL
@@ -165,3 +168,13 @@ def test_a_callback_that_raises_fails_the_run_at_a_checkpoint(train):
 def test_refusals(overrides, message):
     with pytest.raises(rlexp.ConfigError, match=message):
         rlexp.train(overrides)
+
+
+def test_a_gymnasium_env_may_have_an_attribute_possible_agents(train, monkeypatch):
+    Path("crowd.py").write_text(
+        "from gymnasium.envs.classic_control import CartPoleEnv\n"
+        "class Crowd(CartPoleEnv):\n"
+        "    possible_agents = ['driver']\n"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    assert train("env.id=crowd.Crowd", "env.max_episode_steps=9", "stop.frames=1", "eval.episodes=1").result["frames"]

@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import rlexp
-from rlexp.config.schema import AtariConfig, JaxConfig, WarpConfig
+from rlexp.config.env_schema import AtariConfig, JaxConfig, WarpConfig
 from rlexp.envs import make_envs
 from tests.envs.test_own_envs import fragments
 

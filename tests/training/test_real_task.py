@@ -55,6 +55,11 @@ def test_a_dropped_wrapper_that_the_policy_needs_is_named(train, name, what):
     assert "Bonus" not in run.events
 
 
+def test_a_dropped_wrapper_that_passes_on_a_copy_of_a_dict_action_is_harmless(train):
+    env = ["env.id=tests.partial_envs.Strict", "env.kwargs.kind=mixed", "env.action_mask=true", *PAID[1:]]
+    assert not train(*env, "env.wrappers=[tests.shaping.Copying]", "eval.wrappers=[]").events.count("Copying")
+
+
 def test_the_eval_command_names_a_dropped_wrapper_too(train, capsys, caplog):
     evaluate(capsys, train(*PAID, "env.wrappers=[tests.shaping.Halved]"), "eval.wrappers=[]")
     assert "tests.shaping.Halved changes the observations" in caplog.text

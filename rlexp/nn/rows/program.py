@@ -40,7 +40,7 @@ class Program:
         self._forms = [(tuple(x.shape[is_rows:]), x.dtype) for x, is_rows in zip(inputs, by_row, strict=True)]
         self._threads = min(torch.get_num_threads(), library.MOST_THREADS)
         self._slots = torch.zeros(self._threads, code.slot_count, library.ROWS)
-        self._sums = torch.zeros(self._threads, 16 * math.ceil(code.sums_size / 16))
+        self._sums = torch.zeros(self._threads, 16 * (code.sums_size // 16 + 1))  # never empty, nor a null pointer
         self.sums = self._sums[0, : code.sums_size]
         """The sums over the rows, which each run overwrites."""
         self._call = library.Call(
