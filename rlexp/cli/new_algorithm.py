@@ -53,7 +53,7 @@ def new_algorithm(arguments: list[str]) -> int:
 def _experiment(name: str, original: str) -> str:
     text = (CONF / "experiment" / f"{EXPERIMENTS[original]}.yaml").read_text(encoding="utf-8")
     text = text.replace(f"/algorithm: {original}\n", f'/algorithm: "{name}"\n')
-    return text.replace("\nalgorithm:\n", f'\nimports: ["{name}"]\nalgorithm:\n')
+    return text.replace("\n\n", f'\n\nimports: ["{name}"]\n', 1)  # after the list of defaults
 
 
 def _module(name: str, original: str) -> str:

@@ -33,6 +33,7 @@ def test_a_seed_gives_one_start():
     assert first == again != other
 
 
+@pytest.mark.slow
 def test_it_trains_over_rpc_and_evaluates(train, shell):
     run = train("+experiment=cartpole", "env=envpool", "topology=sync", "stop.frames=30000", "eval.episodes=5")
     assert run.result["eval_return"] > 150

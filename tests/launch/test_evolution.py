@@ -81,6 +81,7 @@ def test_the_weakest_takes_the_strongests_whole_checkpoint_and_nearby_settings(m
     assert main(["resume", "all/member_1", "stop.frames=1e5"]) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_members_run_here")
 def test_a_launcher_that_dies_while_it_copies_loses_nothing(monkeypatch):
     assert main([*POPULATION, "run_dir=whole"]) == 0

@@ -88,6 +88,7 @@ def test_wide_networks_compile_to_the_same_step(monkeypatch, caplog):
     assert "eagerly" not in caplog.text
 
 
+@pytest.mark.slow
 def test_several_learners_on_the_row_machine_hold_the_same_weights_as_in_torch(shell):
     """The env acts in NumPy under either setting, so both learn from the same steps."""
     runs = {setting: Run(shell.cwd / setting) for setting in ("auto", "false")}

@@ -40,6 +40,7 @@ def test_a_callback_sets_attributes_from_results_and_they_outlast_a_resume(train
     assert all(row["env/level"] - 1 <= row["train/return"] <= row["env/level"] for row in rows)
 
 
+@pytest.mark.slow
 def test_a_restarted_collector_and_a_late_one_start_at_the_current_value(shell, run):
     diary = Path("diary").absolute()
     schedule = "env.schedule={level:[[0,0],[1e9,1e9]]}"
