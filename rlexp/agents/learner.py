@@ -53,7 +53,7 @@ class LearnerGroup(Learner):
         frames, *counts = self.ranks.total(sum(each.frames for each in fragments), *map(len, parts.values()))
         metrics: dict[str, float] = {}
         for (name, learner), count in zip(self.learners.items(), counts, strict=True):
-            own = learner.learn_from(parts[name] or [learner.blank_fragment()], progress) if count else {}
+            own = learner.paced_update(parts[name] or [learner.blank_fragment()], progress) if count else {}
             metrics |= own if len(self.learners) == 1 else {f"{key}/{name}": value for key, value in own.items()}
         self.updates = sum(learner.updates for learner in self.learners.values())
         before, self._frames, every = self._frames, self._frames + int(frames), self.config.agents.pool_every_frames
@@ -63,7 +63,7 @@ class LearnerGroup(Learner):
             metrics["pool_size"] = len(self.files)
         return metrics
 
-    def learn_from(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
+    def paced_update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
         return self.update(fragments, progress)
 
     def add_to_pool(self) -> None:

@@ -202,7 +202,7 @@ class Learner(ABC):
         self.start_from(parameters, {"observation": {**normalizer, "count": 1e15}})
         self._frames_since_cloned = 0
 
-    def learn_from(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
+    def paced_update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
         """`update`. But a cloned policy is held back at first, since fresh critics would lead it astray."""
         seen, patience = self._frames_since_cloned, self.config.built_in("critic_warmup_frames") or 0
         if seen is None or seen >= 2 * patience:

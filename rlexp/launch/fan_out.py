@@ -80,6 +80,7 @@ def _on_this_machine(points: list[Point], interrupt: Interrupt, display: Display
 
 def _on_slurm(points: list[Point], interrupt: Interrupt, display: Display) -> list[Result]:
     launcher = points[0].config.launcher
+    dismiss_early()
     backend = SlurmBackend(launcher.max_parallel)
     if launcher.dry_run:
         display.say("\n".join(script for point in points for script in backend.scripts(point)))

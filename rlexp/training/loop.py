@@ -142,7 +142,7 @@ class Loop:
         lag = max((counters.version - fragment.version for fragment in batch), default=0)
         with self.tracker.spending("learning"), torch.no_grad():
             fragments = batch or [learner.blank_fragment()]
-            self._metrics = learner.learn_from(fragments, self.config.progress(counters.frames))
+            self._metrics = learner.paced_update(fragments, self.config.progress(counters.frames))
         if place := learner.divergence():
             raise RunError(
                 f"Training diverged after {counters.frames} frames, with NaN or infinity first in {place}. "
