@@ -214,7 +214,6 @@ class OffPolicyWithCritic(OffPolicy):
     critic_lr: float | None = with_default(OnPolicy, "critic_lr", None)
     critic_hidden: list[int] | None = with_default(OnPolicy, "critic_hidden", None)
     critic_only: list[str] = with_default(OnPolicy, "critic_only", [])
-    critic_warmup_frames: int = with_default(OnPolicy, "critic_warmup_frames", 5000)
     tau: float = setting(0.005, "The share of the way that target networks move at each update.", above=0, most=1)
 
     def check(self, spaces: Spaces, batch_frames: int) -> None:

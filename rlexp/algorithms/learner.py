@@ -204,16 +204,24 @@ class Learner(ABC):
 
     def paced_update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
         """`update`. But a cloned policy is held back at first, since fresh critics would lead it astray."""
-        seen, patience = self._frames_since_cloned, self.config.built_in("critic_warmup_frames") or 0
-        if seen is None or seen >= 2 * patience:
+        if (seen := self._frames_since_cloned) is None:
             return self.update(fragments, progress)
-        before, updates = [x.clone() for x in self._published_parameters], self.updates
-        metrics, pace = self.update(fragments, progress), max(0.0, seen / patience - 1)
-        for x, old in zip(self._published_parameters, before, strict=True):
+        pace, updates = min(1.0, max(0.0, (self.warmups_since_cloned or 0) - 1)), self.updates
+        before = [x.clone() for x in self._published_parameters] if pace < 1 else []
+        metrics = self.update(fragments, progress)
+        for x, old in zip(self._published_parameters, before, strict=False):
             x.copy_(old.lerp(x, pace))
         frames = int(self.ranks.total(sum(fragment.frames for fragment in fragments))[0])
         self._frames_since_cloned = seen + (frames if self.updates > updates else 0)
         return metrics | {"actor_pace": pace}
+
+    @property
+    def warmups_since_cloned(self) -> float | None:
+        """How often `critic_warmup_frames` have passed since learning began. None if it did not start from a clone."""
+        if self._frames_since_cloned is None:
+            return None
+        patience = self.config.built_in("critic_warmup_frames")
+        return self._frames_since_cloned / patience if patience else math.inf
 
     def replay_rows(self) -> dict[str, Tensor]:
         """This rank's replay for a checkpoint: tensors with a row for each transition, `shared/*`, and `oldest`."""

@@ -181,7 +181,10 @@ def test_a_simulator_with_two_teams_teaches_both(shell, run, mode):
         simulate(client, Shifts(), 10_000)
     command.wait()
     rows = {key: [row[key] for row in run.metrics if key in row] for key in {key for row in run.metrics for key in row}}
-    assert set(rows["train/return/late"]) == {126} and np.mean(rows["train/return/early"]) == pytest.approx(92.5, abs=3)
+    # The last row may have only a few episodes, so each row counts by its own.
+    episodes = np.diff([0, *(row["episodes"] for row in run.metrics if "train/return/early" in row)])
+    assert set(rows["train/return/late"]) == {126}
+    assert np.average(rows["train/return/early"], weights=episodes) == pytest.approx(92.5, abs=3)
     assert all(
         each["updates"]
         for each in read_state(run.path / f"checkpoints/{run.checkpoints[-1]}")["learner"]["learners"].values()

@@ -125,7 +125,7 @@ def test_a_clone_starts_an_online_run_and_is_not_wrecked(train, expert, name):
         with pytest.raises(rlexp.ConfigError, match="it needs") as refusal:
             train(*online)
         online += [*str(refusal.value).partition("it needs ")[2][:-1].split(), "algorithm.warmup_frames=1000"]
-    every = 10_000 if name == "ppo" else 2000
+    every = 10_000 if name == "ppo" else 4000
     online += [f"eval.every_frames={every}"]
     run = train(*online, f"stop.frames={every}")
     held = run.weights()

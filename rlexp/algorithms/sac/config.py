@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from rlexp.algorithms.config import NOISES, OffPolicyWithCritic
+from rlexp.algorithms.config import NOISES, OffPolicyWithCritic, OnPolicy, with_default
 from rlexp.config.fields import setting
 
 
@@ -14,6 +14,7 @@ class SAC(OffPolicyWithCritic):
     exploration_noise: str = setting(
         "white", "How the noise in collectors' actions is correlated in time.", choices=NOISES, added=True
     )
+    critic_warmup_frames: int = with_default(OnPolicy, "critic_warmup_frames", 10_000)
 
     policy_class = "rlexp.algorithms.sac.sac:SACPolicy"
     learner_class = "rlexp.algorithms.sac.sac:SACLearner"

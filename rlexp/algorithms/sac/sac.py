@@ -110,6 +110,9 @@ class SACLearner(OffPolicyLearner):
         action, log_prob = self.actor.sample(params, features, batch["noise"])
         q = torch.minimum(*self.critics(constants, observation, action, recalled.detach()))
         actor_loss = temperature * log_prob - q
+        if "anchor" in batch:  # after a clone: stay near the actions that the critics know, as TD3+BC does
+            distance = (action - batch["action"]).square().sum(1)
+            actor_loss = actor_loss + batch["anchor"] * (q.detach().abs() + 10 * temperature) * distance
 
         temperature_loss = -params["log_temperature"] * (log_prob.detach() + self.target_entropy)
         return critic_loss + actor_loss + temperature_loss, {
@@ -124,4 +127,6 @@ class SACLearner(OffPolicyLearner):
     def learn_many(self, count: int, lr: float, progress: float) -> None:
         batches = self.samples(count)
         noise, next_noise = self.noise(2, *batches["weight"].shape, self.spaces.action_size)
+        if (warmups := self.warmups_since_cloned) is not None:
+            batches["anchor"] = self.tensor(0.5 ** max(0, warmups - 2))
         self.step.repeat(batches | {"noise": noise, "next_noise": next_noise}, lr, self.target, self.config.tau)
