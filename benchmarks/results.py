@@ -6,7 +6,6 @@ Runs are kept in outputs/results, and one that is there is not repeated.
 """
 
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -70,7 +69,7 @@ AGENTS = {
 
 
 def run_once(arguments: list[str], folder: Path, simulators: str = "") -> dict:
-    """The run's result.json, with the seconds of the whole command and the peak memory of its largest process."""
+    """The run's result.json, with the seconds of the whole command."""
     if not (record := folder / "measured.json").exists():
         command = [sys.executable, "-m", "rlexp", *arguments, "logger.mode=offline", f"run_dir={folder}"]
         began, process = time.monotonic(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
@@ -79,10 +78,9 @@ def run_once(arguments: list[str], folder: Path, simulators: str = "") -> dict:
             subprocess.run(
                 [sys.executable, ROOT / "examples/simulator.py", *options], stdout=subprocess.DEVNULL, timeout=900
             )
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
+        if process.wait():
             sys.exit(f"{' '.join(arguments)} failed")
-        measured = {"whole_seconds": time.monotonic() - began, "megabytes": usage.ru_maxrss / 1024}
+        measured = {"whole_seconds": time.monotonic() - began}
         record.write_text(json.dumps(json.loads((folder / "result.json").read_text()) | measured))
     return json.loads(record.read_text())
 
@@ -105,7 +103,7 @@ def line(name: str, row: Row) -> str:
     met = "" if row.goal is None else f"{row.goal:g}: {sum(each >= row.goal for each in returns)} of {row.seeds}"
     cells = [f"`{name}`", f"{results[0]['frames']:,}", mean, ", ".join(map(shown, returns)), met, row.zoo, row.cleanrl]
     cells += [f"{statistics.median(seconds):.0f}, {max(seconds):.0f}"]
-    cells += [f"{statistics.median(each[key] for each in results):,.0f}" for key in ("fps", "megabytes")]
+    cells += [f"{statistics.median(each['fps'] for each in results):,.0f}"]
     return f"| {' | '.join(cells)} |"
 
 
@@ -113,7 +111,7 @@ def table(rows: dict[str, Row]) -> str:
     header = (
         "| Experiment | Frames | Return | Seed by seed | Goal: seeds at it | Zoo | CleanRL | Seconds: median, most "
     )
-    return "\n".join([header + "| Frames a second | MB |", "|---" * 10 + "|", *(line(*each) for each in rows.items())])
+    return "\n".join([header + "| Frames a second |", "|---" * 9 + "|", *(line(*each) for each in rows.items())])
 
 
 def outcomes() -> str:
