@@ -13,6 +13,7 @@ from rlexp.core.goals import goal_columns
 from rlexp.core.spaces import Spaces
 
 SCHEDULES = ("constant", "linear", "cosine")
+WIDEST = 32_768
 NOISES = ("white", "pink", "ou")
 
 
@@ -42,10 +43,10 @@ class Algorithm:
         None, "The optimiser's `eps`; null is 1e-5 for on-policy Adam, and otherwise 1e-8.", above=0, added=True
     )
     gamma: float = setting(0.99, "Discount factor.", least=0, most=1)
-    hidden: list[int] = setting([64, 64], "Widths of each network's hidden layers.", least=1, fixed=True)
+    hidden: list[int] = setting([64, 64], "Widths of each network's hidden layers.", least=1, most=WIDEST, fixed=True)
     activation: str = setting("tanh", "Between hidden layers.", choices=("tanh", "relu", "elu", "silu"), fixed=True)
     layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.", fixed=True, added=True)
-    rollout_length: int = setting(128, "Steps of each env in one fragment.", least=1)
+    rollout_length: int = setting(128, "Steps of each env in one fragment.", least=1, most=10_000_000)
     max_grad_norm: float | None = setting(0.5, "Longer gradients are scaled down to this; null never clips.", above=0)
     normalize_observations: bool = setting(True, "Standardise observations by running statistics.", fixed=True)
     encoder: str | None = setting(
@@ -56,7 +57,9 @@ class Algorithm:
         "none", "A recurrent core after the encoder.", choices=("none", "gru", "lstm"), fixed=True, added=True
     )
     memory_size: int = setting(64, "The width of that core.", least=1, most=4096, fixed=True, added=True)
-    sequence_length: int = setting(32, "The most steps that a memory is trained on in a row.", least=1, added=True)
+    sequence_length: int = setting(
+        32, "The most steps that a memory is trained on in a row.", least=1, most=100_000, added=True
+    )
 
     gradients_on_collectors = False
     takes_demos = False
@@ -143,7 +146,7 @@ class OnPolicy(Algorithm):
         None, "The critics' first learning rate, scheduled in proportion; null is `lr`.", above=0, added=True
     )
     critic_hidden: list[int] | None = setting(
-        None, "Widths of the critics' hidden layers; null is `hidden`.", least=1, fixed=True, added=True
+        None, "Widths of the critics' hidden layers; null is `hidden`.", least=1, most=WIDEST, fixed=True, added=True
     )
     critic_only: list[str] = setting(
         [], "Keys of a Dict observation that only the critics see.", fixed=True, added=True
@@ -170,14 +173,16 @@ class OffPolicy(Algorithm):
     rollout_length: int = with_default(Algorithm, "rollout_length", 8)
     max_grad_norm: float | None = with_default(Algorithm, "max_grad_norm", None)
     normalize_observations: bool = with_default(Algorithm, "normalize_observations", False)
-    batch_size: int = setting(256, "Transitions in one update, over all learners.", least=1)
-    replay_capacity: int = setting(1_000_000, "Transitions that replay holds, over all learners.", least=1)
+    batch_size: int = setting(256, "Transitions in one update, over all learners.", least=1, most=10_000_000)
+    replay_capacity: int = setting(
+        1_000_000, "Transitions that replay holds, over all learners.", least=1, most=2_000_000_000
+    )
     warmup_frames: int = setting(5000, "Frames of uniformly random actions before the first update.", least=0)
     updates_per_frame: float = setting(1.0, "Optimiser steps for each frame after the warm-up.", above=0)
     n_step: int = setting(1, "Rewards summed before bootstrapping; fewer at a fragment's end.", least=1, fixed=True)
     sequence_length: int = with_default(Algorithm, "sequence_length", 16)
     burn_in: int = setting(
-        8, "Earlier steps that a memory reads before each sequence from replay.", least=0, added=True
+        8, "Earlier steps that a memory reads before each sequence from replay.", least=0, most=100_000, added=True
     )
     hindsight: int = setting(
         0, "Copies of each step of a goal env, with a goal that it reached later.", least=0, most=100, added=True

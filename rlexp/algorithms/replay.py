@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rlexp.algorithms.sequences import Links
-from rlexp.core.arrays import as_tensors
+from rlexp.core.arrays import Pieces, as_tensors
 from rlexp.core.columns import Column
 from rlexp.core.errors import RunError
 from rlexp.core.spaces import Spaces
@@ -94,14 +94,15 @@ class Replay:
         picked = {key: column.take(index, 0) for key, column in self._columns.items()}
         return {key: torch.from_numpy(Planes.join(x) if x.dtype == object else x) for key, x in picked.items()}
 
-    def rows(self) -> dict[str, Tensor]:
+    def rows(self) -> dict[str, Any]:
         """All rows, and the index of the `oldest`, for a checkpoint. Images become indices into `shared/planes`."""
         held: dict[str, Any] = {key: column[: self.size] for key, column in self._columns.items()}
-        if self._planes:
-            numbers: dict[bytes, int] = {}
-            for key in OBSERVATIONS:
-                each = (numbers.setdefault(plane, len(numbers)) for plane in held[key].flat)
-                held[key] = np.fromiter(each, np.int32).reshape(held[key].shape)
-            held["shared/planes"] = np.frombuffer(bytearray().join(numbers), np.uint8)
-            held["shared/ends"] = np.cumsum([0, *map(len, numbers)])
-        return as_tensors({**held, "oldest": np.array(self._next if self.size == self.capacity else 0)})
+        held["oldest"] = np.array(self._next if self.size == self.capacity else 0)
+        if not self._planes:
+            return as_tensors(held)
+        numbers: dict[bytes, int] = {}
+        for key in OBSERVATIONS:
+            each = (numbers.setdefault(plane, len(numbers)) for plane in held[key].flat)
+            held[key] = np.fromiter(each, np.int32).reshape(held[key].shape)
+        held["shared/ends"] = np.cumsum([0, *map(len, numbers)])
+        return {**as_tensors(held), "shared/planes": Pieces(list(numbers))}

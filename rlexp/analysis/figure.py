@@ -19,7 +19,7 @@ from rlexp.analysis.records import Record
 from rlexp.analysis.statistics import FEWEST_FOR_AN_INTERVAL, FEWEST_TO_TRUST, iqm
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.formatting import count
-from rlexp.run.metrics import frames_of, read_metrics
+from rlexp.run.metrics import each_row, frames_of
 
 MOST_POINTS, COLUMNS = 200, 3
 NAMES = {"eval/return": "evaluation return", "train/return": "training return", "perf/fps": "frames a second"}
@@ -100,9 +100,11 @@ def _caption(statistic: str, seeds: Sequence[int]) -> str:
 
 def _curve(record: Record, metric: str, options: FigureOptions, logged: set[str]) -> np.ndarray:
     """One seed's smoothed curve [points, 2]. The run's keys are added to `logged`."""
-    rows = read_metrics(record.run.metrics)
-    logged.update(key for row in rows for key in row)
-    if rows and metric.startswith("eval/") and (final := metric.replace("eval/", "eval/final_")) in rows[-1]:
+    rows, final = [], metric.replace("eval/", "eval/final_")
+    for row in each_row(record.run.metrics):
+        logged.update(row)
+        rows.append({key: row[key] for key in ("frames", "eval/frames", options.x, metric, final) if key in row})
+    if rows and metric.startswith("eval/") and final in rows[-1]:
         end = {**rows[-1], metric: rows[-1][final]}  # the final evaluation ends the curve
         rows = [*(row for row in rows if frames_of(row, metric) < end["frames"]), end]
     rows = [row for row in rows if metric in row and options.x in row]

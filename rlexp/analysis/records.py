@@ -10,10 +10,15 @@ import numpy as np
 
 from rlexp.config.settings import INCIDENTAL, flat_config
 from rlexp.run.directory import RunDirectory
-from rlexp.run.metrics import frames_of, read_metrics
+from rlexp.run.metrics import read_series
 
 _NEVER = ("seed", "run_dir")
-_SERIES = {"evaluation": ("eval/return", "eval/final_return"), "training": ("train/return",), "speed": ("perf/fps",)}
+_KINDS = {
+    "eval/return": "evaluation",
+    "eval/final_return": "evaluation",
+    "train/return": "training",
+    "perf/fps": "speed",
+}
 
 
 @dataclass
@@ -48,17 +53,15 @@ class Record:
         return None
 
 
+def _kind_of(key: str) -> str | None:
+    if key.startswith(("train/return/", "eval/return/")):  # of one policy among several
+        return key.replace("train/return", "training").replace("eval/return", "evaluation")
+    return _KINDS.get(key)
+
+
 def read_record(run: RunDirectory, status: dict[str, Any]) -> Record:
-    rows, config = read_metrics(run.metrics), flat_config(run.read_config())
-    policies = {key for row in rows[-50:] for key in row if key.startswith(("train/return/", "eval/return/"))}
-    kinds = _SERIES | {
-        key.replace("train/return", "training").replace("eval/return", "evaluation"): (key,) for key in sorted(policies)
-    }
-    series = {
-        kind: np.array([(frames_of(row, key), row["seconds"], row[key]) for row in rows for key in keys if key in row])
-        for kind, keys in kinds.items()
-    }
-    last = rows[-1] if rows else {}
+    (found, last), config = read_series(run.metrics, _kind_of), flat_config(run.read_config())
+    series = dict.fromkeys(_KINDS.values(), np.empty((0, 3))) | dict(sorted(found.items()))
     finals = {key.split("/", 2)[2]: value for key, value in last.items() if key.startswith("eval/final_return/")}
     spent = {key.removeprefix("time/"): value for key, value in last.items() if key.startswith("time/")}
     if config.get("schedule_frames") == config.get("stop.frames"):

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import signal
 
 from rlexp.cli import control, results
 from rlexp.cli.arguments import only_prints, parse_request
@@ -13,13 +14,14 @@ from rlexp.cli.record import record
 from rlexp.cli.report import report
 from rlexp.cli.resume import rerun, resume
 from rlexp.cli.serve import serve
+from rlexp.cli.sync import sync
 from rlexp.cli.training import Training
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.signals import catch_signals
 from rlexp.launch.display import Display
 
 CONTROLS = {"status": control.status, "cancel": control.cancel, "join": control.join, "serve": serve}
-CONTROLS |= {"report": report, "eval": results.evaluate, "export": results.export}
+CONTROLS |= {"report": report, "eval": results.evaluate, "export": results.export, "sync": sync}
 CONTROLS |= {"new-algorithm": new_algorithm, "check-env": check_env, "match": match, "record": record}
 FROM_STORED = {"resume": resume, "rerun": rerun}
 
@@ -39,6 +41,10 @@ def dispatch(arguments: list[str]) -> int:
     else:
         start = functools.partial(Training(request).run)
     with catch_signals() as interrupt:
-        outcome = start(interrupt, display)
+        interrupt.is_abrupt = True  # until the first folder is made
+        try:
+            outcome = start(interrupt, display)
+        except KeyboardInterrupt:
+            return 128 + (interrupt.received or [signal.SIGINT])[0]
         outcome.show(display.terminal)
     return outcome.exit_status(interrupt)

@@ -30,6 +30,7 @@ Act on a run, a sweep or an ensemble (each has its own --help)
   rlexp record DIR --out FOLDER   write its episodes as a Minari dataset
   rlexp match DIR DIR...          play policies of several agents against each other
   rlexp export DIR                write it as ONNX and for torch.export
+  rlexp sync DIR                  upload it to wandb, if it ran offline
   rlexp serve DIR                 answer outside simulators with the trained policy
 
 Bring your own

@@ -1,6 +1,8 @@
 """The main command: compose one run or a sweep, and hand it to Hydra's launcher."""
 
 import functools
+import itertools
+import math
 import os
 import warnings
 from argparse import Namespace
@@ -22,7 +24,7 @@ from rlexp.cli.overrides import PARSER, escape, first_value, normalize
 from rlexp.cli.resolving import to_config
 from rlexp.cli.summary import Outcome
 from rlexp.cli.sweep_folders import SweepFolders, has_own_dir
-from rlexp.config.schema import Config
+from rlexp.config.schema import MOST_JOBS, Config
 from rlexp.core.errors import ConfigError
 from rlexp.core.signals import Interrupt
 from rlexp.launch.display import Display
@@ -58,6 +60,8 @@ class Training:
         self._swept |= {key.lstrip("+") for key in in_file}
         from_file = [f"{key.lstrip('+')}={value}" for key, value in in_file.items() if key.lstrip("+") not in lines]
         self._overrides = [*parser.parse_overrides(from_file), *parsed]
+        if request.multirun and "BasicSweeper" in self._master.hydra.sweeper._target_:
+            _check_size(self._overrides, self._master.ensemble.members or 1)
 
     @property
     def config(self) -> Config:
@@ -155,6 +159,17 @@ class Training:
                 value = each.value() if isinstance(each.value(), str) else each.get_value_element_as_str()
                 swept.append(f"{each.key_or_group}={value}")
         return swept
+
+
+def _check_size(overrides: Sequence[Any], members: int) -> None:
+    swept = [each for each in overrides if each.is_discrete_sweep()]
+    sizes = [len(list(itertools.islice(each.sweep_iterator(), MOST_JOBS + 1))) for each in swept]
+    if math.prod(sizes) * members > MOST_JOBS:
+        keys = [each.key_or_group for each in swept] + ["ensemble.members"] * (members > 1)
+        raise ConfigError(
+            f"A sweep can have {MOST_JOBS:,} runs, and this one over {' and '.join(keys)} has more. Take fewer values, "
+            "or search them with hydra/sweeper=optuna."
+        )
 
 
 def _last_value(sweep: Any) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 from rlexp.collect.collector import CollectRequest, Worker
 from rlexp.collect.dispatcher import RUN_ENDED
-from rlexp.core import watchdog
+from rlexp.core import clock, watchdog
 from rlexp.core.errors import BadDataError, EnvInterruptedError, RunError
 from rlexp.core.signals import Interrupt
 from rlexp.transport.link import Link
@@ -54,7 +54,7 @@ class CollectorClient:
         self._collector: Worker | None = None
         self._link: Link | None = None
         self._link_lock = threading.Lock()
-        self._last_answer = time.monotonic()
+        self._last_answer = clock.now()
         self._trouble = "it has not published an address"
         self._joined = False
         self._terms: dict[str, Any] = {}
@@ -128,7 +128,7 @@ class CollectorClient:
 
     def _call(self, header: dict[str, Any], arrays: Any = None) -> Message:
         """Call until a learner answers, dialling as often as it takes, for `patience_s` at most."""
-        began, pause = time.monotonic(), 0.02
+        began, pause = clock.now(), 0.02
         while not self._interrupt:
             with self._link_lock:
                 reply = None if self._dismissal else self._try_call(header, arrays)
@@ -138,7 +138,7 @@ class CollectorClient:
                 return reply
             if not self._learner.is_expected():
                 raise _DismissedError("the learner is gone, and is not coming back")
-            if time.monotonic() - began > self._learner.patience_s:
+            if clock.now() - began > self._learner.patience_s:
                 raise RunError(f"No learner has answered for {self._learner.patience_s:g} s: {self._trouble}")
             time.sleep(pause := min(pause * 1.2, 1.0))
         raise _DismissedError(f"it received {self._interrupt.received[0].name}")
@@ -158,7 +158,7 @@ class CollectorClient:
             self._trouble = str(error)
             self._hang_up()
             return None
-        self._last_answer = time.monotonic()
+        self._last_answer = clock.now()
         if reply.header["kind"] in ("stop", "away"):
             self._dismissal = reply.header["reason"] if reply.header["kind"] == "stop" else None
             self._hang_up()
@@ -178,7 +178,7 @@ class CollectorClient:
     def _beat_if_due(self) -> None:
         """Tell the learner that we are alive, unless another call has just done so."""
         with self._link_lock:
-            if not self._joined or self._dismissal or time.monotonic() - self._last_answer < BEAT_S / 2:
+            if not self._joined or self._dismissal or clock.now() - self._last_answer < BEAT_S / 2:
                 return
             try:
                 if reply := self._try_call({"kind": "beat"}):

@@ -15,7 +15,6 @@ arrive, so every call is safe to repeat.
 
 import logging
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
@@ -24,6 +23,7 @@ from typing import Any
 from rlexp.collect.collector import CollectRequest
 from rlexp.collect.sources import Health, Source
 from rlexp.config.schema import TopologyConfig
+from rlexp.core import clock
 from rlexp.core.arrays import Arrays
 from rlexp.core.fragment import Fragment
 from rlexp.core.ranks import Ranks
@@ -86,7 +86,7 @@ class Dispatcher(Source):
         self._peers: dict[str, Peer] = {}
         self._retired: set[str] = set()
         self._arrivals: Counter[int] = Counter()
-        self._last_arrival = time.monotonic()
+        self._last_arrival = clock.now()
         self._queue: list[Fragment] = []
         self._request = CollectRequest(version=-1, length=0)
         self._weights: Arrays = {}
@@ -137,7 +137,7 @@ class Dispatcher(Source):
 
     def _check_leases(self) -> None:
         # A simulator that holds Python's lock keeps its collector silent for as long as a call takes.
-        now, slowest_s = time.monotonic(), max((peer.pace["slowest_s"] for peer in self._peers.values()), default=0)
+        now, slowest_s = clock.now(), max((peer.pace["slowest_s"] for peer in self._peers.values()), default=0)
         lease_s = self._topology.lease_s + (1.5 * slowest_s if slowest_s >= 1 else 0)
         for peer in self._peers.values():
             if not peer.lost and (now - peer.seen > lease_s or self._is_frozen(peer)):
@@ -153,14 +153,14 @@ class Dispatcher(Source):
 
     def _awaited(self) -> list[int]:
         """The planned collectors that have not joined yet, and that `sync` is still waiting for."""
-        if not self._sync or time.monotonic() - self._last_arrival > GRACE_S:
+        if not self._sync or clock.now() - self._last_arrival > GRACE_S:
             return []
         return [index for index in self._planned if index not in self._arrivals]
 
     def _is_frozen(self, peer: Peer) -> bool:
         """Whether a collector's own watchdog should have ended it by now. Making envs gets longer than a step."""
         starting_s = Limits(self._topology.stall_s).of(MAKE) * self._welcome.get("num_envs", 1)
-        return time.monotonic() - peer.advanced > WATCHDOG_S + (peer.pace["limit_s"] if peer.sequence else starting_s)
+        return clock.now() - peer.advanced > WATCHDOG_S + (peer.pace["limit_s"] if peer.sequence else starting_s)
 
     def _round_size(self) -> int:
         """Fragments in one round. If a collector is lost, the others make more. An extra collector adds one."""
@@ -238,7 +238,7 @@ class Dispatcher(Source):
             index = next(self._spare_indices()) if index is None else index
             for other in [key for key, peer in self._peers.items() if peer.index == index]:
                 self._retire(other)
-            now = self._last_arrival = time.monotonic()
+            now = self._last_arrival = clock.now()
             seed = self._seed_for(index, self._arrivals[index])
             self._peers[session] = Peer(index, header["pid"], seed, now, now, header["pace"])
             self._arrivals[index] += 1
@@ -258,7 +258,7 @@ class Dispatcher(Source):
         self._for_learner.notify()
 
     def _renew(self, peer: Peer, progressed: bool) -> None:
-        peer.seen = time.monotonic()
+        peer.seen = clock.now()
         if progressed:
             peer.advanced = peer.seen
         if peer.lost and not self._is_frozen(peer):

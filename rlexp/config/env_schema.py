@@ -18,7 +18,7 @@ class EnvConfig:
     wrappers: list[Any] = setting(
         [], "Wrappers, innermost first: each an import path, or `{id: PATH, kwargs: {...}}`.", fixed=True
     )
-    num_envs: int = setting(8, "Envs that each collector steps together.", least=1)
+    num_envs: int = setting(8, "Envs that each collector steps together.", least=1, most=1_000_000)
     max_episode_steps: int | None = setting(None, "Time limit of an episode; null keeps the env's own.", least=1)
     log_info: list[str] = setting([], "Numbers in the env's `info` to log, as `info/KEY` and `info/KEY_mean`.")
     action_scale: float | None = setting(
@@ -59,7 +59,7 @@ class AtariConfig(EnvConfig):
 
     name: str = "atari"
     id: str = setting("ALE/Pong-v5", "The game.", fixed=True)
-    frame_stack: int = setting(4, "Pictures in an observation.", least=1, fixed=True)
+    frame_stack: int = setting(4, "Pictures in an observation.", least=1, most=1000, fixed=True)
     clip_rewards: bool = setting(True, "Learn from the sign of each reward. Returns are never clipped.", fixed=True)
     life_ends_episode: bool = setting(
         True, "Learn as if a lost life terminated. Returns are of whole games.", fixed=True
@@ -107,7 +107,9 @@ class ExternalEnvConfig(EnvConfig):
 
     name: str = "external"
     id: str = setting("external", "A Gymnasium id whose spaces and time limit are borrowed.", fixed=True)
-    num_envs: int = setting(8, "A batch is this times `algorithm.rollout_length` frames from one gateway.", least=1)
+    num_envs: int = setting(
+        8, "A batch is this times `algorithm.rollout_length` frames from one gateway.", least=1, most=1_000_000
+    )
     max_episode_steps: int | None = setting(None, "An episode that ends at this length was truncated.", least=1)
     observation_space: dict[str, Any] = setting({}, "Written out, such as `{type:Box,shape:[4]}`.", fixed=True)
     action_space: dict[str, Any] = setting({}, "Written out, such as `{type:Discrete,n:2}`.", fixed=True)

@@ -17,6 +17,8 @@ from rlexp.config.env_schema import (
 )
 from rlexp.config.fields import setting
 
+MOST_JOBS = 10_000  # the collectors or learners of a run, and the runs of a sweep or an ensemble
+
 
 @dataclass
 class TopologyConfig:
@@ -24,9 +26,12 @@ class TopologyConfig:
 
     name: str = "sync"
     collectors: int = setting(
-        2, "Collectors, over all learners and at least one for each. A batch is a fragment from each.", least=1
+        2,
+        "Collectors, over all learners and at least one for each. A batch is a fragment from each.",
+        least=1,
+        most=MOST_JOBS,
     )
-    learners: int = setting(1, "Learner ranks, which average their gradients.", least=1)
+    learners: int = setting(1, "Learner ranks, which average their gradients.", least=1, most=MOST_JOBS)
     min_collectors: int = setting(1, "Training pauses while fewer collectors than this are alive.", least=1)
     max_lag: int | None = setting(
         None, "`async`: weight versions that a fragment may be behind; null allows two rounds of collection.", least=0
@@ -70,8 +75,8 @@ class DecentralizedConfig(TopologyConfig):
     """DD-PPO: each learner rank collects for itself, and ranks that fall behind cut their rollouts short."""
 
     name: str = "decentralized"
-    collectors: int = setting(1, "Collectors, over all learners; raised to one for each.", least=1)
-    learners: int = setting(2, "Learner ranks, which average their gradients.", least=1)
+    collectors: int = setting(1, "Collectors, over all learners; raised to one for each.", least=1, most=MOST_JOBS)
+    learners: int = setting(2, "Learner ranks, which average their gradients.", least=1, most=MOST_JOBS)
     quorum: float = setting(0.6, "Once this share of ranks has finished, the rest stop; 1 cuts none.", above=0, most=1)
     min_rollout: float = setting(0.25, "The share of `rollout_length` that a rank always collects.", above=0, most=1)
 
@@ -83,7 +88,7 @@ class ExternalConfig(TopologyConfig):
     """Collector jobs are HTTP gateways, and simulators outside rlexp drive the episodes."""
 
     name: str = "external"
-    collectors: int = setting(1, "Gateways. Each one's fragment is a batch.", least=1)
+    collectors: int = setting(1, "Gateways. Each one's fragment is a batch.", least=1, most=MOST_JOBS)
     max_lag: int | None = setting(
         None, "On-policy steps from weights more versions old are dropped; null keeps all.", least=1
     )
@@ -110,7 +115,7 @@ class OfflineConfig(TopologyConfig):
     """Nothing collects: the algorithm learns from `demos` alone. Every count of frames is a count of updates."""
 
     name: str = "offline"
-    collectors: int = setting(1, "It has none, whatever this says.", least=1)
+    collectors: int = setting(1, "It has none, whatever this says.", least=1, most=MOST_JOBS)
 
     remote = False
     unit = "updates"
@@ -137,7 +142,7 @@ class GlooConfig(TransportConfig):
 
 @dataclass
 class Resources:
-    cpus_per_task: int = setting(1, "CPUs of each process, and so its number of torch threads.", least=1)
+    cpus_per_task: int = setting(1, "CPUs of each process, and so its number of torch threads.", least=1, most=4096)
     partition: str | None = setting(None, "SLURM: the partition; null, here and below, is the site's default.")
     gpus_per_node: int | None = setting(None, "SLURM: GPUs on each node of the job.", least=0)
     mem_gb: float | None = setting(None, "SLURM: memory on each node of the job.", above=0)
@@ -184,6 +189,7 @@ class LoggerConfig:
     entity: str | None = setting(None, "The wandb team or user; null is your default.")
     group: str | None = setting(None, "The wandb group; null groups the runs of a sweep under its folder's name.")
     tags: list[str] = setting([], "Tags of the wandb run.")
+    timeout_s: float = setting(30.0, "How long wandb's service may take to start a run, and to finish one.", above=0)
 
 
 @dataclass
@@ -212,7 +218,7 @@ class StopConfig:
 @dataclass
 class EvalConfig:
     every_frames: int | None = setting(20_000, "Frames between evaluations; null evaluates only at the end.", least=1)
-    episodes: int = setting(10, "Episodes of each evaluation.", least=1)
+    episodes: int = setting(10, "Episodes of each evaluation.", least=1, most=1_000_000)
     max_steps: int = setting(100_000, "An evaluation episode that has not ended by now is cut.", least=1)
     background: bool = setting(
         False, "Evaluate in a job of its own, with a collector's resources, while training goes on."
@@ -248,7 +254,9 @@ class EvolveConfig:
 
 @dataclass
 class EnsembleConfig:
-    members: int | None = setting(None, "Train this many runs, with independent seeds; null is a single run.", least=1)
+    members: int | None = setting(
+        None, "Train this many runs, with independent seeds; null is a single run.", least=1, most=MOST_JOBS
+    )
     links: list[str] = setting([], "Files and folders here that are linked into each member's working folder.")
     subfolder: str | None = setting(None, "Members work in this folder inside their own, clear of the run's files.")
     evolve: EvolveConfig = setting(EvolveConfig(), "Population-based training.")

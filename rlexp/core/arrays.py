@@ -35,6 +35,18 @@ def accumulate(terms: np.ndarray, carry: np.ndarray) -> np.ndarray:
     return total
 
 
+class Pieces:
+    """Stands for a tensor of bytes that is too large to be put together."""
+
+    itemsize = 1
+
+    def __init__(self, pieces: list[bytes]) -> None:
+        self.pieces, self.nbytes = pieces, sum(map(len, pieces))
+
+    def numpy(self) -> np.ndarray:
+        return np.frombuffer(bytearray().join(self.pieces), np.uint8)
+
+
 class TensorView(MutableMapping[str, Tensor]):
     """A dict of arrays that is read and written as tensors."""
 

@@ -55,7 +55,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, ConfigError | RunError):
         return str(error)
     if is_full_disk(error):
-        return f"{error}. Earlier checkpoints are intact: make room, and carry on with `rlexp resume`."
+        return f"{error}. Make room. Then `rlexp resume` carries on from the last checkpoint, if there is one."
     return "".join(traceback.format_exception(error)).rstrip()
 
 

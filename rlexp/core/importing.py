@@ -2,8 +2,11 @@
 
 import importlib
 import pkgutil
+import re
+import shlex
 import sys
 from collections.abc import Callable, Sequence
+from importlib import metadata
 from typing import Any
 
 from rlexp.core.errors import ConfigError, suggest
@@ -38,8 +41,13 @@ def import_user_code(modules: list[str], folders: Sequence[str] = ()) -> None:
 
 
 def missing_extra(extra: str, what: str) -> ConfigError:
+    """rlexp is not on PyPI, so the commands name the extra's own packages."""
+    declared = [line.partition(";") for line in metadata.requires("rlexp") or ()]
+    packages = shlex.join(name.strip() for name, _, marker in declared if re.search(f"extra == .{extra}.", marker))
+    python = shlex.quote(sys.executable)
     return ConfigError(
-        f"{what} needs rlexp's {extra} extra. Install it: {sys.executable} -m pip install 'rlexp[{extra}]'"
+        f"{what} needs rlexp's {extra} extra. Install it with one of:\n"
+        f"  {python} -m pip install {packages}\n  uv pip install --python {python} {packages}"
     )
 
 

@@ -3,10 +3,10 @@
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import FrameType
 
-from rlexp.core import watchdog
+from rlexp.core import clock, watchdog
 
 
 class Interrupt:
@@ -16,6 +16,8 @@ class Interrupt:
         self.received: list[signal.Signals] = []
         self.halted = False
         self.fault: str | None = None
+        self.is_abrupt = False
+        """Whether a signal raises KeyboardInterrupt at once. That is for start-up, when there is nothing to save."""
         self._insistent: signal.Signals | None = None
 
     def __bool__(self) -> bool:
@@ -34,7 +36,8 @@ class Interrupt:
     def _note(self, number: int, frame: FrameType | None) -> None:
         self.received.append(signal.Signals(number))
         watchdog.hurry()
-        if number == self._insistent and self.received.count(self._insistent) > 1:
+        if self.is_abrupt or (number == self._insistent and self.received.count(self._insistent) > 1):
+            self.is_abrupt = False
             raise KeyboardInterrupt
 
 
@@ -48,7 +51,8 @@ def catch_signals(*extra: signal.Signals) -> Iterator[Interrupt]:
     on_main = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, interrupt._note) for number in wanted if on_main}
     try:
-        yield interrupt
+        with clock.noticing_suspensions() if on_main else nullcontext():
+            yield interrupt
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -229,7 +229,8 @@ def read_watchdog(path: Path) -> WatchdogReport:
     error = None
     if fault := re.search(f"^({shared.HUNG}|Fatal Python error: )(.*)((?:\n(?!{shared.HUNG}).*)*)", text, re.MULTILINE):
         # Each thread's frames come innermost first, and the main thread comes last.
-        frames = re.findall("^  File .*", fault[3].rpartition("(most recent call first):")[2], re.MULTILINE)
+        python_stacks = fault[3].partition("Current thread's C stack trace")[0]  # which Python 3.14 adds
+        frames = re.findall("^  File .*", python_stacks.rpartition("(most recent call first):")[2], re.MULTILINE)
         is_ours = re.compile("/rlexp/(collect|training|envs)/").search
         ours = next((i for i, frame in enumerate(frames) if is_ours(frame)), len(frames))
         error = "\n".join(["Traceback (most recent call last):", *frames[ours::-1], fault[2]])

@@ -12,6 +12,7 @@ from rlexp.envs.factory import make_single_env
 from rlexp.envs.gym import Env, GymEnvs
 
 FRAME_SKIP = 4
+WITHOUT_NOOP = ("backgammon", "video_checkers")  # so they cannot start with a random wait
 
 
 def make_game(config: AtariConfig) -> Env:
@@ -22,8 +23,10 @@ def make_game(config: AtariConfig) -> Env:
     games = [name for name, spec in gymnasium.registry.items() if str(spec.entry_point).startswith("ale_py")]
     if config.id not in games:
         raise ConfigError(f"There is no game {config.id}. {suggest(f'ALE/{config.id}', games).partition('Choose')[0]}")
+    has_noop = gymnasium.spec(config.id).kwargs["game"] not in WITHOUT_NOOP
+    preprocessing = {"frame_skip": FRAME_SKIP, "noop_max": 30 if has_noop else 0}
     standard = [
-        {"id": "gymnasium.wrappers.AtariPreprocessing", "kwargs": {"frame_skip": FRAME_SKIP}},
+        {"id": "gymnasium.wrappers.AtariPreprocessing", "kwargs": preprocessing},
         {"id": "gymnasium.wrappers.FrameStackObservation", "kwargs": {"stack_size": config.frame_stack}},
     ]
     if limit := config.max_episode_steps:

@@ -5,7 +5,6 @@ checked in full before it changes anything.
 """
 
 import secrets
-import time
 import uuid
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ import numpy as np
 
 from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.algorithms.runner import PolicyRunner
+from rlexp.core import clock
 from rlexp.core.columns import LOG_PROB
 from rlexp.core.episode import Episode, InfoTally
 from rlexp.core.errors import RequestRefused
@@ -97,7 +97,7 @@ class Episodes:
             message = f"{len(self.open)} episodes are open, which is topology.max_open_episodes. End some, or raise it."
             raise RequestRefused(message, 409, "too_many_episodes")
         tally = InfoTally(self.rules.log_info)
-        self.open[name] = _Episode(secrets.randbits(48), training, steps, total_reward, time.monotonic(), tally)
+        self.open[name] = _Episode(secrets.randbits(48), training, steps, total_reward, clock.now(), tally)
         return name
 
     def read_turns(self, body: Any) -> list[Turn]:
@@ -142,7 +142,7 @@ class Episodes:
         adds = False
         for turn in turns:
             episode = self._find(turn.episode_id)
-            episode.seen = time.monotonic()
+            episode.seen = clock.now()
             if turn.logged is not None and episode.training and self.rules.on_policy:
                 raise RequestRefused(
                     f"algorithm={self.rules.algorithm} is on-policy, so it learns only from actions that it chose. Use "
@@ -215,7 +215,7 @@ class Episodes:
 
     def expire(self) -> None:
         """Close abandoned episodes. Their finished steps are kept. The last step has no outcome, and is dropped."""
-        oldest = time.monotonic() - self.rules.episode_timeout_s
+        oldest = clock.now() - self.rules.episode_timeout_s
         for name, episode in [pair for pair in self.open.items() if pair[1].seen < oldest]:
             self.queue.counts.update(expired_episodes=1, dropped_abandoned=int(episode.pending is not None))
             self._close(name, None)

@@ -5,13 +5,13 @@ have ended and of its counts, and with a fragment when it has one. A reply of `c
 """
 
 import dataclasses
-import time
 from collections import Counter
 from typing import Any
 
 from rlexp.collect.collector import CollectRequest
 from rlexp.collect.dispatcher import Dispatcher, Peer
 from rlexp.collect.sources import Health
+from rlexp.core import clock
 from rlexp.core.arrays import Arrays
 from rlexp.core.episode import Episode
 from rlexp.core.fragment import Fragment
@@ -43,7 +43,7 @@ class SimulatorSource(Dispatcher):
         self._episodes: list[Episode] = []
         self._in_hand: list[Fragment] = []
         self._open_episodes = 0
-        self._heard_at, self._has_heard = time.monotonic(), False
+        self._heard_at, self._has_heard = clock.now(), False
 
     def publish(self, weights: Arrays, request: CollectRequest) -> None:
         with self._for_learner:
@@ -56,7 +56,7 @@ class SimulatorSource(Dispatcher):
         return self._in_hand
 
     def health(self) -> Health:
-        health, quiet_s, most_s = super().health(), time.monotonic() - self._heard_at, self._topology.patience_s
+        health, quiet_s, most_s = super().health(), clock.now() - self._heard_at, self._topology.patience_s
         if quiet_s > most_s:
             self._on_fault(f"No simulator has made a step for {most_s:g} s (topology.patience_s). The run is saved.")
         if quiet_s > QUIET_S or not self._has_heard:
@@ -118,7 +118,7 @@ class SimulatorSource(Dispatcher):
         self._reported.update(peer.report["counts"])
         self._episodes += [Episode(**fields) for fields in peer.report["endings"]]
         if peer.report["active"]:
-            self._heard_at, self._has_heard = time.monotonic(), True
+            self._heard_at, self._has_heard = clock.now(), True
         if _has_closed(peer):
             self._for_learner.notify()
 

@@ -14,7 +14,6 @@ from rlexp import runtime
 from rlexp.agents.learner import start_group
 from rlexp.collect.dispatcher import Dispatcher
 from rlexp.collect.sources import Source
-from rlexp.config.building import config_values
 from rlexp.config.schema import Config
 from rlexp.core import watchdog
 from rlexp.core.errors import EnvHungError, EnvInterruptedError, RankLostError, RunError, describe
@@ -27,6 +26,7 @@ from rlexp.core.signals import Interrupt
 from rlexp.jobs import topologies
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json
+from rlexp.run.locks import is_superseded
 from rlexp.run.mirror import Mirror
 from rlexp.run.result import Result, unfinished_result, write_result
 from rlexp.run.wandb_mirror import WandbMirror
@@ -69,7 +69,7 @@ class LearnerJob:
             run.register("learner", self.ranks.rank)
             runtime._seed(derive_seed(config.seed, "learner", self.ranks.rank))
             mirror = _open_mirror(run, config) if self._is_rank_zero else Mirror()
-            stack.callback(mirror.close)
+            stack.callback(lambda: mirror.close(in_a_hurry=bool(interrupt.received)))
             try:
                 with self._pulsing():
                     self._loop = self._make_loop(mirror, earlier_starts)
@@ -81,12 +81,13 @@ class LearnerJob:
                     raise
                 log.info("The learner failed", exc_info=True)
                 result = unfinished_result(run, "failed", describe(error))
+            if run.is_gone():
+                return Result(run.path, "failed", error=run.gone_message())
             self._leave(result)
             if self._source:
                 # SLURM sends the same signal to a job that it cancels and to one that it will start again.
                 may_return = config.launcher.name == "slurm" and result.status == "interrupted" and not interrupt.halted
                 self._source.close(final=not may_return)
-            mirror.summarize(result)
             if self._is_rank_zero and not run.has_local_launcher():  # which has had time to import the plotting
                 from rlexp.run.curve import leave_curve
 
@@ -131,6 +132,10 @@ class LearnerJob:
             self.run.amend("learner", self.ranks.rank, error=result.error)
 
     def _watch(self, progress: dict[str, Any]) -> None:
+        if self.run.is_gone():
+            raise FileNotFoundError(self.run.path)
+        if is_superseded(self.run.learner_lock):
+            os._exit(1)  # anything that it wrote would spoil its successor's record
         if halt := read_json(self.run.halt):
             self.interrupt.halt(halt["error"])
         self.on_progress(progress)
@@ -178,4 +183,4 @@ def _open_mirror(run: RunDirectory, config: Config) -> Mirror:
         from rlexp.run.tensorboard_mirror import TensorBoardMirror
 
         return TensorBoardMirror(run)
-    return WandbMirror(run, config.logger, run.label(), config_values(config))
+    return WandbMirror(run, config.logger.timeout_s) if config.logger.name == "wandb" else Mirror()

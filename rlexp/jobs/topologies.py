@@ -18,6 +18,7 @@ from rlexp.collect.sources import InlineSource, OfflineSource, Source
 from rlexp.collect.stragglers import Stragglers
 from rlexp.config.building import config_values
 from rlexp.config.schema import Config, DecentralizedConfig, ExternalConfig
+from rlexp.core import clock
 from rlexp.core.errors import EnvInterruptedError, RunError
 from rlexp.core.ranks import Ranks
 from rlexp.core.roster import Roster
@@ -44,11 +45,11 @@ def spaces_come_from_collectors(config: Config) -> bool:
 
 
 def wait_for_spaces(dispatcher: Dispatcher, config: Config, interrupt: Interrupt) -> Spaces | Roster:
-    deadline = time.monotonic() + config.topology.patience_s
+    deadline = clock.now() + config.topology.patience_s
     while dispatcher.spaces is None:
         if interrupt:
             raise EnvInterruptedError
-        if time.monotonic() > deadline:
+        if clock.now() > deadline:
             raise RunError(
                 f"No collector has made its envs within {config.topology.patience_s:g} s (topology.patience_s)."
             )

@@ -10,26 +10,32 @@ from contextlib import suppress
 
 from rlexp.launch.ensemble.reporting import write_summary_if_last
 from rlexp.launch.restarts import should_restart
-from rlexp.launch.slurm import commands
-from rlexp.launch.status import slurm_jobs
+from rlexp.launch.slurm.commands import SlurmError
+from rlexp.launch.status import cluster_of, slurm_jobs
 from rlexp.run.directory import RunDirectory
-from rlexp.run.files import read_json
+from rlexp.run.files import read_json, write_json
+from rlexp.run.locks import is_superseded
 from rlexp.run.result import read_result, unfinished_result, write_result
 
 
 def end_batch_script(run: RunDirectory) -> int:
     """Requeue the job or clean up after it, and return its exit status."""
-    if should_restart(run):
+    if run.is_gone() or is_superseded(run.learner_lock):
+        return 1
+    job, cluster, result = os.environ["SLURM_JOB_ID"], cluster_of(run), read_result(run)
+    was_signalled = result and result.status == "interrupted"
+    if should_restart(run, preempted=bool(was_signalled) and cluster.is_preempted(job)):
         try:
-            commands.requeue(os.environ["SLURM_JOB_ID"])
+            cluster.requeue(job)
             return 0
-        except commands.SlurmError as error:
+        except SlurmError as error:  # a launcher that is waiting submits a new job
+            write_json(run.deaths, read_json(run.deaths) | {"was_not_requeued": True})
             write_result(unfinished_result(run, "interrupted", f"SLURM would not requeue the learner: {error}"))
     result = read_result(run)
     assert result
     if result.status != "interrupted":  # SLURM may be preempting the learner, and then it needs its collectors again
-        with suppress(commands.SlurmError):
-            commands.cancel(slurm_jobs(run).collectors.values(), "--state=PENDING")
+        with suppress(SlurmError):
+            cluster.cancel(slurm_jobs(run).collectors.values(), "--state=PENDING")
     if (place := read_json(run.provenance).get("place")) and run.path.match(place) and not _is_awaited(run):
         try:
             write_summary_if_last(run, run.path.parents[place.count("/")])

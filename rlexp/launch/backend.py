@@ -33,6 +33,8 @@ class Jobs:
     learners: list[str] = field(default_factory=list)
     """One for each rank locally; on SLURM the ranks are tasks of one job."""
     collectors: dict[int, str] = field(default_factory=dict)
+    cluster: str | None = None
+    """SLURM's cluster, if it is not the default one."""
 
     def all(self) -> list[str]:
         return [*self.learners, *self.collectors.values()]
@@ -43,9 +45,10 @@ class Backend(ABC):
     """Seconds between the launcher's polls."""
     restarts_learners = False
     """Whether a learner that dies is started again with no help from the launcher."""
+    cluster: str | None = None
 
     @abstractmethod
-    def start_learner(self, point: Point) -> list[str]: ...
+    def start_learner(self, point: Point, again: bool = False) -> list[str]: ...
 
     @abstractmethod
     def start_collectors(self, point: Point, indices: Sequence[int], learners: list[str]) -> dict[int, str]: ...

@@ -23,9 +23,9 @@ from rlexp.core.spaces import Spaces
 from rlexp.datasets import open_dataset
 from rlexp.envs import require_same_spaces
 from rlexp.launch.ensemble.env_fn import ENV_FN_ID
+from rlexp.launch.memory import check_batch_fits, check_dataset_fits, check_replay_fits, check_sizes, memory_here
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
-from rlexp.launch.replay_memory import check_dataset_fits, check_replay_fits, memory_here
 from rlexp.run.manifest import list_checkpoints
 from rlexp.training.callbacks import CURRICULUM, find_callback
 from rlexp.transport.network import listening_interface
@@ -41,6 +41,7 @@ def check_points(points: list[Point], may_make_env: bool = True) -> None:
         try:
             import_user_code(config.imports, code_folders(point.run))
             check_config(config)
+            check_sizes(config)
             is_for_jobs_only = config.env.only_on_collectors or config.env.id == ENV_FN_ID
             env = repr(
                 [config.env, config.eval_env, config.agents, config.demos, config.algorithm.built_in("hindsight")]
@@ -89,6 +90,7 @@ def _check_policy(config: Config, spaces: Spaces, agents: int) -> None:
     """`agents` is how many the policy plays in each env."""
     for each in (config, *extremes(config)):
         check_algorithm(each.algorithm, spaces, each.batch_frames * agents)
+    check_batch_fits(config, spaces, agents)
     taken = 0.0
     if config.demos:
         (dataset := open_dataset(config.demos)).check_fit(spaces)

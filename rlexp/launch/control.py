@@ -15,11 +15,10 @@ from rlexp.core.errors import ConfigError, RunError
 from rlexp.core.importing import import_user_code
 from rlexp.core.signals import Interrupt
 from rlexp.launch.jobs import load_config, locate_learner
-from rlexp.launch.slurm import commands
-from rlexp.launch.status import is_alive, queued_jobs
+from rlexp.launch.status import cluster_of, is_alive, queued_jobs
 from rlexp.launch.supervisor import SAVE_S
 from rlexp.run.directory import RunDirectory
-from rlexp.run.result import unfinished_result, write_result
+from rlexp.run.result import unfinished_result, write_unless_present
 
 
 def cancel_runs(runs: list[RunDirectory]) -> None:
@@ -27,17 +26,17 @@ def cancel_runs(runs: list[RunDirectory]) -> None:
         run.ask_to_halt()
     deadline, cancelled = time.monotonic() + SAVE_S, set[str]()
     while left := [run for run in runs if is_alive(run) or queued_jobs(run)]:
-        jobs = [job for run in left for job in queued_jobs(run) if job not in cancelled]
-        commands.cancel(jobs[::-1])
-        cancelled.update(jobs)
+        jobs = [(cluster_of(run), job) for run in left for job in queued_jobs(run) if job not in cancelled]
+        for cluster in {cluster for cluster, _ in jobs}:
+            cluster.cancel([job for its, job in jobs[::-1] if its is cluster])
+        cancelled.update(job for _, job in jobs)
         if time.monotonic() > deadline:
             raise RunError(
                 f"The run in {left[0].path} has not ended after {SAVE_S:g} s. Its processes/ names its jobs."
             )
         time.sleep(0.25)
     for run in runs:
-        if not run.result.exists():
-            write_result(unfinished_result(run, "interrupted"))
+        write_unless_present(unfinished_result(run, "interrupted"))
 
 
 def join_folder(run: RunDirectory, transport: str | None, interrupt: Interrupt, say: Callable[[str], None]) -> str:

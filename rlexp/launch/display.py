@@ -121,6 +121,12 @@ class Display:
             row.jobs = text
             if text and not self._live:
                 self.say(f"{point.label}: {text}")
+        for job in jobs.all() if jobs and states else ():
+            if states and job in states and states[job].needs_help:
+                self.say_once(
+                    f"Job {job.partition('_')[0]} is pending with {states[job].where}, which waiting will not change. "
+                    "Mend it with scontrol, or cancel the run and resume it with other resources."
+                )
         if self._live:
             self._draw()
             return
@@ -144,8 +150,7 @@ class Display:
                     self._said.add(line)
                     self.say(f"{row.point.label}: {line}")
             elif line.startswith("wandb is offline"):
-                every = row.point.within.joinpath(*("*" for _ in Path(row.point.place).parts))
-                self.say_once(line.replace(str(row.point.run.path), str(every)))
+                self.say_once(line.replace(str(row.point.run.path), str(row.point.within)))
             else:
                 self.say(f"{row.point.label}: {line}")
 

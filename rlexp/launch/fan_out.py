@@ -45,6 +45,7 @@ def launch(points: list[Point], interrupt: Interrupt, display: Display, resuming
             display.say(note)
         if len(todo) > 1 and todo[0].config.env.index_kwarg and todo[0].config.launcher.max_parallel != 1:
             display.say("Each run counts env.index_kwarg from 0. If runs would clash, add launcher.max_parallel=1.")
+        interrupt.is_abrupt = False
         display.plan(points, results)
         start = functools.partial(start_jobs, interrupt=interrupt, display=display)
         if evolving := [point for point in points if point.config.ensemble.evolve.params]:
@@ -81,7 +82,7 @@ def _on_this_machine(points: list[Point], interrupt: Interrupt, display: Display
 def _on_slurm(points: list[Point], interrupt: Interrupt, display: Display) -> list[Result]:
     launcher = points[0].config.launcher
     dismiss_early()
-    backend = SlurmBackend(launcher.max_parallel)
+    backend = SlurmBackend(points)
     if launcher.dry_run:
         display.say("\n".join(script for point in points for script in backend.scripts(point)))
         return [Result(point.run.path, "planned") for point in points]
@@ -98,7 +99,9 @@ def _on_slurm(points: list[Point], interrupt: Interrupt, display: Display) -> li
         backend.withdraw([job for supervisor in supervisors for job in supervisor.jobs.all()])
         for folder in reversed(folders):
             folder.remove()
-        raise ConfigError(f"SLURM refused a job, so none is left in the queue.\n{error}") from error
+        limit = "\nEach collector counts as a job. Submit fewer runs at a time, or use topology=inline."
+        hint = limit if "MaxSubmit" in str(error) else ""
+        raise ConfigError(f"SLURM refused a job, so none is left in the queue.\n{error}{hint}") from error
     record_ensembles(points)
     if not launcher.wait and not interrupt:
         return [Result(point.run.path, "submitted") for point in points]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlexp.config.building import config_values
 from rlexp.core import watchdog
+from rlexp.core.errors import ConfigError
 from rlexp.core.process import import_quickly
 from rlexp.core.signals import Interrupt
 from rlexp.launch.display import Display
@@ -45,3 +46,7 @@ def run_in_process(
         except KeyboardInterrupt:
             write_result(result := unfinished_result(run, "interrupted"))
             return result
+        except (OSError, ConfigError):
+            if not run.is_gone():
+                raise
+            return Result(run.path, "failed", error=run.gone_message())

@@ -3,8 +3,9 @@
 import logging
 import os
 import signal
+import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import submitit
@@ -22,10 +23,11 @@ from rlexp.launch.ensemble.workspace import enter_workspace
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
 from rlexp.launch.script import load_script
-from rlexp.launch.slurm import commands
-from rlexp.launch.status import learner_is_expected
+from rlexp.launch.slurm.commands import SlurmError
+from rlexp.launch.status import cluster_of, learner_is_expected, slurm_jobs
 from rlexp.run.directory import RunDirectory
 from rlexp.run.events import logging_to
+from rlexp.run.files import exists
 from rlexp.transport.network import choose_interface
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 TIME_LIMIT = signal.SIGUSR2  # the signal that submitit asks SLURM to send before a time limit
+RANK_ZERO_S = 10.0  # for rank 0 to write the result, if it has met the same error
 
 
 def load_config(run: RunDirectory) -> Config:
@@ -72,25 +75,35 @@ def learner_job(folder: str) -> None:
         with closing(_join_ranks(run, config)) as ranks:
             result = LearnerJob(run, config, interrupt, ranks, can_restart=True).train()
             timed_out = any(ranks.gather(TIME_LIMIT in interrupt.received)) if result.status == "interrupted" else False
-            run.amend("learner", rank, done=True, timed_out=timed_out)
-    if result.status == "failed" and rank == 0:
+        if run.is_gone():
+            return
+        has_failed_alone = result.status == "failed" and rank > 0 and not _rank_zero_ends_too(run)
+        run.amend("learner", rank, done=not has_failed_alone, timed_out=timed_out)
+    # A bad exit makes the launcher or srun end the other ranks. NCCL would let them wait for this one.
+    if result.status == "failed" and (rank == 0 or has_failed_alone):
         raise RunError(result.error)
 
 
-def _join_ranks(run: RunDirectory, config: Config) -> "Ranks":
-    import torch.distributed as dist
+def _rank_zero_ends_too(run: RunDirectory) -> bool:
+    deadline = time.monotonic() + RANK_ZERO_S
+    while not exists(run.result) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return exists(run.result)
 
+
+def _join_ranks(run: RunDirectory, config: Config) -> "Ranks":
     from rlexp.core.ranks import Ranks
-    from rlexp.transport.group import Group
+    from rlexp.transport.group import Group, meet
 
     if config.topology.learners == 1:
         return Ranks()
-    # Each attempt has its own file, since an earlier file holds addresses that no longer exist.
+    # Each attempt has its own file, since an earlier file holds an address that no longer exists.
     on_slurm = config.launcher.name == "slurm"
     attempt = os.environ["RLEXP_JOB_ID"] + "-" + os.environ.get("SLURM_RESTART_COUNT", "0")
-    store = dist.FileStore(str(run.processes / f".ranks-{attempt if on_slurm else os.environ['RLEXP_ATTEMPT']}"), -1)
+    file = run.processes / f".ranks-{attempt if on_slurm else os.environ['RLEXP_ATTEMPT']}"
+    rank, patience_s = runtime.torch.rank, config.topology.patience_s
     ip = choose_interface(config.transport.interface, public=on_slurm).ip
-    return Group(store, runtime.torch.rank, config.topology.learners, ip, config.topology.patience_s)
+    return Group(meet(file, rank, ip, patience_s), rank, config.topology.learners, ip, patience_s)
 
 
 @contextmanager
@@ -98,8 +111,11 @@ def collecting_job(run: RunDirectory, index: int) -> Iterator[Interrupt]:
     with in_job(run, *role_of(index)) as interrupt:
         run.register(*role_of(index))
         yield interrupt
-        if interrupt.received == [TIME_LIMIT] and learner_is_expected(run):
-            commands.requeue(os.environ["RLEXP_JOB_ID"])
+        if interrupt.received and slurm_jobs(run).learners and learner_is_expected(run):
+            cluster = cluster_of(run)
+            if interrupt.received == [TIME_LIMIT] or cluster.is_preempted(os.environ["SLURM_JOB_ID"]):
+                with suppress(SlurmError):  # where that is forbidden, a waiting launcher submits a new job
+                    cluster.requeue(os.environ["RLEXP_JOB_ID"])
 
 
 def collector_job(folder: str, index: int) -> None:

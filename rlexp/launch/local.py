@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 import submitit
 
+from rlexp.core import clock
 from rlexp.launch import forker, jobs
 from rlexp.launch.backend import Backend, role_of, worker_indices
 from rlexp.launch.forker import Forker
@@ -51,7 +52,7 @@ class LocalBackend(Backend):
         self._stall_s: dict[str, float] = {}
         self._stopped_since: dict[str, float] = {}
 
-    def start_learner(self, point: Point) -> list[str]:
+    def start_learner(self, point: Point, again: bool = False) -> list[str]:
         size = point.config.topology.learners
         group = {"WORLD_SIZE": size, "RLEXP_ATTEMPT": uuid.uuid4().hex}
         places = [dict.fromkeys(("RANK", "LOCAL_RANK", "SUBMITIT_LOCAL_GLOBALID"), rank) for rank in range(size)]
@@ -103,8 +104,8 @@ class LocalBackend(Backend):
     def close(self, wait_s: float = 0) -> None:
         """Kill every job, after giving it `wait_s` seconds to close its envs."""
         self.stop(list(self._processes))
-        deadline = time.monotonic() + wait_s
-        while time.monotonic() < deadline and self.states():
+        deadline = clock.now() + wait_s
+        while clock.now() < deadline and self.states():
             time.sleep(self.poll_s)
         self.kill(list(self._processes))
         while self._forkers:
@@ -123,7 +124,7 @@ class LocalBackend(Backend):
         except psutil.NoSuchProcess:
             return True
         if status == psutil.STATUS_STOPPED:
-            return time.monotonic() - self._stopped_since.setdefault(job_id, time.monotonic()) > self._stall_s[job_id]
+            return clock.now() - self._stopped_since.setdefault(job_id, clock.now()) > self._stall_s[job_id]
         self._stopped_since.pop(job_id, None)
         return status == psutil.STATUS_ZOMBIE
 

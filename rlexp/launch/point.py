@@ -15,7 +15,7 @@ from rlexp.datasets import locate_dataset
 from rlexp.launch.ensemble.workspace import forget_copies
 from rlexp.launch.provenance import record_provenance
 from rlexp.run.directory import RunDirectory
-from rlexp.run.files import write_json
+from rlexp.run.files import read_json, write_json
 
 
 @dataclass
@@ -61,6 +61,7 @@ class Point:
         """Write the files that the jobs will read, and remove those that earlier jobs left behind."""
         run = self.run
         run.create()
+        run.part_from_original()
         values = config_values(self.config)
         if self.entries:  # the user's own loop ignores the other keys
             values = {key: values[key] for key in ("name", "run_dir", "algorithm", "topology", "transport", "launcher")}
@@ -77,6 +78,8 @@ class Point:
             *run.processes.glob(".said-*"),
         ]:
             file.unlink(missing_ok=True)
+        if "job" in read_json(run.learner_lock):  # SLURM has said that the job is gone, but NFS may keep its lock
+            run.learner_lock.unlink()
         shutil.rmtree(run.evaluations, ignore_errors=True)
         run.forget("*")
         forget_copies(run)

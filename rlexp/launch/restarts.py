@@ -16,7 +16,7 @@ from rlexp.launch.slurm.commands import JobState, SlurmError
 from rlexp.launch.status import record_jobs
 from rlexp.run.directory import RunDirectory
 from rlexp.run.events import tell
-from rlexp.run.files import read_json, write_json
+from rlexp.run.files import exists, read_json, write_json
 from rlexp.run.manifest import list_checkpoints
 from rlexp.run.result import read_result, unfinished_result, write_result
 
@@ -24,16 +24,18 @@ ENDED = (Phase.FINISHED, Phase.INTERRUPTED)
 SETTLED_S = 300.0  # a collector that has lived this long has made progress
 
 
-def should_restart(run: RunDirectory) -> bool:
+def should_restart(run: RunDirectory, preempted: bool = False) -> bool:
     """Whether to start the learner again, now that its job has ended. If not, the run has a result afterwards."""
     config, result = run.read_config(), read_result(run)
     timed_out = run.process("learner", 0).get("timed_out")
-    if result and not (result.status == "interrupted" and timed_out and not run.halt.exists()):
+    if result and not (result.status == "interrupted" and (timed_out or preempted) and not exists(run.halt)):
         return False
     if halt := read_json(run.halt):
         write_result(unfinished_result(run, "failed" if halt["error"] else "interrupted", halt["error"]))
         return False
-    if error := _reason_to_give_up(run, config, timed_out):
+    if preempted:
+        tell(run, "The learner was preempted, and waits in the queue again.")
+    elif error := _reason_to_give_up(run, config, timed_out):
         write_result(unfinished_result(run, "failed", error))
         return False
     run.result.unlink(missing_ok=True)
@@ -100,7 +102,7 @@ class CollectorJobs:
         record_jobs(self._run, self._point.config.launcher.name, self._jobs)
 
     def tend(self, states: Mapping[str, JobState], progress: Mapping[str, Any]) -> None:
-        if progress.get("phase") in ENDED or self._run.result.exists() or self._run.halt.exists():
+        if progress.get("phase") in ENDED or exists(self._run.result) or exists(self._run.halt):
             return
         for frozen in progress.get("frozen", []):
             job, record = self._jobs.collectors.get(frozen["index"]), self._run.process("collector", frozen["index"])

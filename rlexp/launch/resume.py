@@ -15,6 +15,7 @@ from rlexp.launch.ensemble.workspace import shared_paths
 from rlexp.launch.point import Point
 from rlexp.launch.status import is_alive
 from rlexp.run.directory import find_runs
+from rlexp.run.locks import advice_if_dead
 from rlexp.run.manifest import DamagedError, list_checkpoints, read_manifest
 from rlexp.run.result import Result, read_result
 
@@ -33,7 +34,7 @@ def prepare_resume(point: Point, deliberate: bool) -> Result | None:
                 f"`rlexp resume {shlex.quote(str(run.path))}`, or change run_dir."
             )
     elif is_alive(run):
-        raise ConfigError(run.busy_message())
+        raise ConfigError(run.busy_message() + advice_if_dead(*run.processes.glob(".l*.lock")))
     elif (values := run.read_config()) and (checkpoints := list_checkpoints(run.checkpoints)):
         with suppress(DamagedError):  # the learner will fall back from it
             read_manifest(checkpoints[0])  # this refuses a newer format

@@ -1,70 +1,69 @@
 """The state of a run, from its folder and from SLURM. It needs no launcher."""
 
 import dataclasses
-import os
 import shutil
-import socket
 from typing import Any
 
-import psutil
-
 from rlexp.launch.backend import Jobs, role_of
-from rlexp.launch.slurm.commands import QUEUE, JobState, SlurmError
+from rlexp.launch.slurm.commands import Cluster, JobState, cluster_named
 from rlexp.run.directory import RunDirectory
-from rlexp.run.files import read_json, write_json
+from rlexp.run.files import exists, read_json, write_json
+from rlexp.run.locks import lives_here, this_process
 from rlexp.run.result import read_result, unfinished_result
 
 SHOWN = ("phase", "train_return", "collectors")
 
 
 def record_jobs(run: RunDirectory, launcher: str, jobs: Jobs) -> None:
-    me = {"host": socket.gethostname(), "pid": os.getpid(), "since": psutil.Process().create_time()}
-    write_json(run.jobs, {"launcher": launcher, "by": me, **dataclasses.asdict(jobs)}, durable=False)
+    write_json(run.jobs, {"launcher": launcher, "by": this_process(), **dataclasses.asdict(jobs)}, durable=False)
 
 
 def slurm_jobs(run: RunDirectory) -> Jobs:
     record = read_json(run.jobs)
     if record.get("launcher") != "slurm":
         return Jobs()
-    return Jobs(record["learners"], {int(index): job for index, job in record["collectors"].items()})
+    collectors = {int(index): job for index, job in record["collectors"].items()}
+    return Jobs(record["learners"], collectors, record.get("cluster"))
+
+
+def cluster_of(run: RunDirectory) -> Cluster:
+    return cluster_named(slurm_jobs(run).cluster)
+
+
+def _can_ask_slurm(run: RunDirectory) -> bool:
+    """It cannot where there is no SLURM, or for a folder that was copied away."""
+    return bool(slurm_jobs(run).all() and shutil.which("squeue")) and run.read_config()["run_dir"] == str(run.path)
 
 
 def queued_jobs(run: RunDirectory, max_age_s: float = 0.5) -> dict[str, JobState]:
-    """The run's jobs that SLURM still holds; none where there is no SLURM, as for a folder that was copied away."""
-    ids = slurm_jobs(run).all()
-    if not ids or not shutil.which("squeue") or run.read_config()["run_dir"] != str(run.path):
+    """The run's jobs that SLURM still holds."""
+    if not _can_ask_slurm(run):
         return {}
-    queue = QUEUE.jobs(max_age_s)
-    return {job: queue[job] for job in ids if job in queue}
+    queue = cluster_of(run).jobs(max_age_s)
+    return {job: queue[job] for job in slurm_jobs(run).all() if job in queue}
 
 
 def is_alive(run: RunDirectory) -> bool:
     """Whether the run is going on, or waiting for its turn."""
-    return run.is_held() or bool(queued_jobs(run).keys() & slurm_jobs(run).learners) or _awaits_local_turn(run)
+    learners = slurm_jobs(run).learners
+    if read_json(run.learner_lock).get("job") in learners and _can_ask_slurm(run):  # a dead node's lock may remain
+        return bool(queued_jobs(run).keys() & learners)
+    return run.is_held() or bool(queued_jobs(run).keys() & learners) or _awaits_local_turn(run)
 
 
 def _awaits_local_turn(run: RunDirectory) -> bool:
     record = read_json(run.jobs)
-    if record.get("launcher") != "local" or record["by"]["host"] != socket.gethostname() or run.result.exists():
-        return False
-    try:
-        launcher = psutil.Process(record["by"]["pid"])
-        return abs(launcher.create_time() - record["by"]["since"]) < 2 and launcher.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
+    return record.get("launcher") == "local" and not exists(run.result) and lives_here(record["by"])
 
 
 def learner_is_expected(run: RunDirectory) -> bool:
     """Whether a collector that gets no answer should keep waiting. In doubt it should, since it has a deadline."""
-    if run.halt.exists() or ((result := read_result(run)) and result.status != "interrupted"):
+    if exists(run.halt) or ((result := read_result(run)) and result.status != "interrupted"):
         return False
     if read_json(run.jobs).get("launcher") != "slurm":
         return is_alive(run)
-    learners = slurm_jobs(run).learners
-    try:
-        return not learners or bool(QUEUE.jobs(max_age_s=5).keys() & learners)
-    except SlurmError:
-        return True
+    jobs = slurm_jobs(run)
+    return not jobs.learners or cluster_of(run).may_hold(jobs.learners[0], askers=len(jobs.collectors))
 
 
 def run_status(run: RunDirectory) -> dict[str, Any]:

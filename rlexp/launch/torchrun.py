@@ -58,6 +58,7 @@ def run_as_rank(point: Point, interrupt: Interrupt, display: Display, resuming: 
         display.terminal.quiet = ranks.rank > 0
         if finished := _agree_on_the_run(point, ranks, display, resuming):
             return finished
+        interrupt.is_abrupt = False
         keeps_folder = _make_folder(point, ranks)
         with _collectors(point, ranks) as tend:
             result = run_in_process(point, interrupt, display, ranks, tend)

@@ -15,6 +15,7 @@ from rlexp.collect.collector import CollectRequest, collector_seed
 from rlexp.collect.dispatcher import Dispatcher
 from rlexp.config.building import build_option
 from rlexp.config.schema import AsyncConfig, TopologyConfig
+from rlexp.core import clock
 from rlexp.core.arrays import Arrays, as_arrays
 from rlexp.core.errors import ConfigError, RunError
 from rlexp.core.fragment import Fragment, side_by_side
@@ -96,18 +97,18 @@ class DistributedCollector:
             yield batch
 
     def _collect(self) -> list[Fragment]:
-        staffed_at = time.monotonic()
+        staffed_at = clock.now()
         while True:
             fragments = self._dispatcher.collect()
-            if time.monotonic() - self._reported_at > 0.5:
+            if clock.now() - self._reported_at > 0.5:
                 self._report()
             if self._interrupt:
                 raise RunError(self._interrupt.fault or "The run was cancelled.")
             if fragments:
                 return fragments
             if self._dispatcher.health().alive:
-                staffed_at = time.monotonic()
-            elif time.monotonic() - staffed_at > self._topology.patience_s:
+                staffed_at = clock.now()
+            elif clock.now() - staffed_at > self._topology.patience_s:
                 raise RunError(f"No collector job has come for {self._topology.patience_s:g} s. See {self._run.logs}.")
             else:
                 time.sleep(0.02)
@@ -118,7 +119,7 @@ class DistributedCollector:
         health = self._dispatcher.health()
         progress = {"frames": self._frames, "collectors": health.alive, "frozen": health.frozen}
         write_json(self._run.progress, {"phase": Phase.TRAINING, **progress}, durable=False)
-        self._reported_at = time.monotonic()
+        self._reported_at = clock.now()
 
     def shutdown(self) -> None:
         """Close the jobs' envs. It is safe to repeat, and happens by itself when the launched function ends."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import cloudpickle
 
+from rlexp.core import clock
 from rlexp.core.errors import RunError, describe
 from rlexp.core.importing import import_user_code
 from rlexp.core.phase import Phase
@@ -36,7 +37,7 @@ def main_job(folder: str, call: bytes) -> None:
         os.environ[RUN_VARIABLE] = folder
         run.register("learner", 0)
         import_user_code([], code_folders(run))
-        began = time.monotonic()
+        began = clock.now()
         with run.events.open("a", buffering=1, encoding="utf-8") as shown, contextlib.redirect_stdout(shown):
             try:
                 write_atomic(run.submitit / RETURNED, cloudpickle.dumps(cloudpickle.loads(call)()))
@@ -47,7 +48,7 @@ def main_job(folder: str, call: bytes) -> None:
                 run.set_phase(Phase.FINISHING)
                 for collector in list(OPEN_COLLECTORS):
                     collector.shutdown()
-        result.seconds = round(time.monotonic() - began, 3)
+        result.seconds = round(clock.now() - began, 3)
         write_result(result)
     if result.error:
         raise RunError(result.error)

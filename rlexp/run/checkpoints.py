@@ -17,13 +17,11 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-import torch
 from torch import Tensor
 
-from rlexp.core.arrays import section
 from rlexp.core.errors import RunError
 from rlexp.core.ranks import Ranks
-from rlexp.run.files import flush
+from rlexp.run.files import flush, refresh
 from rlexp.run.manifest import (
     FORMAT,
     MANIFEST,
@@ -35,6 +33,7 @@ from rlexp.run.manifest import (
     read_manifest,
     verified,
 )
+from rlexp.run.replay_file import read_replay, write_replay
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +48,7 @@ def save_checkpoint(
         files = []
         if replay:
             files.append(draft / f"replay-{ranks.rank}.safetensors")
-            safetensors.torch.save_file(dict(replay), files[0])
+            write_replay(files[0], replay)
         if ranks.rank == 0:
             for name, data in {**pack_state(state), POLICY: policy}.items():
                 files.append(draft / name)
@@ -62,9 +61,10 @@ def save_checkpoint(
             if rank == ranks.rank and (rank == 0 or not _is_complete(final, manifest)):
                 _publish(draft, final, manifest)
             ranks.gather(None)
-    except (OSError, safetensors.SafetensorError) as error:
+    except OSError as error:
         shutil.rmtree(draft, ignore_errors=True)
-        raise RunError(f"Could not write the checkpoint {final}: {error}. Earlier ones are intact.") from error
+        others = "Earlier ones are intact" if list_checkpoints(root) else "It was the first, so the run has none"
+        raise RunError(f"Could not write the checkpoint {final}: {error}. {others}.") from error
     return final
 
 
@@ -75,6 +75,7 @@ def _seal(file: Path) -> str:
 
 
 def _is_complete(folder: Path, manifest: dict[str, Any]) -> bool:
+    refresh(folder.parent)
     try:
         return read_manifest(folder) == manifest
     except DamagedError:
@@ -165,21 +166,7 @@ def deal_replay(checkpoint: Checkpoint, ranks: Ranks) -> Iterator[dict[str, Tens
         if not readers and ranks.rank == 0:
             log.warning("No learner can reach %s. That share of replay starts empty and refills.", files[share])
         if ranks.rank in readers:
-            stored = safetensors.torch.load_file(files[share])
-            # With several agents, each policy's replay has a prefix.
-            for prefix in [key.removesuffix("oldest") for key in stored if key.rpartition("/")[2] == "oldest"]:
-                for rows in _deal(section(stored, prefix), readers.index(ranks.rank), len(readers)):
-                    yield {prefix + key: value for key, value in rows.items()}
-
-
-def _deal(rows: dict[str, Tensor], reader: int, readers: int) -> Iterator[dict[str, Tensor]]:
-    oldest, count = int(rows.pop("oldest")), len(rows["reward"])
-    shared = {key: rows.pop(key) for key in list(rows) if key.startswith("shared/")}
-    order = (torch.arange(count) + oldest) % max(count, 1)
-    # A memory learns from steps in a row, so those go to one rank in long runs.
-    lots = rows["position"][order] // 1024 if "next_position" in rows else torch.arange(count)
-    for index in order[lots % readers == reader].split(65536):  # so that a large replay is never in memory twice
-        yield {key: value[index] for key, value in rows.items()} | shared
+            yield from read_replay(files[share], readers.index(ranks.rank), len(readers))
 
 
 def _is_sound(file: Path, ranks: Ranks) -> bool:

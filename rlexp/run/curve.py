@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter
 
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import write_atomic
-from rlexp.run.metrics import frames_of, read_metrics
+from rlexp.run.metrics import read_series
 
 log = logging.getLogger(__name__)
 
@@ -31,21 +31,19 @@ def leave_curve(run: RunDirectory) -> None:
 
 
 def draw_curve(run: RunDirectory, title: str, unit: str = "frames") -> None:
-    rows = read_metrics(run.metrics)
+    drawn = ("train/return/", "loss/") if unit == "updates" else ("train/return/",)
+    series, _ = read_series(run.metrics, lambda key: key if key in _SERIES or key.startswith(drawn) else None)
+    points = {key: (each[:, 0], each[:, 2]) for key, each in series.items()}
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    for key, style in _SERIES.items():
-        if points := [(frames_of(row, key), row[key]) for row in rows if key in row]:
-            axes.plot(*zip(*points, strict=True), **style)  # type: ignore[arg-type]
-    policies = dict.fromkeys(key for row in rows for key in row if key.startswith("train/return/"))
+    for key in filter(points.__contains__, _SERIES):
+        axes.plot(*points[key], **_SERIES[key])  # type: ignore[arg-type]
+    policies = [key for key in points if key.startswith("train/return/")]
     for number, key in enumerate(policies if len(policies) > 1 else ()):
-        points = [(row["frames"], row[key]) for row in rows if key in row]
-        axes.plot(
-            *zip(*points, strict=True), label=f"training, {key.split('/', 2)[2]}", color=f"C{number % 8 + 2}", lw=1
-        )
+        axes.plot(*points[key], label=f"training, {key.split('/', 2)[2]}", color=f"C{number % 8 + 2}", lw=1)
     has_returns = bool(axes.lines) or unit == "frames"
-    for key in () if has_returns else dict.fromkeys(key for row in rows for key in row if key.startswith("loss/")):
-        axes.plot(*zip(*[(row["frames"], row[key]) for row in rows if key in row], strict=True), label=key)
+    for key in () if has_returns else points:
+        axes.plot(*points[key], label=key)
     axes.set_title(title, parse_math=False)
     axes.set(xlabel=unit, ylabel="episode return" if has_returns else "loss")
     axes.set_xlim(left=0)

@@ -3,11 +3,12 @@
 import os
 import re
 import secrets
+import shutil
 import socket
 import stat
 import time
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ import yaml
 
 from rlexp.core.errors import ConfigError
 from rlexp.core.phase import Phase
-from rlexp.run.files import hold_lock, is_locked, read_json, write_atomic, write_json
+from rlexp.run.files import read_json, write_atomic, write_json
+from rlexp.run.locks import hold_lock, is_locked
 
 
 class RunDirectory:
@@ -35,11 +37,13 @@ class RunDirectory:
         self.processes = self.path / "processes"
         self.halt = self.processes / ".halt"
         self.deaths = self.processes / ".deaths"
+        self.learner_lock = self.processes / ".learner.lock"
         self.copies = self.processes / ".copies"
         self.evaluations = self.processes / ".evaluations"
         self.logs = self.path / "logs"
         self.events = self.logs / "events.log"
         self.wandb = self.path / "wandb"
+        self.wandb_report = self.wandb / "report.json"  # of a sweep or an ensemble
         self.tensorboard = self.path / "tensorboard"
         self.pause = self.processes / ".pause"  # of a member of a population: the frames at which its round ends
         self.evolution = self.path / "evolution.json"  # of a population
@@ -66,6 +70,20 @@ class RunDirectory:
 
     def token(self) -> str:
         return os.environ.get("RLEXP_TOKEN") or self._token.read_text().strip()
+
+    def wandb_id(self) -> str:
+        if not (file := self.wandb / "id").exists():
+            write_atomic(file, secrets.token_hex(6).encode())
+        return file.read_text()
+
+    def part_from_original(self) -> None:
+        """A copy that trains on becomes another run in wandb. A run that has only moved stays the same one."""
+        if not (self.config.exists() and (self.wandb / "id").exists()):
+            return
+        original = RunDirectory(self.read_config().get("run_dir") or self.path)
+        with suppress(OSError):
+            if not original.path.samefile(self.path) and (original.wandb / "id").read_text() == self.wandb_id():
+                shutil.rmtree(self.wandb)
 
     def read_config(self) -> dict[str, Any]:
         try:
@@ -134,7 +152,7 @@ class RunDirectory:
 
     def is_held(self) -> bool:
         """Whether a learner or a launcher holds its lock on this run."""
-        return is_locked(self.processes / ".learner.lock") or self.has_local_launcher()
+        return is_locked(self.learner_lock) or self.has_local_launcher()
 
     def has_local_launcher(self) -> bool:
         """Whether a launcher is seeing the run's local jobs to their end."""
@@ -146,6 +164,17 @@ class RunDirectory:
 
     def busy_message(self) -> str:
         return f"The run in {self.path} is still going. Stop it with `rlexp cancel`, or choose another run_dir."
+
+    def is_gone(self) -> bool:
+        """A file system that only fails for a moment gives another error, and does not count."""
+        try:
+            self.config.stat(), self.processes.stat()
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
+
+    def gone_message(self) -> str:
+        return f"The run's folder {self.path} was deleted or moved while it trained, so the run has stopped."
 
 
 def find_runs(path: str | os.PathLike[str]) -> list[RunDirectory]:

@@ -1,29 +1,30 @@
-"""Atomic writes, which a reader sees whole or not at all, and locks that are released when their holder dies."""
+"""Atomic writes, which a reader sees whole or not at all, and reads that see what other machines have written."""
 
-import errno
-import fcntl
 import json
 import os
-import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rlexp.core.errors import ConfigError
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yields a draft, which then replaces the file in one step. If `durable`, that survives a power cut."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    try:
+        yield draft
+        if durable:
+            flush(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_atomic(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """Replace a file in one step. With `durable` it is flushed to disk first, and so survives a power cut."""
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
-    try:
-        temporary.write_bytes(data)
-        if durable:
-            flush(temporary)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with replacing(path, durable=durable) as draft:
+        draft.write_bytes(data)
 
 
 def flush(path: Path) -> None:
@@ -35,42 +36,30 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
+def refresh(folder: Path) -> None:
+    """NFS remembers for up to a minute that a name was missing, or which file it had. Opening its folder ends that."""
+    with suppress(OSError):
+        os.close(os.open(folder, os.O_RDONLY))
+
+
+def exists(path: Path) -> bool:
+    """For a file that another machine may have just written."""
+    refresh(path.parent)
+    return os.path.exists(path)
+
+
 def write_json(path: Path, value: Any, *, durable: bool = True) -> None:
     write_atomic(path, (json.dumps(value, indent=2) + "\n").encode(), durable=durable)
 
 
 def read_json(path: Path) -> dict[str, Any]:
     """The object in `path`; empty if the file is not there yet, or did not survive a power cut."""
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return {}
-
-
-@contextmanager
-def hold_lock(path: Path, refusal: str) -> Iterator[None]:
-    """Hold `path` against other processes, or raise ConfigError(refusal)."""
-    with path.open("a") as file:
-        deadline = time.monotonic() + 0.5  # is_locked takes the lock for an instant
-        while not _try_lock(file.fileno(), fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
-                raise ConfigError(refusal)
-            time.sleep(0.05)
-        yield
-
-
-def is_locked(path: Path) -> bool:
-    try:
-        with path.open() as file:
-            return not _try_lock(file.fileno(), fcntl.LOCK_SH)
-    except FileNotFoundError:
-        return False
-
-
-def _try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except OSError as error:
-        # Any other error is a cluster file system mounted without locks, which is no reason to refuse a run.
-        return error.errno not in (errno.EAGAIN, errno.EACCES)
-    return True
+    for _ in range(2):  # on NFS, a read fails if the file is replaced during it
+        refresh(path.parent)
+        try:
+            return json.loads(path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            break
+        except OSError:
+            continue
+    return {}

@@ -1,9 +1,6 @@
 """A copy of a run's record for some viewer. The run directory stays the truth."""
 
 from collections.abc import Mapping
-from pathlib import Path
-
-from rlexp.run.result import Result
 
 
 class Mirror:
@@ -15,14 +12,5 @@ class Mirror:
     def log(self, row: Mapping[str, float]) -> None:
         pass
 
-    def log_checkpoint(self, folder: Path) -> None:
-        pass
-
-    def log_video(self, file: str, frames: int) -> None:
-        pass
-
-    def summarize(self, result: Result) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
+    def close(self, in_a_hurry: bool = False) -> None:
+        """A run that has been signalled is `in_a_hurry`, since SLURM will soon kill it."""

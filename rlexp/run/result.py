@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json, write_json
-from rlexp.run.metrics import read_metrics
+from rlexp.run.metrics import each_row
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Result:
 
 
 def reward_history(run: RunDirectory) -> list[float]:
-    return [row["train/return"] for row in read_metrics(run.metrics) if "train/return" in row]
+    return [row["train/return"] for row in each_row(run.metrics) if "train/return" in row]
 
 
 def write_result(result: Result) -> None:
@@ -59,6 +59,17 @@ def write_result(result: Result) -> None:
     if result.error is None:
         del fields["error"]
     write_json(run.result, fields)
+
+
+def write_unless_present(result: Result) -> Result:
+    """For anyone but the learner, whose own result NFS may be hiding. Returns the one that stands."""
+    run = RunDirectory(result.run_dir)
+    try:
+        run.result.touch(exist_ok=False)  # the server decides this, and no cache
+    except FileExistsError:
+        return read_result(run) or result
+    write_result(result)
+    return result
 
 
 def read_result(run: RunDirectory) -> Result | None:

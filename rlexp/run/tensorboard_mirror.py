@@ -9,7 +9,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from rlexp.run.directory import RunDirectory
-from rlexp.run.metrics import frames_of, read_metrics
+from rlexp.run.metrics import each_row, frames_of
 from rlexp.run.mirror import Mirror
 
 
@@ -24,14 +24,14 @@ class TensorBoardMirror(Mirror):
         self._frames = self._began = self._wall_time = 0.0
 
     def catch_up(self) -> None:
-        folder, rows = self._run.tensorboard, read_metrics(self._run.metrics)
+        folder, metrics = self._run.tensorboard, self._run.metrics
         folder.mkdir(exist_ok=True)
         for earlier in folder.glob("events.out.tfevents.*.rlexp"):
             earlier.unlink()
         self._writer = RecordWriter((folder / f"events.out.tfevents.{time.time_ns()}.rlexp").open("wb"))
-        self._began = time.time() - (rows[-1]["seconds"] if rows else 0)
+        self._began = time.time() - max((row["seconds"] for row in each_row(metrics)), default=0)
         self._writer.write(Event(wall_time=self._began, file_version="brain.Event:2").SerializeToString())
-        for row in rows:
+        for row in each_row(metrics):
             self.log(row)
 
     def log(self, row: Mapping[str, float]) -> None:
@@ -50,7 +50,7 @@ class TensorBoardMirror(Mirror):
             self._writer.write(Event(wall_time=self._wall_time, step=step, summary=summary).SerializeToString())
         self._writer.flush()
 
-    def close(self) -> None:
+    def close(self, in_a_hurry: bool = False) -> None:
         if self._writer:
             self._write()
             self._writer.close()

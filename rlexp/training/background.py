@@ -12,6 +12,7 @@ from typing import Any
 
 from rlexp.algorithms.learner import Learner
 from rlexp.config.schema import Config
+from rlexp.core import clock
 from rlexp.core.signals import Interrupt
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json, write_atomic, write_json
@@ -36,7 +37,7 @@ class BackgroundEvaluator(Evaluator):
         self._snapshot: Snapshot | None = None  # of the open request
         self._reply: dict[str, Any] = {}
         self._id, self._poll_at = "", 0.0
-        self._status, self._heard_at = read_json(self._folder / STATUS), time.monotonic()
+        self._status, self._heard_at = read_json(self._folder / STATUS), clock.now()
 
     def is_due(self) -> bool:
         self._is_wanted |= self._interval.has_passed()
@@ -51,7 +52,7 @@ class BackgroundEvaluator(Evaluator):
         return bool(self._reply)
 
     def wait(self) -> None:
-        self._is_wanted, self._heard_at = False, time.monotonic()
+        self._is_wanted, self._heard_at = False, clock.now()
         while self._snapshot and not self._reply and not any(self._ranks.gather(bool(self._interrupt))):
             time.sleep(POLL_S)
             if self._poll():
@@ -70,7 +71,7 @@ class BackgroundEvaluator(Evaluator):
 
     def _request(self, final: bool) -> None:
         self._snapshot, self._is_wanted = (self.counters.frames, self._learner.weights()), False
-        self._id, self._heard_at = uuid.uuid4().hex, time.monotonic()
+        self._id, self._heard_at = uuid.uuid4().hex, clock.now()
         if self._ranks.rank == 0:
             self._policy.load(self._snapshot[1])
             self._folder.mkdir(exist_ok=True)
@@ -86,5 +87,5 @@ class BackgroundEvaluator(Evaluator):
         self._reply = self._ranks.gather(reply if reply.get("id") == self._id else {})[0]
         if status and status != self._status:
             self.counters.evaluation_restarts += status["restarts"] - self._status.get("restarts", 0)
-            self._status, self._heard_at = status, time.monotonic()
-        return self._ranks.rank == 0 and time.monotonic() - self._heard_at > self.config.topology.patience_s
+            self._status, self._heard_at = status, clock.now()
+        return self._ranks.rank == 0 and clock.now() - self._heard_at > self.config.topology.patience_s

@@ -27,7 +27,6 @@ class Score(NamedTuple):
     source: str | None = None  # for a final score, the result's `objective_source`
     horizon: int | None = None  # the steps at which episodes were cut, if any was
     snapshot: Snapshot | None = None  # what was scored, unless that is the current policy
-    video: str | None = None  # the file of a filmed episode
 
 
 def return_metrics(name: str, returns: Sequence[float]) -> dict[str, float]:
@@ -57,7 +56,8 @@ def play_and_film(
     if not (played := envs.play(policy, seed, has_ended_episode, abandon)):
         return None
     reply = {"returns": played[0], "horizon": played[1], "metrics": envs.metrics()}
-    return reply | {"video": envs.film(policy, seed, run.videos / name, abandon)}
+    envs.film(policy, seed, run.videos / name, abandon)
+    return reply
 
 
 def score_of(reply: dict[str, Any], final: bool) -> Score:
@@ -65,7 +65,7 @@ def score_of(reply: dict[str, Any], final: bool) -> Score:
     metrics = return_metrics("eval/final_return" if final else "eval/return", returns)
     metrics |= {"eval/horizon": horizon} if horizon else {}
     metrics |= {f"eval/final_{key}" if final else f"eval/{key}": value for key, value in reply["metrics"].items()}
-    return Score(float(np.mean(returns)), metrics, "final_evaluation", horizon, video=reply["video"])
+    return Score(float(np.mean(returns)), metrics, "final_evaluation", horizon)
 
 
 class Evaluator(ABC):

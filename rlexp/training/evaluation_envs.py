@@ -84,10 +84,10 @@ class EvaluationEnvs:
             else {}
         )
 
-    def film(self, policy: Policy, seed: int, stem: Path, abandon: Callable[[], bool] = bool) -> str | None:
-        """Under `eval.video`, film one more episode, and return the file. After a failure there are no more films."""
+    def film(self, policy: Policy, seed: int, stem: Path, abandon: Callable[[], bool] = bool) -> None:
+        """Under `eval.video`, film one more episode. After a failure there are no more films."""
         if not self._config.eval.video or self._has_failed_to_film:
-            return None
+            return
         from rlexp.training.video import video_suffix
 
         config, file = self._config, stem.with_suffix(video_suffix())
@@ -104,7 +104,6 @@ class EvaluationEnvs:
             log.warning(f"eval.video failed, and the run goes on without it: {error}", extra={"once": "video"})
         if is_exclusive:
             self._envs = self._make(self._envs.count)
-        return None if self._has_failed_to_film else str(file)
 
     @staticmethod
     def record(config: Config, policy: Any, seed: int, file: Path, abandon: Callable[[], bool] = bool) -> float:

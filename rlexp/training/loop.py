@@ -203,8 +203,6 @@ class Loop:
             score, self._is_evaluating = self.evaluator.evaluate(final), False
             if score:
                 self.checkpointer.keep_if_best(score, final)
-            if score and score.video:
-                self.reporter.mirror.log_video(score.video, self.counters.frames)
         return score
 
     def _write_row(self, evaluation: dict[str, float]) -> None:
@@ -223,7 +221,6 @@ class Loop:
         if self.tracker.since_row()[0]:  # write a row first, so that the curve has no gap before a checkpoint
             self._write_row({})
         if folder := self.checkpointer.save():
-            self.reporter.mirror.log_checkpoint(folder)
             self.callbacks.call("on_checkpoint", folder)
 
     def _finish(self, reason: str) -> Result:

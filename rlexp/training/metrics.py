@@ -1,12 +1,12 @@
 """A run's counters and clocks, which are checkpointed, and the metrics that follow from them."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from rlexp.core import clock
 from rlexp.run.time_shares import time_shares
 
 
@@ -51,7 +51,7 @@ class Interval:
 class Tracker:
     def __init__(self, counters: Counters) -> None:
         self.counters = counters
-        self._zero = time.monotonic() - counters.seconds
+        self._zero = clock.now() - counters.seconds
         self._steady_since: float | None = None
         self._window: Counter[str] = Counter()
         self._lag = 0
@@ -61,18 +61,18 @@ class Tracker:
 
     def now(self) -> float:
         """Seconds that the learner has run, over all its starts."""
-        return time.monotonic() - self._zero
+        return clock.now() - self._zero
 
     def skip_to(self, seconds: float) -> None:
         """Move the clock on to `seconds`, if the last start logged rows that are later than its checkpoint."""
-        self._zero = min(self._zero, time.monotonic() - seconds)
+        self._zero = min(self._zero, clock.now() - seconds)
         self._row_seconds = max(self._row_seconds, seconds)
 
     @contextmanager
     def spending(self, activity: str) -> Iterator[None]:
-        began = time.monotonic()
+        began = clock.now()
         yield
-        elapsed = time.monotonic() - began
+        elapsed = clock.now() - began
         self._add(activity, elapsed)
         if activity == "evaluating" and self._steady_since is not None:
             self._steady_since += elapsed
@@ -92,7 +92,7 @@ class Tracker:
 
     def count_batch(self, totals: Counter[str], lag: int, learned: bool) -> None:
         """Add a batch's `frames`, `episodes`, `return` and `length`, each summed over all ranks."""
-        counters, now = self.counters, time.monotonic()
+        counters, now = self.counters, clock.now()
         counters.frames += int(totals["frames"])
         counters.version += 1
         self.count_episodes(int(totals["episodes"]), totals["return"], totals["length"])

@@ -2,19 +2,40 @@
 
 import json
 import socket
+import time
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from rlexp.core import clock
 from rlexp.core.errors import RankLostError
 from rlexp.core.ranks import Ranks
+from rlexp.run.files import read_json, write_json
 from rlexp.transport.gloo import make_group
 from rlexp.transport.wire import as_bytes, as_tensor
 
 T = TypeVar("T")
+
+
+def meet(file: Path, rank: int, ip: str, timeout_s: float) -> dist.Store:
+    """Rank 0 serves a store, and leaves its address in `file`. torch's FileStore needs locks, which Lustre may lack."""
+    timeout, deadline = timedelta(seconds=timeout_s), clock.now() + timeout_s
+    if rank == 0:
+        listener = socket.create_server((ip, 0))  # left to itself, the store would listen on every interface
+        write_json(file, {"ip": ip, "port": (port := listener.getsockname()[1])}, durable=False)
+        return dist.TCPStore(ip, port, None, True, timeout, wait_for_workers=False, master_listen_fd=listener.detach())
+    while not (address := read_json(file)):
+        if clock.now() > deadline:
+            raise RankLostError(f"Learner {rank} has waited {timeout_s:g} s (topology.patience_s) for learner 0.")
+        time.sleep(0.05)
+    try:
+        return dist.TCPStore(address["ip"], address["port"], timeout=timeout)
+    except RuntimeError as error:
+        raise RankLostError(f"Learner {rank} could not reach learner 0: {error}") from None
 
 
 class Group(Ranks):

@@ -16,7 +16,7 @@ from rlexp.algorithms.returns import n_step_transitions
 from rlexp.cli.main import main
 from rlexp.core.spaces import Spaces
 from rlexp.datasets import open_dataset
-from rlexp.launch import replay_memory
+from rlexp.launch import memory
 from tests.goal_envs import Sign
 
 CLONE = ["algorithm=bc", "topology=offline", "stop.updates=200", "eval.every_frames=null"]
@@ -152,7 +152,7 @@ def test_damage_a_wrong_env_and_a_lack_of_memory_are_refused(expert, monkeypatch
     (data / "metadata.json").write_text(json.dumps(about))
     (data / "main_data.hdf5").write_bytes((data / "main_data.hdf5").read_bytes()[:-5000])
     refused("is damaged", "env=cartpole", "demos=pole-v0")
-    monkeypatch.setattr(replay_memory, "memory_here", lambda: replay_memory.LEARNER_BYTES + 100)
+    monkeypatch.setattr(memory, "memory_here", lambda: memory.LEARNER_BYTES + 100)
     refused("8 steps, which need", f"demos={write_npz()}")
 
 

@@ -24,7 +24,8 @@ from rlexp.core.seeds import derive_seed
 from rlexp.launch.ensemble.members import record_ensemble
 from rlexp.launch.point import Point
 from rlexp.run.directory import RunDirectory
-from rlexp.run.files import flush, hold_lock, read_json, write_json
+from rlexp.run.files import flush, read_json, write_json
+from rlexp.run.locks import hold_lock
 from rlexp.run.manifest import list_checkpoints, newest_sound
 from rlexp.run.result import Result, read_result
 

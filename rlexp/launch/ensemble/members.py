@@ -72,7 +72,7 @@ def objective(scores: list[float | None]) -> float:
 
 def record_ensembles(points: list[Point]) -> None:
     members = [point for point in points if point.config.ensemble.members and point.run.member is not None]
-    for folder in {point.run.path.parent for point in members}:
+    for folder in {point.run.path.parent for point in members if not point.run.is_gone()}:
         record_ensemble(folder)
 
 

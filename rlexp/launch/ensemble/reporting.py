@@ -1,6 +1,5 @@
 """Writing the report of a sweep or an ensemble when it ends, and its summary in wandb."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,8 +7,9 @@ from typing import TYPE_CHECKING
 from rlexp.config.building import build_option
 from rlexp.launch.ensemble.members import record_ensemble
 from rlexp.launch.status import run_status
-from rlexp.run.directory import RunDirectory, find_runs
-from rlexp.run.wandb_mirror import WandbMirror
+from rlexp.run.directory import RunDirectory, find_runs, require_runs
+from rlexp.run.files import exists
+from rlexp.run.wandb_mirror import mirror_report
 
 if TYPE_CHECKING:
     from rlexp.analysis.comparison import Task
@@ -26,21 +26,20 @@ def write_summary(folder: Path) -> list["Task"]:
     from rlexp.analysis.report import write_report
     from rlexp.analysis.tables import data_rows
 
-    runs = find_runs(folder)
+    runs = require_runs(folder)
     for ensemble in {run.path.parent for run in runs if run.member is not None}:
         record_ensemble(ensemble)
     write_report(tasks := compare_runs(runs), folder.name, folder)
     values = runs[0].read_config()
     logger = build_option("logger", values["logger"])
-    mirror = WandbMirror(RunDirectory(folder), logger, f"{values['name']} summary", {}, logging.INFO)
-    mirror.log_report(data_rows(tasks), folder / "report.png")
-    mirror.close()
+    if logger.name == "wandb":
+        mirror_report(RunDirectory(folder), f"{values['name']} summary", vars(logger), data_rows(tasks))
     return tasks
 
 
 def write_summary_if_last(run: RunDirectory, within: Path) -> None:
     """Write the report if every other run has ended. This is for jobs that no launcher waits for."""
-    if all(each.result.exists() for each in find_runs(within)):
+    if all(exists(each.result) for each in find_runs(within)):
         write_summary(within)
     elif run.member is not None:
         record_ensemble(run.path.parent)

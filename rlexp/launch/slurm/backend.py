@@ -12,16 +12,17 @@ from typing import Any
 import submitit
 from submitit.slurm.slurm import SlurmJob, _make_sbatch_string
 
-from rlexp.config.schema import Resources
-from rlexp.core.errors import RunError
+from rlexp.config.schema import LauncherConfig, Resources
+from rlexp.core import clock
+from rlexp.core.errors import ConfigError, RunError
 from rlexp.launch import jobs
 from rlexp.launch.backend import EVALUATOR, Backend, role_of, worker_indices
 from rlexp.launch.local import RANK_VARIABLES
 from rlexp.launch.point import Point, slug
 from rlexp.launch.provenance import code_folders
-from rlexp.launch.slurm import commands
-from rlexp.launch.slurm.commands import QUEUE, JobState, SlurmError
+from rlexp.launch.slurm.commands import JobState, SlurmError, cluster_named
 from rlexp.run.directory import RunDirectory
+from rlexp.run.files import replacing
 
 SILENCE_S = 1800.0  # how long squeue may keep failing
 
@@ -74,22 +75,15 @@ def _script(run: RunDirectory, parameters: dict[str, Any], count: int) -> str:
     return _make_sbatch_string(_command(run.submitit), run.submitit, **parameters, **array)
 
 
-def submit(run: RunDirectory, parameters: dict[str, Any], calls: Sequence[tuple[Any, ...]]) -> list[str]:
-    """One job, or an array, for `calls` of (function, *arguments).
-
-    This is submitit's executor with our way of calling sbatch: its own has no deadline, passes on the variables of
-    a job that we are inside, and buries a refusal in a traceback.
-    """
-    script = _script(run, parameters, len(calls))
-    job_id = commands.call("sbatch", "--parsable", script=script).split()[-1].split(";")[0]
-    QUEUE.forget()
-    (run.submitit / f"{job_id}.sh").write_bytes(os.fsencode(script))
-    ids = [f"{job_id}_{i}" for i in range(len(calls))] if len(calls) > 1 else [job_id]
-    for each, call in zip(ids, calls, strict=True):
-        draft = run.submitit / f"{each}.draft"
-        submitit.core.utils.DelayedSubmission(*call).dump(draft)
-        draft.rename(SlurmJob(run.submitit, each).paths.submitted_pickle)
-    return ids
+def _choose_cluster(launchers: Sequence[LauncherConfig]) -> str | None:
+    roles = [role for launcher in launchers for role in (launcher.learner, launcher.collector)]
+    named = {str(name) for role in roles if (name := role.additional_parameters.get("clusters"))}
+    if len(named) > 1:
+        raise ConfigError(
+            f"Jobs cannot wait for each other across clusters ({' and '.join(sorted(named))}). Give "
+            "additional_parameters.clusters one value."
+        )
+    return next(iter(named), None) or os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS") or None
 
 
 class SlurmBackend(Backend):
@@ -102,12 +96,13 @@ class SlurmBackend(Backend):
     poll_s = 0.25
     restarts_learners = True
 
-    def __init__(self, max_parallel: int | None = None) -> None:
-        self._max_parallel = max_parallel
+    def __init__(self, points: Sequence[Point]) -> None:
+        self._max_parallel = points[0].config.launcher.max_parallel
+        self.cluster = _choose_cluster([point.config.launcher for point in points])
         self._learners: list[str] = []
         self._last_collectors: str | None = None
         self._known: dict[str, JobState] = {}
-        self._changed = self._answered = time.monotonic()
+        self._changed = self._answered = clock.now()
         self._signalled: set[tuple[str, tuple[str, ...]]] = set()
 
     def _parameters(self, point: Point, indices: Sequence[int] = ()) -> dict[str, Any]:
@@ -139,23 +134,42 @@ class SlurmBackend(Backend):
         }
         for point in kinds.values():
             for script in self.scripts(point):
-                commands.call("sbatch", "--test-only", script=script)
+                cluster_named(self.cluster).rehearse(script)
 
-    def start_learner(self, point: Point) -> list[str]:
+    def _submit(self, run: RunDirectory, parameters: dict[str, Any], calls: Sequence[tuple[Any, ...]]) -> list[str]:
+        """One job, or an array, for `calls` of (function, *arguments).
+
+        This is submitit's executor with our way of calling sbatch: its own has no deadline, passes on the variables of
+        a job that we are inside, and buries a refusal in a traceback.
+        """
+        script, output = _script(run, parameters, len(calls)), str(parameters["additional_parameters"].get("output"))
+        # Of several clusters, the one that takes the first job gets them all.
+        job_id, self.cluster = cluster_named(self.cluster).submit(
+            script, output, is_known=lambda job: (run.submitit / f"{job}.sh").exists()
+        )
+        (run.submitit / f"{job_id}.sh").write_bytes(os.fsencode(script))
+        ids = [f"{job_id}_{i}" for i in range(len(calls))] if len(calls) > 1 else [job_id]
+        for each, call in zip(ids, calls, strict=True):
+            with replacing(SlurmJob(run.submitit, each).paths.submitted_pickle, durable=False) as draft:
+                submitit.core.utils.DelayedSubmission(*call).dump(draft)
+        return ids
+
+    def start_learner(self, point: Point, again: bool = False) -> list[str]:
         condition = ""
         if self._max_parallel and len(self._learners) >= self._max_parallel:
             condition = f"afterany:{self._learners[-self._max_parallel]}"
         elif not self._max_parallel and self._last_collectors:
             condition = f"after:{self._last_collectors}"
-        parameters = _depend(self._parameters(point), condition)
-        self._learners += submit(point.run, parameters, [(jobs.entries(point)[0], str(point.run.path))])
+        parameters = _depend(self._parameters(point), "" if again else condition)
+        self._learners += self._submit(point.run, parameters, [(jobs.entries(point)[0], str(point.run.path))])
+        self._known[self._learners[-1]] = JobState("PENDING")
         return self._learners[-1:]
 
     def start_collectors(self, point: Point, indices: Sequence[int], learners: list[str]) -> dict[int, str]:
         started: dict[int, str] = {}
         for array in _arrays(indices):
             parameters = _depend(self._parameters(point, array), f"after:{learners[0]}")
-            ids = submit(
+            ids = self._submit(
                 point.run, parameters, [(jobs.entries(point)[1], str(point.run.path), index) for index in array]
             )
             started |= zip(array, ids, strict=True)
@@ -165,16 +179,16 @@ class SlurmBackend(Backend):
 
     def states(self) -> dict[str, JobState]:
         """Poll squeue: every second while jobs change state, slowing to twice a minute while they do not."""
-        now = time.monotonic()
+        now = clock.now()
         try:
-            jobs = QUEUE.jobs(max_age_s=min(30.0, max(1.0, (now - self._changed) / 10)))
+            jobs = cluster_named(self.cluster).jobs(max_age_s=min(30.0, max(1.0, (now - self._changed) / 10)))
         except SlurmError as error:
             if now - self._answered > SILENCE_S:
                 raise RunError(
                     f"squeue has failed for {SILENCE_S:g} s: {error}. The jobs are left as they are."
                 ) from error
             time.sleep(2)
-            return dict(self._known) or dict.fromkeys(self._learners, JobState("UNKNOWN"))
+            return dict(self._known)
         if jobs != self._known:
             self._changed = now
         self._known, self._answered = dict(jobs), now
@@ -189,14 +203,14 @@ class SlurmBackend(Backend):
     def _cancel(self, ids: Collection[str], *options: str) -> None:
         fresh = [job for job in ids if (job, options) not in self._signalled]
         with suppress(SlurmError):  # the next poll tries again
-            commands.cancel(fresh, *options)
+            cluster_named(self.cluster).cancel(fresh, *options)
             self._signalled.update((job, options) for job in fresh)
         if fresh:
-            self._changed = time.monotonic()
+            self._changed = clock.now()
 
     def withdraw(self, ids: Collection[str]) -> None:
         """Cancel jobs and wait until they are gone. The last goes first, so that no dependent job is released."""
         self.stop(list(ids)[::-1])
-        deadline = time.monotonic() + 120
-        while ids and self.states().keys() & ids and time.monotonic() < deadline:
+        deadline = clock.now() + 120
+        while ids and self.states().keys() & ids and clock.now() < deadline:
             time.sleep(self.poll_s)

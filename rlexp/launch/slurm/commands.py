@@ -1,15 +1,27 @@
 """SLURM's commands, each with a deadline. None needs sacct, which many sites lack."""
 
+import functools
+import itertools
 import os
+import random
+import re
+import shlex
 import shutil
 import subprocess
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from rlexp.core.errors import RunError
 
 TIMEOUT_S = 60.0
+PAUSES_S = (2, 5, 10, 20)  # between tries, while the controller does not answer
+_BUSY = re.compile("timed out|Unable to contact|temporarily unavailable|Zero Bytes were", re.IGNORECASE)
+_NEEDS_HELP = re.compile(
+    "NeverSatisfied|Partition(TimeLimit|NodeLimit|Config)|Max\\w+Per(Job|Node)|Invalid|BadConstraints|held|NotAllowed",
+    re.IGNORECASE,
+)
 
 
 class SlurmError(RunError):
@@ -25,13 +37,19 @@ class JobState(NamedTuple):
     def running(self) -> bool:
         return self.state == "RUNNING"
 
+    @property
+    def needs_help(self) -> bool:
+        """Whether it is pending for a reason that waiting will not change."""
+        return self.where.startswith("(") and bool(_NEEDS_HELP.search(self.where))
+
     def __str__(self) -> str:
         return f"{self.state.lower()} {self.where}".strip()
 
 
 def call(*command: str, script: str | None = None) -> str:
     """Run a command, without the variables of an enclosing job or the user's defaults for squeue and scancel."""
-    dropped = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "SQUEUE_", "SCANCEL_", "RLEXP_JOB_ID")
+    dropped: tuple[str, ...] = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "SQUEUE_", "SCANCEL_", "RLEXP_JOB_ID")
+    dropped += ("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_ERROR")  # these would change what a job is
     kept = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
     env = {key: value for key, value in os.environ.items() if key in kept or not key.startswith(dropped)}
     try:
@@ -61,32 +79,98 @@ def is_available() -> bool:
     return True
 
 
-class Queue:
-    """A cache of this user's jobs in the queue, so that squeue is called no more often than needed."""
+def _patiently(command: Callable[[], str]) -> str:
+    """Repeat a command for as long as it fails only because the controller is busy."""
+    for pause_s in PAUSES_S:
+        try:
+            return command()
+        except SlurmError as error:
+            if not _BUSY.search(str(error)):
+                raise
+        time.sleep(pause_s)
+    return command()
 
-    def __init__(self) -> None:
+
+def _options_in(script: str) -> list[str]:
+    """On the command line they win over SBATCH_* variables, which would otherwise win over the script in silence."""
+    head = itertools.takewhile(lambda line: not line or line.startswith("#"), script.split("\n"))
+    return [word for line in head if line.startswith("#SBATCH ") for word in shlex.split(line)[1:]]
+
+
+class Cluster:
+    """One cluster, by its name or as the default. It caches this user's jobs, so that squeue is called seldom."""
+
+    def __init__(self, name: str | None) -> None:
+        self.name = name
+        self._which = [f"--clusters={name}"] if name not in (None, os.environ.get("SLURM_CLUSTER_NAME")) else []
         self._jobs: dict[str, JobState] = {}
         self._asked: float | None = None
+        self._doubted_since = self._doubted_at = self._ask_at = -1e9
+        self._is_held = True
+
+    def _squeue(self, *options: str) -> str:
+        return call("squeue", *self._which, f"--user={os.getuid()}", "--all", "--noheader", *options)
 
     def jobs(self, max_age_s: float) -> dict[str, JobState]:
         if self._asked is None or time.monotonic() - self._asked >= max_age_s:
-            text = call("squeue", f"--user={os.getuid()}", "--all", "--array", "--noheader", "--format=%i|%T|%R")
+            text = self._squeue("--array", "--format=%i|%T|%R")
             rows = [line.split("|", 2) for line in text.splitlines() if line.count("|") >= 2]
             self._jobs = {job: JobState(state, where.replace("(None)", "")) for job, state, where in rows}
             self._asked = time.monotonic()
         return self._jobs
 
-    def forget(self) -> None:
+    def may_hold(self, job: str, askers: int) -> bool:
+        """For jobs that wait for another. All `askers` together ask every 2 s at most, and less as the wait goes on."""
+        now = time.monotonic()
+        is_new_wait = now - self._doubted_at > TIMEOUT_S
+        if is_new_wait:
+            self._doubted_since, self._is_held = now, True
+        elif now >= self._ask_at:
+            with suppress(SlurmError):
+                self._is_held = job in self.jobs(0)
+        if is_new_wait or now >= self._ask_at:
+            pause_s = max(5, 2 * askers, min(120, (now - self._doubted_since) / 2))
+            self._ask_at = now + pause_s * random.SystemRandom().uniform(0.5, 1.5)
+        self._doubted_at = time.monotonic()
+        return self._is_held
+
+    def _column(self, name: str) -> Iterator[tuple[str, str, str]]:
+        """Each job's id, its array's id, and one more of squeue's fields."""
+        for line in self._squeue(f"--Format=JobID:20,ArrayJobID:20,{name}:4096").splitlines():
+            yield line[:20].strip(), line[20:40].strip(), line[40:].strip()
+
+    def is_preempted(self, job: str) -> bool:
+        """Whether the job is in its GraceTime. Before SLURM 24.05, one that ends by itself then is not requeued."""
+        with suppress(SlurmError):
+            return any(each == job and when[:1].isdigit() for each, _, when in self._column("PreemptTime"))
+        return False
+
+    def rehearse(self, script: str) -> None:
+        _patiently(lambda: call("sbatch", "--test-only", *_options_in(script), *self._which, script=script))
+
+    def submit(self, script: str, output: str, is_known: Callable[[str], bool]) -> tuple[str, str | None]:
+        """Returns the job's id and cluster. A controller that times out may have queued the job even so: that is
+        one with this `output` file which is not yet known."""
+        tries = itertools.count()
+
+        def attempt() -> str:
+            for _, job, file in self._column("StdOut") if next(tries) else ():
+                if file == output and not is_known(job):
+                    return job
+            return call("sbatch", "--parsable", *_options_in(script), *self._which, script=script).split()[-1]
+
+        job, _, name = _patiently(attempt).partition(";")
         self._asked = None
+        return job, (name or self.name) if self.name else None
+
+    def cancel(self, ids: Collection[str], *options: str) -> None:
+        if ids:
+            call("scancel", *self._which, "--quiet", *options, *ids)
+
+    def requeue(self, job: str) -> None:
+        _patiently(lambda: call("scontrol", *self._which, "requeue", job))
 
 
-QUEUE = Queue()
-
-
-def cancel(ids: Collection[str], *options: str) -> None:
-    if ids:
-        call("scancel", "--quiet", *options, *ids)
-
-
-def requeue(job_id: str) -> None:
-    call("scontrol", "requeue", job_id)
+@functools.cache
+def cluster_named(name: str | None) -> Cluster:
+    return Cluster(name)

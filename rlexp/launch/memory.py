@@ -1,5 +1,6 @@
-"""Refusing a replay or a dataset that would outgrow the memory hours into a run."""
+"""Refusing a run that would outgrow the memory, perhaps hours after it began. Each estimate is a lower bound."""
 
+import itertools
 import math
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from rlexp.datasets.dataset import Dataset
 
 GB = 2**30
 LEARNER_BYTES = 0.4 * GB  # Python, torch and small networks
+JOB_BYTES = 0.03 * GB  # what a forked job does not share with the others
 
 
 def _learners_memory(config: Config) -> tuple[int, float, str]:
@@ -24,6 +26,37 @@ def _learners_memory(config: Config) -> tuple[int, float, str]:
         ranks = min(config.topology.learners, config.launcher.learner.tasks_per_node)
         memory, fix = (config.launcher.learner.mem_gb or math.inf) * GB, "raise launcher.learner.mem_gb"
     return ranks, max(0, memory - ranks * LEARNER_BYTES), fix
+
+
+def check_sizes(config: Config) -> None:
+    """What can be judged before the env is made."""
+    (ranks, room, fix), topology = _learners_memory(config), config.topology
+    jobs = topology.learners + topology.collectors * topology.remote
+    if config.launcher.name == "local" and jobs * JOB_BYTES > memory_here():
+        raise ConfigError(
+            f"{jobs:,} jobs do not fit in this machine's {memory_here() / GB:,.1f} GB. Lower topology.collectors or "
+            "topology.learners, or say launcher=slurm."
+        )
+    for key in ("hidden", "critic_hidden"):
+        widths = config.algorithm.hidden if key == "hidden" else config.algorithm.built_in(key) or []
+        weights = sum(a * b for a, b in itertools.pairwise(widths))
+        if (needed := ranks * weights * 4 * 6) > room:  # with the gradient, Adam's two moments, and published copies
+            raise _too_large(f"A network of {weights:,} weights", needed, room, f"algorithm.{key}", fix)
+
+
+def check_batch_fits(config: Config, spaces: Spaces, agents: int = 1) -> None:
+    (ranks, room, fix), steps = _learners_memory(config), config.batch_frames * agents
+    needed = 3 * steps * transition_bytes(spaces) * ranks / config.topology.learners  # as sent, joined and normalised
+    if not config.is_offline and needed > room:
+        keys = "env.num_envs, algorithm.rollout_length or topology.collectors"
+        raise _too_large(f"A batch of {steps:,} steps", needed, room, keys, fix)
+
+
+def _too_large(what: str, needed: float, room: float, keys: str, fix: str) -> ConfigError:
+    return ConfigError(
+        f"{what} needs at least {needed / GB:,.2f} GB, and the learner has {room / GB:,.2f} GB for it. "
+        f"Lower {keys}, or {fix}."
+    )
 
 
 def check_dataset_fits(config: Config, dataset: Dataset, spaces: Spaces) -> float:
@@ -47,9 +80,15 @@ def check_replay_fits(config: Config, spaces: Spaces, agents: int = 1, taken: fl
     states = 4 * algorithm.memory_size * (1 + (algorithm.memory == "lstm")) + 32 if algorithm.has_memory else 0
     each, room = (transition_bytes(spaces) + states) * ranks / learners, room - taken
     if held * each > room:
+        keys = f"algorithm.replay_capacity below {int(room / each):,}"
+        raise _too_large(f"A replay of {held:,} transitions", held * each, room, keys, fix)
+    # But its arrays are reserved whole, and the system refuses one that is larger than all memory.
+    widest = 8 * len(spaces.layout.pieces()) if spaces.layout.images else 4 * spaces.layout.floats
+    total = psutil.virtual_memory().total + psutil.swap_memory().total
+    if config.launcher.name == "local" and algorithm.replay_capacity / learners * widest > total:
         raise ConfigError(
-            f"A replay of {held:,} transitions needs at least {held * each / GB:,.2f} GB, and the learner has "
-            f"{room / GB:,.2f} GB for it. Lower algorithm.replay_capacity below {int(room / each):,}, or {fix}."
+            f"This machine cannot reserve a replay of {algorithm.replay_capacity:,} transitions. Lower "
+            f"algorithm.replay_capacity: the run will hold only {held:,}."
         )
 
 

@@ -1,0 +1,43 @@
+"""`rlexp sync`: upload runs to wandb from their folders."""
+
+import select
+import subprocess
+
+from rlexp.cli.arguments import Parser
+from rlexp.core.errors import RunError
+from rlexp.launch.display import Terminal
+from rlexp.run.directory import RunDirectory, require_runs
+from rlexp.run.wandb_mirror import start_uploader
+from rlexp.run.wandb_upload import SYNC
+
+LONGEST_S = 1800  # for one run; a second try goes on from where the first has stopped
+
+
+def sync(arguments: list[str]) -> int:
+    parser = Parser("rlexp sync", description="Upload what wandb lacks of a run, as one run. It is safe to repeat.")
+    parser.add_argument("dirs", nargs="+", metavar="dir", help="the folder of a run, a sweep or an ensemble")
+    folders, terminal = [RunDirectory(each) for each in parser.parse_args(arguments).dirs], Terminal()
+    runs = [run for folder in folders for run in require_runs(folder.path) if run.metrics.exists()]
+    for run in [*runs, *(folder for folder in folders if folder.wandb_report.exists())]:
+        terminal.say(f"{run.path}: {_upload(run)}")
+    if not runs:
+        terminal.say("There is nothing to upload: no run there has logged a metric.")
+    return 0
+
+
+def _upload(run: RunDirectory) -> str:
+    """Returns the run's address."""
+    try:
+        run.wandb.mkdir(exist_ok=True)
+    except OSError as error:
+        raise RunError(f"Cannot write {run.wandb}: {error.strerror}. Upload a copy of the run.") from error
+    with start_uploader(run, SYNC, stdout=subprocess.PIPE) as uploader:
+        assert uploader.stdout
+        is_done = bool(select.select([uploader.stdout], [], [], LONGEST_S)[0])
+        said = uploader.stdout.readline().decode(errors="replace").strip() if is_done else f"{LONGEST_S} s have passed"
+        if not is_done or uploader.wait():
+            raise RunError(
+                f"{run.path} was not uploaded: {said}. Check `wandb login` and the network, and sync again. The run's "
+                "folder is as it was."
+            )
+    return said

@@ -1,0 +1,220 @@
+"""The process that copies a run's folder to wandb: while the run goes on, or afterwards for `rlexp sync`.
+
+It reads only the folder, and starts from what wandb has already. So it may be killed at any moment, and the next one
+makes up for it.
+"""
+
+import os
+import shlex
+import shutil
+import signal
+import sys
+import threading
+import time
+import traceback
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from rlexp.config.fields import build
+from rlexp.config.schema import LoggerConfig
+from rlexp.core.errors import ConfigError
+from rlexp.run.directory import RunDirectory
+from rlexp.run.events import tell
+from rlexp.run.files import read_json, write_json
+from rlexp.run.locks import hold_lock
+from rlexp.run.manifest import list_checkpoints
+from rlexp.run.metrics import MetricsTail, Row, frames_of
+
+FOLLOW, SYNC = "follow", "sync"
+POLL_S = 1.0
+SPARE_S = 10.0  # beyond `logger.timeout_s`: for importing wandb, and for writing offline
+CHECKPOINT = "checkpoint_frames"  # in the summary: the newest checkpoint that wandb has
+
+
+def how_to_sync(run: RunDirectory) -> str:
+    return f"To upload it: rlexp sync {shlex.quote(str(run.path))}"
+
+
+class Upload:
+    """One session with wandb, for a run or for the report of several."""
+
+    def __init__(self, run: RunDirectory) -> None:
+        self._run, self._report = run, read_json(run.wandb_report)
+        self._values = {} if self._report else run.read_config()
+        self.config = build(LoggerConfig, (self._report or self._values)["logger"])
+        self._tail, self._step, self._first_step = MetricsTail(run.metrics), -1, 0
+        self._offline_steps, self._staging = run.wandb / "offline.json", run.wandb / "uploading"
+        self._pool, self._checkpoint = ThreadPoolExecutor(1), -1
+        self._in_flight: Future[None] | None = None
+        self.session: Any = None
+        self.problem = ""  # one that does not stop the metrics
+        os.environ["WANDB_DATA_DIR"] = str(self._staging)  # otherwise under the home folder, which clusters keep small
+
+    def open(self, mode: str) -> None:
+        import wandb
+
+        config, run = self.config, self._run
+        patience: dict[str, Any] = {"init_timeout": config.timeout_s} if mode == "online" else {}
+        self.session = session = wandb.init(
+            id=run.wandb_id(),
+            resume="allow",
+            mode=mode,  # type: ignore[arg-type]
+            project=config.project,
+            entity=config.entity,
+            group=config.group,
+            tags=config.tags,
+            name=self._report.get("name") or run.label(),
+            config=self._values,
+            dir=run.path,
+            settings=wandb.Settings(quiet=True, console="off", x_disable_machine_info=mode != "online", **patience),
+        )
+        session.define_metric("frames")
+        session.define_metric("*", step_metric="frames")
+        if self._values.get("eval", {}).get("background") or self._values.get("env", {}).get("only_on_collectors"):
+            for name in ("eval/return", "eval/return_std"):
+                session.define_metric(name, step_metric="eval/frames")
+        if session.offline:
+            self._first_step = read_json(self._offline_steps).get("next", 0)
+        else:  # release 0.1 let wandb count the steps, so its frames say how far it came
+            self._first_step = 1 + int(max(session.summary.get(key, -1) for key in ("_step", "frames")))
+            self._checkpoint = session.summary.get(CHECKPOINT, -1)
+
+    def send_news(self) -> bool:
+        """Returns whether a checkpoint is still on its way."""
+        for row in self._tail.new_rows():
+            self._step = max(int(row["frames"]), self._step + 1)  # the same for a row in every session
+            if self._step >= self._first_step:
+                self.session.log(row | self._video(row), step=self._step, commit=True)
+        if self.session.offline:
+            write_json(self._offline_steps, {"next": max(self._step + 1, self._first_step)}, durable=False)
+            return False
+        if self._in_flight and not self._in_flight.done():
+            return True
+        if self._in_flight and (error := self._in_flight.exception()) and not self.problem:
+            self.problem = f"wandb did not take the checkpoint at {self._checkpoint:,}: {_first_sentence(error)}"
+        waiting = [folder for folder in list_checkpoints(self._run.checkpoints) if int(folder.name) > self._checkpoint]
+        self._in_flight = self._pool.submit(self._upload_checkpoint, waiting[-1]) if waiting else None
+        return bool(waiting)
+
+    def _video(self, row: Row) -> dict[str, Any]:
+        import wandb
+
+        is_final = "eval/final_return" in row
+        if is_final or "eval/return" in row:
+            for file in self._run.videos.glob("final.*" if is_final else f"{frames_of(row, 'eval/return'):.0f}.*"):
+                return {"eval/video": wandb.Video(str(file), format=file.suffix[1:])}  # type: ignore[arg-type]
+        return {}
+
+    def _upload_checkpoint(self, folder: Path) -> None:
+        """From a copy, since the run may prune the checkpoint meanwhile. There is one copy at a time."""
+        self._checkpoint = int(folder.name)
+        try:
+            if artifact := self._log_checkpoint(folder, "mutable"):
+                artifact.wait()
+                self.session.summary[CHECKPOINT] = self._checkpoint
+        finally:
+            shutil.rmtree(self._staging, ignore_errors=True)
+
+    def _log_checkpoint(self, folder: Path, policy: Any) -> Any:
+        import wandb
+
+        artifact = wandb.Artifact(f"checkpoint-{self.session.id}", "model", metadata={"frames": int(folder.name)})
+        try:
+            for file in sorted(folder.iterdir()):
+                if not file.name.startswith("replay-"):
+                    artifact.add_file(str(file), skip_cache=True, policy=policy)
+        except (FileNotFoundError, ValueError):  # it has been pruned
+            return None
+        return self.session.log_artifact(artifact, aliases=[f"frames-{folder.name}"])
+
+    def finish(self) -> None:
+        while self.send_news():
+            time.sleep(0.05)
+        for folder in list_checkpoints(self._run.checkpoints)[:1] if self.session.offline else ():
+            self._log_checkpoint(folder, "immutable")  # which makes no copy
+        if self._report:
+            self._log_report(self._report["rows"])
+        result = read_json(self._run.result)
+        self.session.summary.update({f"result/{key}": value for key, value in result.items()})
+        self.session.finish(exit_code=int(not self._report and result.get("status", "failed") == "failed"))
+
+    def _log_report(self, rows: list[dict[str, Any]]) -> None:
+        import wandb
+
+        table = wandb.Table(list(rows[0]), [list(row.values()) for row in rows], allow_mixed_types=True)
+        self.session.log({"report/table": table, "report/curves": wandb.Image(str(self._run.path / "report.png"))})
+        self.session.summary.update({f"best/{key}": value for key, value in rows[0].items()})
+
+
+def follow(run: RunDirectory, upload: Upload, has_ended: threading.Event) -> None:
+    import wandb
+
+    # wandb's own setting has WANDB_MODE, and what `wandb offline` or `wandb disabled` has stored.
+    mode = wandb.setup().settings.mode if upload.config.mode == "auto" else upload.config.mode
+    if mode == "disabled":
+        return
+    with ExitStack() as stack:
+        why = "wandb is offline."
+        if mode not in ("offline", "dryrun"):
+            try:
+                stack.enter_context(_only_uploader(run, wait_s=upload.config.timeout_s))
+                upload.open("online")
+                tell(run, f"wandb: {upload.session.url}")
+            except (wandb.Error, ConfigError) as error:
+                if upload.config.mode == "online" or not isinstance(error, wandb.errors.UsageError):  # not logged in
+                    why = f"wandb is offline, since it could not go online: {_first_sentence(error)}."
+        if not upload.session:
+            upload.open("offline")
+            tell(run, f"{why} {how_to_sync(run)}")
+        while not has_ended.wait(POLL_S):
+            upload.send_news()
+        upload.finish()
+    if upload.problem:
+        tell(run, f"{upload.problem}.")
+
+
+def _only_uploader(run: RunDirectory, wait_s: float = 0.5) -> Any:
+    return hold_lock(run.wandb / ".lock", f"{run.path} is being uploaded already.", wait_s)
+
+
+def _first_sentence(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".") or type(error).__name__
+
+
+def _end_with_parent(has_ended: threading.Event, wait_s: float) -> None:
+    """The parent closes stdin, or dies. In the second case nobody else would end this process."""
+    os.read(0, 1)
+    has_ended.set()
+    time.sleep(wait_s)
+    os.killpg(0, signal.SIGKILL)
+
+
+def main(task: str, run: RunDirectory) -> int:
+    for number in (signal.SIGTERM, signal.SIGUSR2):  # SLURM signals a whole job, and the learner has more to write
+        signal.signal(number, signal.SIG_IGN)
+    upload, has_ended = Upload(run), threading.Event()
+    wait_s = upload.config.timeout_s + 2 * SPARE_S if task == FOLLOW else 0
+    threading.Thread(target=_end_with_parent, args=(has_ended, wait_s), daemon=True).start()
+    try:
+        if task == FOLLOW:
+            follow(run, upload, has_ended)
+        else:
+            with _only_uploader(run):
+                upload.open("online")
+                url = upload.session.url
+                upload.finish()
+            print(upload.problem or url, flush=True)
+    except Exception as error:
+        if task == FOLLOW:
+            what = "failed" if upload.session else "could not start"
+            tell(run, f"wandb {what}, and the run goes on without it: {_first_sentence(error)}. {how_to_sync(run)}")
+            traceback.print_exc()
+        print(_first_sentence(error), flush=True)
+        return 1
+    return int(bool(upload.problem))
+
+
+if __name__ == "__main__":
+    os._exit(main(sys.argv[1], RunDirectory(sys.argv[2])))  # wandb's exit hook would wait for the service again
