@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt $$($(BIN)/python tools/torch_index.py)
+NEWEST_PYTHON ?= 3.15
+OLDEST_PYTHON ?= 3.11
 INPUTS := pyproject.toml constraints.txt hatch_build.py rlexp/nn/rows/build.py rlexp/nn/rows/machine.c
 
-.PHONY: run test test-native test-slow test-browser test-cluster lint docs results bench chaos constraints
+.PHONY: run test test-native test-slow test-browser test-cluster test-gpu test-newest test-oldest lint docs results bench bench-gpu chaos constraints
 
 run: .venv/.installed
 	$(BIN)/python -m rlexp +experiment=pendulum
@@ -27,6 +29,18 @@ test-cluster: .venv/.installed-dev
 	RLEXP_SLURM_NAME=first tests/cluster/slurm-sandbox up && RLEXP_SLURM_NAME=first tests/cluster/slurm-sandbox down
 	$(BIN)/python -m pytest -q -n 2 -m cluster
 
+test-gpu: .venv/.installed-dev
+	RLEXP_REAL_GPU=1 $(BIN)/python -m pytest -q -n 2 -m "" tests/devices
+
+# The two ends of pyproject.toml's ranges, each in an environment of its own. They need uv on PATH.
+test-newest: VERSION := $(NEWEST_PYTHON)
+test-oldest: VERSION := $(OLDEST_PYTHON)
+test-oldest: RESOLUTION := --resolution lowest-direct
+test-newest test-oldest:
+	uv venv --clear --quiet --python $(VERSION) outputs/$@
+	uv pip install --quiet --python outputs/$@ $(RESOLUTION) --editable '.[dev]'
+	outputs/$@/bin/python -m pytest -q -n 2
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -45,6 +59,9 @@ bench: .venv/.installed-dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/against_release.py
 	$(BIN)/python benchmarks/scale.py
+
+bench-gpu: .venv/.installed-dev
+	$(BIN)/python benchmarks/gpu.py
 
 chaos: .venv/.installed-dev
 	PYTHONPATH=benchmarks $(BIN)/python -m chaos

@@ -5,6 +5,7 @@ first use, so `import rlexp` imports neither torch nor Hydra.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -41,6 +42,10 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"rlexp.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'rlexp' has no attribute {name!r}")
+    if sys.platform == "win32" and name in ("train", "train_ensemble", "delayed_launcher", "DistributedCollector"):
+        from rlexp.core.errors import ON_WINDOWS, ConfigError
+
+        raise ConfigError(ON_WINDOWS)
     return getattr(importlib.import_module(_HOMES[name]), name)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 __all__ = ["jax", "torch", "warp"]
 
 _SLURM = {"LOCAL_RANK": "SLURM_LOCALID", "RANK": "SLURM_PROCID", "WORLD_SIZE": "SLURM_NTASKS"}
+_simulator_gpu: int | None = None
 
 
 class _Framework(ABC):
@@ -122,7 +123,7 @@ class _Jax(_Distributed):
         import jax
 
         devices = jax.local_devices()
-        return devices[self.local_rank % len(devices)]
+        return devices[(self.local_rank if self._variable("LOCAL_RANK") else _simulator_place()) % len(devices)]
 
     def _resolve(self, device: Any, validate: bool) -> Any:
         import jax
@@ -159,7 +160,8 @@ class _Warp(_Framework):
     def _default(self) -> Any:
         import warp
 
-        return warp.get_device()
+        gpus = warp.get_cuda_devices()
+        return gpus[_simulator_place() % len(gpus)] if gpus and _simulator_place() else warp.get_device()
 
     def _resolve(self, device: Any, validate: bool) -> Any:
         import warp
@@ -175,3 +177,14 @@ warp = _Warp()
 def _seed(seed: int) -> None:
     """Give every framework the key of this job. Warp's kernels take a 32-bit signed seed."""
     torch.key, jax.key, warp.key = seed, seed, seed % 2**31
+
+
+def _place_simulators(collector_device: str, collector: int | None = None) -> None:
+    """JAX and Warp take the GPU that `collector_device` names. Otherwise collector jobs take the GPUs in turn."""
+    global _simulator_gpu
+    number = collector_device.partition(":")[2]
+    _simulator_gpu = int(number) if number else collector
+
+
+def _simulator_place() -> int:
+    return torch.local_rank if _simulator_gpu is None else _simulator_gpu

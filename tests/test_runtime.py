@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from rlexp import runtime
+from rlexp.core.process import tuned_torch
 
 
 @pytest.fixture(autouse=True)
@@ -56,6 +57,11 @@ def test_jax(shell):
             ours.key = key
             assert (ours.key.tolist(), ours.key.dtype) == (words, "uint32")
         assert jax.random.uniform(ours.key) == jax.random.uniform(jax.random.PRNGKey(9))
+        os.environ["LOCAL_RANK"] = "1"
+        assert ours.device == second
+        for device, collector, chosen in [("cpu", 2, first), ("cpu", 3, second), ("cuda:0", 3, first)]:
+            sys.modules["rlexp.runtime"]._place_simulators(device, collector)
+            assert ours.device == chosen
         os.environ.update(JAX_LOCAL_RANK="1", JAX_RANK="3", JAX_WORLD_SIZE="4", JAX_COORDINATOR_PORT="9")
         assert (ours.rank, ours.is_distributed, ours.coordinator_address) == (3, True, "127.0.0.1:9")
         assert ours.parse_device("cpu:0") == second
@@ -71,7 +77,16 @@ def test_warp(shell):
         assert ours.parse_device("cpu").is_cpu
         with warnings.catch_warnings(record=True) as caught:
             assert ours.parse_device("cuda:99") == ours.device and "cuda:99" in str(caught[-1].message)
+        import os, warp
+        os.environ["LOCAL_RANK"], warp.get_cuda_devices = "3", lambda: ["first", "second"]
+        assert ours.device == "second"
         ours.device, ours.key = "cpu", 4
         assert ours.device.is_cpu and ours.key == 4
     """
     shell.command(sys.executable, "-c", program, WARP_CACHE_PATH=str(shell.cwd)).wait()
+
+
+def test_cudnn_is_deterministic_only_while_training():
+    with tuned_torch(1):
+        assert torch.backends.cudnn.deterministic
+    assert not torch.backends.cudnn.deterministic

@@ -15,7 +15,7 @@ from torch import Tensor
 from rlexp.algorithms.config import Algorithm
 from rlexp.algorithms.demonstrations import Demonstrations
 from rlexp.algorithms.policy import Weights, check_policy
-from rlexp.core.arrays import Arrays
+from rlexp.core.arrays import Arrays, to_device
 from rlexp.core.errors import ConfigError
 from rlexp.core.fragment import Fragment
 from rlexp.core.ranks import Ranks
@@ -126,7 +126,7 @@ class Learner(ABC):
         return self.steps[name]
 
     def tensor(self, value: float | np.ndarray) -> Tensor:
-        return torch.as_tensor(value, dtype=torch.float32, device=self.device)
+        return to_device(torch.as_tensor(value, dtype=torch.float32), self.device)
 
     def noise(self, *shape: int) -> Tensor:
         return self.tensor(self.rng.standard_normal(shape, np.float32))

@@ -12,7 +12,7 @@ from rlexp.algorithms.config import Algorithm, OffPolicy
 from rlexp.algorithms.learner import Context, Learner
 from rlexp.algorithms.replay import Replay
 from rlexp.algorithms.returns import n_step_transitions
-from rlexp.core.arrays import as_tensors, section
+from rlexp.core.arrays import as_tensors, section, to_device
 from rlexp.core.errors import ConfigError
 from rlexp.core.fragment import Fragment
 from rlexp.core.spaces import Spaces
@@ -37,7 +37,7 @@ class OffPolicyLearner(Learner):
         self._owed = 0.0  # the fraction of an update that is carried over
         self._pretrained = False
         self._reward_guard = RewardGuard()
-        self._row_weight = self.tensor(0.0)
+        self._row_weight = np.zeros(0)
 
     def learn(self, lr: float, progress: float) -> None:
         """Take one optimiser step on `self.sample()`. A subclass defines this or `learn_many`."""
@@ -73,7 +73,7 @@ class OffPolicyLearner(Learner):
         self._frames += added
         self._owed += min(added, max(0, self._frames - config.warmup_frames)) * config.updates_per_frame
         # Weight this rank's rows by its share of all replay, so that the ranks together sample it uniformly.
-        self._row_weight = self.tensor(np.full(self.draws, self.replay.size / held / self.draws))
+        self._row_weight = np.full(self.draws, self.replay.size / held / self.draws, np.float32)
         lr = config.lr_at(progress)
         while count := min(int(self._owed + 1e-9), self.longest_burst()):
             if count == 1:
@@ -99,9 +99,10 @@ class OffPolicyLearner(Learner):
     def sample(self, index: np.ndarray | None = None, weight: np.ndarray | None = None) -> dict[str, Tensor]:
         """The rows at `index`, by default uniformly drawn ones, as a batch for a loss. `weight` has one for each."""
         index = self.replay.draw(self.draws, self.rng) if index is None else index
-        weights = self._row_weight if weight is None else self.tensor(weight)
+        weights = torch.as_tensor(self._row_weight if weight is None else weight, dtype=torch.float32)
         rows = self._sequences(index, weights) if self._has_memory else self._rows(index) | {"weight": weights}
-        batch = {key: value.to(self.device) for key, value in rows.items()}
+        on_host = ("position", "slot") if self._has_memory else ()  # that is where they are read
+        batch = {key: value if key in on_host else to_device(value, self.device) for key, value in rows.items()}
         for key in ("observation", "next_observation"):
             batch[key] = self.normalizer(batch[key])
         return batch

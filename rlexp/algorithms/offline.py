@@ -10,6 +10,7 @@ from rlexp.algorithms.actor_critic import ActorCritic
 from rlexp.algorithms.config import Offline
 from rlexp.algorithms.learner import Context, Learner
 from rlexp.algorithms.off_policy import BURST_NUMBERS
+from rlexp.core.arrays import to_device
 from rlexp.core.fragment import Fragment
 from rlexp.nn.parameters import Batch, Params
 
@@ -38,7 +39,8 @@ class OfflineLearner(Learner):
     def samples(self, count: int) -> dict[str, Tensor]:
         """Batches [count, B, ...] of the dataset, with the keys of an off-policy batch."""
         assert self._demos
-        batches = {key: x.to(self.device) for key, x in self._demos.draw(count, self.batch_size, self.rng).items()}
+        drawn = self._demos.draw(count, self.batch_size, self.rng)
+        batches = {key: to_device(x, self.device) for key, x in drawn.items()}
         batches |= {key: self.normalizer(batches[key]) for key in ("observation", "next_observation")}
         return batches | {"weight": torch.ones(count, self.batch_size, device=self.device)}
 

@@ -3,6 +3,7 @@
 import functools
 import re
 import signal
+from argparse import Namespace
 
 from rlexp.cli import control, results
 from rlexp.cli.arguments import only_prints, parse_request
@@ -14,10 +15,11 @@ from rlexp.cli.record import record
 from rlexp.cli.report import report
 from rlexp.cli.resume import rerun, resume
 from rlexp.cli.serve import serve
+from rlexp.cli.summary import Outcome
 from rlexp.cli.sync import sync
 from rlexp.cli.training import Training
 from rlexp.core.errors import ConfigError, suggest
-from rlexp.core.signals import catch_signals
+from rlexp.core.signals import Interrupt, catch_signals
 from rlexp.launch.display import Display
 
 CONTROLS = {"status": control.status, "cancel": control.cancel, "join": control.join, "serve": serve}
@@ -39,7 +41,7 @@ def dispatch(arguments: list[str]) -> int:
         print_only(request)
         return 0
     else:
-        start = functools.partial(Training(request).run)
+        start = functools.partial(_train, request)
     with catch_signals() as interrupt:
         interrupt.is_abrupt = True  # until the first folder is made
         try:
@@ -48,3 +50,7 @@ def dispatch(arguments: list[str]) -> int:
             return 128 + (interrupt.received or [signal.SIGINT])[0]
         outcome.show(display.terminal)
     return outcome.exit_status(interrupt)
+
+
+def _train(request: Namespace, interrupt: Interrupt, display: Display) -> Outcome:
+    return Training(request).run(interrupt, display)

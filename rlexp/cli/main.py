@@ -4,7 +4,7 @@ import os
 import re
 import sys
 
-from rlexp.core.errors import ConfigError, RunError, describe, is_full_disk
+from rlexp.core.errors import ON_WINDOWS, ConfigError, RunError, describe, is_full_disk
 from rlexp.core.process import claim_process
 from rlexp.launch import forker
 
@@ -12,6 +12,9 @@ NO_LOCAL_JOBS = ("=inline", "=offline", "=slurm", "--cfg", "--help", "--info", "
 
 
 def main(arguments: list[str] | None = None) -> int:
+    if sys.platform == "win32":
+        print(f"rlexp: {ON_WINDOWS}", file=sys.stderr)
+        return 2
     if arguments is None and sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
         # Restart in UTF-8 mode, or names with accents could not be stored. Every job inherits the variable.
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**os.environ, "PYTHONUTF8": "1"})

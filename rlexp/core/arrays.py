@@ -20,6 +20,13 @@ def as_tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
     return {name: torch.from_numpy(value) for name, value in arrays.items()}
 
 
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Unlike a plain `to`, a copy from pinned memory does not wait for the GPU to finish its earlier work."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 def section(values: Mapping[str, T], prefix: str) -> dict[str, T]:
     """The entries whose names start with `prefix`, with the prefix removed."""
     return {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}

@@ -6,6 +6,8 @@ import traceback
 from collections.abc import Iterable
 from typing import Any
 
+ON_WINDOWS = "Training needs Linux or macOS. On Windows, use WSL: run `wsl --install`, and install rlexp inside it."
+
 
 class ConfigError(ValueError):
     """A request that is refused before anything starts. The message names the cause and the fix."""

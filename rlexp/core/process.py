@@ -43,15 +43,17 @@ def import_quickly(*modules: str) -> None:
 
 @contextmanager
 def tuned_torch(threads: int) -> Iterator[None]:
-    """Set the number of threads, which also fixes the order of sums, and flush denormal numbers to zero."""
+    """Set the number of threads and cuDNN's algorithms, which fix the order of sums. Flush denormal numbers to zero."""
     import torch
 
     threads_before, flushed_before = torch.get_num_threads(), bool(torch.tensor(1e-40, dtype=torch.float32) * 1 == 0)
+    was_deterministic, torch.backends.cudnn.deterministic = torch.backends.cudnn.deterministic, True
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are many times slower
     try:
         yield
     finally:
+        torch.backends.cudnn.deterministic = was_deterministic
         torch.set_flush_denormal(flushed_before)
         torch.set_num_threads(threads_before)
 
@@ -65,6 +67,7 @@ def leaving_process_as_found() -> Iterator[None]:
         yield
     finally:
         sys.path[:] = path
+        runtime._simulator_gpu = None
         for framework, key in keys.items():
             framework._key = key
         if not had_variable:

@@ -124,7 +124,5 @@ def row_of(infos: Mapping[Any, Any], index: int) -> dict[Any, Any]:
 
 
 def to_numpy(array: Any) -> np.ndarray:
-    """A JAX or Warp array, by DLPack. On the CPU it shares its memory, and from a GPU it is a copy."""
-    import torch
-
-    return torch.from_dlpack(array).cpu().numpy()
+    """A JAX or Warp array, which copies itself from a GPU. On the CPU it shares its memory."""
+    return array.numpy() if hasattr(array, "numpy") else np.asarray(array)

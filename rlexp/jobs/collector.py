@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+from rlexp import runtime
 from rlexp.collect.client import CollectorClient, LearnerLocator
 from rlexp.collect.collector import Worker
 from rlexp.config.building import build_config
@@ -32,6 +33,7 @@ def run_collector(
             import_user_code(welcome["config"]["imports"])
             config = build_config(welcome["config"])
             stack.enter_context(tuned_torch(config.launcher.collector.cpus_per_task))
+            runtime._place_simulators(config.collector_device, welcome["index"])
             if say:
                 stack.enter_context(watchdog.watching(welcome["config"], f"Collector {welcome['index']}"))
                 say(f"Joined as collector {welcome['index']}.")

@@ -32,6 +32,7 @@ class EvaluatorJob:
 
     def run(self) -> None:
         runtime._seed(derive_seed(self._config.seed, "learner", 0))  # the keys that envs would get in the learner
+        runtime._place_simulators(self._config.collector_device)
         threads = self._config.launcher.collector.cpus_per_task
         with (
             suppress(EnvInterruptedError),

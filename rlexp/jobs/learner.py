@@ -68,6 +68,7 @@ class LearnerJob:
             earlier_starts = self.ranks.gather(run.count_start() if self._is_rank_zero else 0)[0]
             run.register("learner", self.ranks.rank)
             runtime._seed(derive_seed(config.seed, "learner", self.ranks.rank))
+            runtime._place_simulators(config.collector_device)
             mirror = _open_mirror(run, config) if self._is_rank_zero else Mirror()
             stack.callback(lambda: mirror.close(in_a_hurry=bool(interrupt.received)))
             try:

@@ -11,7 +11,8 @@ def lower(graph: Any, inputs: list[Tensor]) -> Callable[..., Any]:
     """Capture the graph. It uses fixed addresses, so each call copies its arguments in and the changed ones back."""
     device = inputs[0].device
     versions = [x._version for x in inputs]
-    with torch.cuda.device(device):
+    # The outer stream is put back on the way out, which a capture that fails would not do.
+    with torch.cuda.device(device), torch.cuda.stream(torch.cuda.current_stream()):
         side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):  # libraries allocate at their first call, which a capture forbids
@@ -30,4 +31,5 @@ def lower(graph: Any, inputs: list[Tensor]) -> Callable[..., Any]:
             tensors[i].copy_(inputs[i])
         return outputs.clone() if isinstance(outputs, Tensor) else tuple(x.clone() for x in outputs)
 
+    run.graph = graph  # type: ignore[attr-defined]  # it owns constants, whose addresses the recording holds
     return run

@@ -167,12 +167,14 @@ class Selecting(Encoder):
         shown = {part.path for part in inner._spaces.layout.parts}
         parts = spaces.layout.parts
         self.index = np.flatnonzero(np.repeat([part.path in shown for part in parts], [part.size for part in parts]))
+        runs = np.split(self.index, np.flatnonzero(np.diff(self.index) > 1) + 1)
+        self._spans = [slice(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)] or [slice(0)]
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
         return self.inner.initial(generator)
 
     def __call__(self, params: Params, observation: Tensor) -> Tensor:
-        return self.inner(params, observation.index_select(1, torch.tensor(self.index, device=observation.device)))
+        return self.inner(params, torch.cat([observation[:, span] for span in self._spans], 1))
 
 
 def make_encoder(

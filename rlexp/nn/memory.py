@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlexp.core.arrays import to_device
 from rlexp.core.columns import Column
 from rlexp.nn.parameters import Params
 
@@ -53,8 +54,9 @@ class Memory:
 
     def __call__(self, params: Params, x: Tensor, state: Tensor, position: Tensor) -> Tensor:
         """The outputs [B, size], from one fused call over all sequences. Padding exists only inside that call."""
-        time, sequence, first_rows = self._arrange(position)
-        grid = x.new_zeros(int(time.max()) + 1, len(first_rows), self.inputs).index_put((time, sequence), x)
+        arranged = self._arrange(position)
+        time, sequence, first_rows = (to_device(torch.from_numpy(each), x.device) for each in arranged)
+        grid = x.new_zeros(int(arranged[0].max()) + 1, len(first_rows), self.inputs).index_put((time, sequence), x)
         start = [part.contiguous() for part in state[first_rows][None].split(self.size, 2)]
         options = [params[name] for name in NAMES], True, 1, 0.0, torch.is_grad_enabled(), False, False
         output = torch.lstm(grid, start, *options)[0] if self.is_lstm else torch.gru(grid, start[0], *options)[0]
@@ -66,7 +68,7 @@ class Memory:
         blocks, block = np.unique(positions // self.longest, return_inverse=True)
         return rows[np.lexsort([positions, rng.permutation(len(blocks))[block]])]
 
-    def _arrange(self, position: Tensor) -> list[Tensor]:
+    def _arrange(self, position: Tensor) -> list[np.ndarray]:
         """Each row's step within its sequence, each row's sequence, and each sequence's first row."""
         positions = position.cpu().numpy()
         order = positions.argsort(kind="stable")
@@ -75,4 +77,4 @@ class Memory:
         firsts, numbers = np.flatnonzero(starts), starts.cumsum() - 1
         time, sequence = np.empty_like(order), np.empty_like(order)
         time[order], sequence[order] = np.arange(len(order)) - firsts[numbers], numbers
-        return [torch.from_numpy(each).to(position.device) for each in (time, sequence, order[firsts])]
+        return [time, sequence, order[firsts]]

@@ -15,7 +15,7 @@ import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from rlexp.config.fields import build
 from rlexp.config.schema import LoggerConfig
@@ -148,7 +148,7 @@ class Upload:
         self.session.summary.update({f"best/{key}": value for key, value in rows[0].items()})
 
 
-def follow(run: RunDirectory, upload: Upload, has_ended: threading.Event) -> None:
+def follow(run: RunDirectory, upload: Upload, has_ended: threading.Event, why_offline: str) -> None:
     import wandb
 
     # wandb's own setting has WANDB_MODE, and what `wandb offline` or `wandb disabled` has stored.
@@ -156,23 +156,29 @@ def follow(run: RunDirectory, upload: Upload, has_ended: threading.Event) -> Non
     if mode == "disabled":
         return
     with ExitStack() as stack:
-        why = "wandb is offline."
-        if mode not in ("offline", "dryrun"):
+        if mode not in ("offline", "dryrun") and not why_offline:
             try:
                 stack.enter_context(_only_uploader(run, wait_s=upload.config.timeout_s))
                 upload.open("online")
                 tell(run, f"wandb: {upload.session.url}")
             except (wandb.Error, ConfigError) as error:
+                stack.close()
                 if upload.config.mode == "online" or not isinstance(error, wandb.errors.UsageError):  # not logged in
-                    why = f"wandb is offline, since it could not go online: {_first_sentence(error)}."
+                    _start_again_offline(f", since it could not go online: {_first_sentence(error)}")
         if not upload.session:
             upload.open("offline")
-            tell(run, f"{why} {how_to_sync(run)}")
+            tell(run, f"wandb is offline{why_offline}. {how_to_sync(run)}")
         while not has_ended.wait(POLL_S):
             upload.send_news()
         upload.finish()
     if upload.problem:
         tell(run, f"{upload.problem}.")
+
+
+def _start_again_offline(why: str) -> NoReturn:
+    """wandb's helper process holds on to the id of a run that failed to start, so this takes a new one."""
+    os.environ.pop("WANDB_SERVICE", None)
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], why])
 
 
 def _only_uploader(run: RunDirectory, wait_s: float = 0.5) -> Any:
@@ -191,15 +197,15 @@ def _end_with_parent(has_ended: threading.Event, wait_s: float) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def main(task: str, run: RunDirectory) -> int:
+def main(task: str, folder: str, why_offline: str = "") -> int:
     for number in (signal.SIGTERM, signal.SIGUSR2):  # SLURM signals a whole job, and the learner has more to write
         signal.signal(number, signal.SIG_IGN)
-    upload, has_ended = Upload(run), threading.Event()
+    upload, has_ended = Upload(run := RunDirectory(folder)), threading.Event()
     wait_s = upload.config.timeout_s + 2 * SPARE_S if task == FOLLOW else 0
     threading.Thread(target=_end_with_parent, args=(has_ended, wait_s), daemon=True).start()
     try:
         if task == FOLLOW:
-            follow(run, upload, has_ended)
+            follow(run, upload, has_ended, why_offline)
         else:
             with _only_uploader(run):
                 upload.open("online")
@@ -217,4 +223,4 @@ def main(task: str, run: RunDirectory) -> int:
 
 
 if __name__ == "__main__":
-    os._exit(main(sys.argv[1], RunDirectory(sys.argv[2])))  # wandb's exit hook would wait for the service again
+    os._exit(main(*sys.argv[1:]))  # wandb's exit hook would wait for the service again

@@ -36,7 +36,7 @@ class Server:
         self._config, self._token, self._handler = config, token, handler
         self._name = config.name
         if self._name == "rpc" and not _has_rpc():
-            log.warning("This build of torch has no RPC, so the run uses transport=gloo.")
+            log.warning("This build of torch has no RPC, so the run uses transport=gloo.", extra={"once": "no-rpc"})
             self._name = "gloo"
         try:
             self._listener = socket.create_server((interface.ip, config.port or 0), backlog=512)

@@ -97,9 +97,10 @@ def test_a_collector_that_is_killed_is_resubmitted(trial, run):
     trial.finish()
 
 
+@pytest.mark.parametrize("partition", ["preemptible", "graceful"])
 @pytest.mark.parametrize("role", ["learner", "collector"])
-def test_preemption(trial, cluster, run, role):
-    trial.start(f"launcher.{role}.partition=preemptible", "launcher.wait=false")
+def test_preemption(trial, cluster, run, role, partition):
+    trial.start(f"launcher.{role}.partition={partition}", "launcher.wait=false")
     run.wait_for_collectors(2)
     frames, job = run.frames, trial.job(role)
     cluster(
@@ -112,6 +113,15 @@ def test_preemption(trial, cluster, run, role):
     assert cluster.job(job)["Restarts"] == "1"
     trial.finish()
     trial.assert_no_update_was_lost()
+
+
+def test_where_requeueing_is_forbidden_the_launcher_submits_the_learner_again(trial, cluster, run):
+    trial.start()
+    run.wait_for_collectors(2)
+    cluster("run", "scontrol", "update", f"JobId={(job := trial.job('learner'))}", "Requeue=0")
+    os.kill(run.pid("learner"), signal.SIGUSR2)  # the warning of a time limit
+    assert trial.wait_for_resume() > 0 and trial.job("learner") != job
+    trial.finish()
 
 
 def test_scontrol_requeue(trial, cluster, run):

@@ -24,7 +24,13 @@ def test_pendulum_is_solved_across_nodes_and_partitions(cluster, login, tmp_path
     run = Run(tmp_path / 'it\'s a "café", $HOME; #1')
     roles = ["launcher.learner.additional_parameters.exclusive=true", "launcher.collector.partition=preemptible"]
     roles += ["launcher.learner.mem_gb=1.5", "launcher.collector.timeout_min=30"]
-    output = login.run("+experiment=pendulum", "launcher=slurm", f"transport={transport}", *roles, run.arg)
+    habits = {
+        "SBATCH_TIMELIMIT": "5",
+        "SBATCH_WAIT": "1",
+        "SBATCH_OUTPUT": "/nowhere/log",
+        "SBATCH_MEM_PER_NODE": "700",
+    }
+    output = login.run("+experiment=pendulum", "launcher=slurm", f"transport={transport}", *roles, run.arg, **habits)
     assert run.result["eval_return"] >= -200
     learner, collector = (cluster.job(run.json(f"processes/{role}-0")["job_id"]) for role in ("learner", "collector"))
     assert [learner[key] for key in ("Partition", "MinMemoryNode", "JobState")] == ["train", "1.50G", "COMPLETED"]

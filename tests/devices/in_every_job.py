@@ -1,5 +1,8 @@
-"""Named in `imports`, this gives each process of a run the stand-in."""
+"""Named in `imports`, this gives each process of a run the stand-in, unless its GPUs are hidden."""
+
+import os
 
 from tests.devices.stand_in import standing_in
 
-(_entered := standing_in()).__enter__()
+if os.environ.get("CUDA_VISIBLE_DEVICES") != "":
+    (_entered := standing_in()).__enter__()

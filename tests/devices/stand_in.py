@@ -93,8 +93,8 @@ class StandIn(TorchFunctionMode):
             return func(*args, **kwargs)  # as in tracing
         if name == "__get__":
             device = place(args[0])
-            facts = {"device": device, "is_cuda": device != CPU, "is_cpu": device == CPU}
-            return facts.get(getattr(func.__self__, "__name__", ""), func(*args))
+            facts = {"device": device, "is_cuda": True, "is_cpu": False}
+            return func(*args) if device == CPU else facts.get(getattr(func.__self__, "__name__", ""), func(*args))
         if name in ("to", "cpu", "cuda"):
             return move(*args, **kwargs) if name == "to" else move(args[0], args[1] if args[1:] else name, **kwargs)
         if name == "pin_memory":

@@ -1,5 +1,6 @@
 """Each simulator's extra, for real and on the CPU."""
 
+import re
 import sys
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ from safetensors.numpy import load_file
 import rlexp
 from rlexp.config.env_schema import AtariConfig, JaxConfig, WarpConfig
 from rlexp.envs import make_envs
+from rlexp.envs.atari import make_game
 from tests.envs.test_own_envs import fragments
 
 
@@ -111,4 +113,11 @@ def test_pong_trains_its_convolutions_on_pixels_from_collector_jobs(train):
 def test_a_missing_extra_is_refused_with_its_install_command(shell, overrides, module, extra):
     script = f"import sys; sys.modules['{module}'] = None; from rlexp.cli.main import main; sys.exit(main())"
     output = shell.command(sys.executable, "-c", script, overrides).wait(2)
-    assert f"pip install 'rlexp[{extra}]'" in output and "Traceback" not in output
+    assert f"rlexp's {extra} extra" in output and re.search(r"uv pip install --python \S+ '\S+>=", output)
+    assert "Traceback" not in output
+
+
+def test_a_game_with_no_noop_starts():
+    pytest.importorskip("ale_py")
+    with make_game(AtariConfig(id="ALE/Backgammon-v5")) as game:
+        assert game.reset(seed=0)[0].shape == (4, 84, 84)

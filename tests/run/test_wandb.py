@@ -36,6 +36,7 @@ def values(items):
     return {".".join(item.nested_key) or item.key: json.loads(item.value_json) for item in items}
 
 
+@pytest.mark.slow
 def test_a_run_is_mirrored_and_keeps_its_id_when_resumed(shell, run):
     sac = ["algorithm=sac", "algorithm.hidden=[8]", "algorithm.updates_per_frame=0.01", "algorithm.warmup_frames=0"]
     output = shell.run(
@@ -49,11 +50,13 @@ def test_a_run_is_mirrored_and_keeps_its_id_when_resumed(shell, run):
         WANDB_API_KEY=None,
         NETRC=None,
     )
-    assert output.count("wandb sync") == 1
+    assert output.count("rlexp sync") == 1
     shell.run("resume", run.path, "stop.frames=2048")
     shell.assert_nothing_left()
     first, second = read_pieces(run)
     assert of_kind(first, "run")[0].run_id == of_kind(second, "run")[0].run_id
+    assert of_kind(second, "run")[0].resume
+    assert not list(run.path.glob("wandb/**/staging/*"))
     assert values(of_kind(first, "run")[0].config.update)["algorithm"]["hidden"] == [8]
     assert any(metric.glob_name == "*" and metric.step_metric == "frames" for metric in of_kind(first, "metric"))
     history = [values(row.item) for row in of_kind(first + second, "history")]

@@ -1,5 +1,5 @@
 # @package _global_
-# pip install 'rlexp[optuna]'
+# In the checkout: pip install -e '.[optuna]'
 # python -m rlexp -m --config-dir examples/search +experiment=pendulum_search
 defaults:
   - pendulum

@@ -4,11 +4,14 @@ Each collector explores with an epsilon of its own, and gives each transition it
 the priorities of the transitions that it draws.
 
 Departures from the paper: importance weights are divided by their sum, not by their largest, and the learner keeps
-to `updates_per_frame`.
+to `updates_per_frame`. On a GPU it renews priorities after all of a batch's steps, so that no step waits for the last.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rlexp.algorithms.apex.config import ApeX
 from rlexp.extend import (
@@ -54,11 +57,24 @@ class ApeXLearner(DQNLearner):
         super().__init__(config, context)
         capacity = self.replay.capacity
         self.replay = PrioritizedReplay(capacity, self.spaces, self.declared_columns, config.priority_exponent)
+        self._new_errors: list[tuple[np.ndarray, Tensor, Tensor]] = []
 
     def step_on_a_sample(self, lr: float) -> None:
         index = self.replay.draw(self.draws, self.rng)
         batch = self.sample(index, self.replay.importance(index, self.config.importance_exponent))
-        errors = self.step(batch, lr)["td_error"]
-        if self.config.has_memory:  # each draw has become a sequence
-            index, errors = batch["slot"][batch["weight"] > 0].cpu().numpy(), errors[batch["weight"] > 0]
-        self.replay.set_errors(index, errors.cpu().numpy())
+        index = batch["slot"].numpy() if self.config.has_memory else index  # each draw has become a sequence
+        self._new_errors.append((index, batch["weight"], self.step(batch, lr)["td_error"]))
+        if self.device.type == "cpu":
+            self._renew_priorities()
+
+    def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
+        metrics = super().update(fragments, progress)
+        self._renew_priorities()
+        return metrics
+
+    def _renew_priorities(self) -> None:
+        if steps := self._new_errors:
+            weight, errors = torch.cat([torch.stack(step[1:]) for step in steps], 1).cpu().numpy()
+            index, is_trained = np.concatenate([step[0] for step in steps]), weight > 0
+            self.replay.set_errors(index[is_trained], errors[is_trained])
+            self._new_errors = []

@@ -6,6 +6,7 @@ Beyond the paper: double targets (van Hasselt et al., 2016), dueling streams (Wa
 Adam. `double=false dueling=false n_step=1` switches the first three off.
 """
 
+import itertools
 import math
 from typing import Any
 
@@ -36,8 +37,9 @@ class QNetwork:
         self._double, self.trunk = config.double, config.make_trunk("encoder", spaces)
         self.actions = np.array(list(np.ndindex(*spaces.choices))).reshape(-1, *spaces.action_shape)  # one an output
         self._strides = [math.prod(spaces.choices[k + 1 :]) for k in range(len(spaces.choices))]
-        firsts = np.cumsum([0, *spaces.choices[:-1]])
-        self._entries = firsts + self.actions.reshape(len(self.actions), -1) if spaces.masks else None  # of a mask
+        self._masked_parts = (
+            list(itertools.pairwise([0, *itertools.accumulate(spaces.choices)])) if spaces.masks else []
+        )
         self.advantage = config.make_mlp("advantage", self.trunk.size, len(self.actions))
         self._value = config.make_mlp("value", self.trunk.size, 1) if config.dueling else None
 
@@ -52,9 +54,11 @@ class QNetwork:
 
     def legal(self, mask: Any) -> Any:
         """Which outputs [B, A] an action mask allows, in NumPy or in torch. None if the env has no masks."""
-        if self._entries is None:
-            return None
-        return mask[:, self._entries if isinstance(mask, np.ndarray) else torch.tensor(self._entries)].all(2)
+        legal = None
+        for start, end in self._masked_parts:
+            part = mask[:, start:end]
+            legal = part if legal is None else (legal[:, :, None] & part[:, None]).reshape(mask.shape[0], -1)
+        return legal
 
     def estimate_and_target(self, batch: Batch, params: Params, target_params: Params) -> tuple[Tensor, Tensor]:
         """The value of each row's action, and the value that it should have. Both are [B]."""
@@ -65,7 +69,9 @@ class QNetwork:
         )
         best = distributions.masked(ranking, self.legal(batch.get("next_action_mask"))).argmax(1, keepdim=True)
         target = batch["reward"] + batch["discount"] * next_q.gather(1, best)[:, 0]
-        output = (action * action.new_tensor(self._strides)).sum(1) if action.ndim == 2 else action
+        output: Any = (
+            sum(action[:, k] * stride for k, stride in enumerate(self._strides)) if action.ndim == 2 else action
+        )
         return self(params, features).gather(1, output[:, None])[:, 0], target
 
 

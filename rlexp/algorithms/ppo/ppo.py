@@ -71,4 +71,6 @@ class PPOLearner(ActorCriticLearner):
             )
         index = torch.as_tensor(np.resize(chosen, size * count)[places.ravel()], device=self.device)
         dealt = {key: value.index_select(0, index).unflatten(0, (count, size)) for key, value in rows.items()}
+        if memory:  # it reads the positions on the host, and would otherwise wait for a GPU in every minibatch
+            dealt["position"] = dealt["position"].cpu()
         return dealt | {"weight": self.tensor(places < len(chosen))}

@@ -1,0 +1,55 @@
+"""What the sandbox's SLURM cannot be made to do: a controller that times out, and several clusters."""
+
+import pytest
+
+from rlexp.launch.slurm import commands
+from rlexp.launch.slurm.commands import Cluster, JobState, SlurmError
+
+TIMED_OUT = SlurmError("sbatch: error: Batch job submission failed: Socket timed out on send/recv operation")
+
+
+@pytest.fixture
+def slurm(monkeypatch):
+    """Gives its `answers` in turn, and notes the `calls`."""
+
+    def call(*command, script=None):
+        call.calls.append(command)
+        if isinstance(answer := call.answers.pop(0), Exception):
+            raise answer
+        return answer
+
+    call.calls = []
+    monkeypatch.setattr(commands, "call", call)
+    monkeypatch.setattr(commands, "PAUSES_S", (0, 0))
+    return call
+
+
+@pytest.mark.parametrize(("queued", "job", "submissions"), [("5 6", "6", 1), ("5", "7", 2)])
+def test_a_submission_that_times_out_is_made_exactly_once(slurm, queued, job, submissions):
+    slurm.answers = [TIMED_OUT, "".join(f"{each:20}{each:20}/a run/log  \n" for each in queued.split()), "7\n"]
+    assert Cluster(None).submit("", "/a run/log", is_known="5".__eq__) == (job, None)
+    assert [call[0] for call in slurm.calls].count("sbatch") == submissions
+
+
+def test_a_refusal_is_not_tried_again(slurm):
+    slurm.answers = [SlurmError("invalid partition")]
+    with pytest.raises(SlurmError):
+        Cluster(None).submit("", "log", bool)
+
+
+def test_the_cluster_that_takes_a_job_is_named_in_every_later_command(slurm):
+    slurm.answers = ["9;west\n", "CLUSTER: west\n9|PENDING|(PartitionTimeLimit)\n", "", ""]
+    job, name = Cluster("east,west").submit("", "log", bool)
+    cluster = Cluster(name)
+    assert cluster.jobs(0)[job].needs_help and not JobState("PENDING", "(QOSMaxJobsPerUserLimit)").needs_help
+    cluster.cancel([job])
+    cluster.requeue(job)
+    assert all("--clusters=west" in call for call in slurm.calls[1:])
+
+
+def test_64_waiting_collectors_together_ask_less_than_once_a_second(slurm, monkeypatch):
+    slurm.answers, collectors = ["1|PENDING|(Resources)"] * 10_000, [Cluster(None) for _ in range(64)]
+    for second in range(600):
+        monkeypatch.setattr(commands.time, "monotonic", lambda now=second: now)
+        assert all(each.may_hold("1", askers=64) for each in collectors)
+    assert 64 < len(slurm.calls) < 600

@@ -1,0 +1,66 @@
+"""Every private name of torch, Hydra, OmegaConf and submitit that rlexp uses. After an upgrade, look here first."""
+
+import inspect
+import pkgutil
+import re
+
+import pytest
+
+from tests.support import ROOT
+
+# The name, the file that uses it, and the parameters that it is called with.
+PRIVATE = [
+    ("torch:Tensor._version", "nn/cuda_graph.py"),
+    ("torch:_inductor", "nn/inductor.py"),
+    ("torch._inductor:compile", "nn/inductor.py", "gm", "example_inputs", "options"),
+    ("torch:ops.mkldnn._linear_pointwise", "nn/inductor.py"),
+    ("torch.fx.experimental.proxy_tensor:make_fx", "nn/compiler.py", "f", "decomposition_table"),
+    ("torch.utils._python_dispatch:TorchDispatchMode", "nn/rows/recording.py"),
+    ("torch.distributions:Distribution._validate_args", "nn/rows/recording.py"),
+    ("torch:_C._rpc_init", "transport/link.py"),
+    ("torch.distributed:ProcessGroupGloo._Options._timeout", "transport/gloo.py"),
+    ("torch.distributed:ProcessGroupGloo._Options._threads", "transport/gloo.py"),
+    ("torch.distributed:ProcessGroupGloo._Options._devices", "transport/gloo.py"),
+    ("torch._C._distributed_c10d:Backend.Options._timeout", "transport/group.py"),  # NCCL's options derive from these
+    ("torch.distributed.rpc:TensorPipeRpcBackendOptions", "transport/rpc.py", "_transports", "_channels"),
+    ("torch.distributed.rpc:TensorPipeAgent._update_group_membership", "transport/rpc.py"),
+    ("torch.distributed.rpc.api:_default_pickler", "transport/rpc.py"),
+    ("torch.distributed.rpc.api:_get_current_rpc_agent", "transport/rpc.py"),
+    ("torch.distributed.rpc.internal:_internal_rpc_pickler._register_reducer", "transport/rpc.py"),
+    ("torch.distributed.rpc.internal:PythonUDF", "transport/rpc.py", "func", "args", "kwargs"),
+    ("hydra._internal.callbacks:Callbacks", "cli/training.py"),
+    ("hydra._internal.config_loader_impl:ConfigLoaderImpl", "cli/composer.py", "config_search_path"),
+    ("hydra._internal.config_loader_impl:get_overrides_dirname", "cli/composer.py"),
+    ("hydra._internal.core_plugins.basic_sweeper:BasicSweeper.split_arguments", "cli/training.py"),
+    ("hydra._internal.core_plugins.file_config_source:FileConfigSource.load_config", "cli/yaml_files.py"),
+    ("hydra._internal.defaults_list:DefaultsList", "cli/composer.py"),
+    ("hydra._internal.hydra:Hydra", "cli/printing.py", "task_name", "config_loader"),
+    ("hydra._internal.utils:create_config_search_path", "cli/composer.py"),
+    ("hydra._internal.utils:get_args_parser", "cli/arguments.py"),
+    ("omegaconf:DictConfig._get_node", "cli/overrides.py", "key"),
+    ("omegaconf:DictConfig._set_value", "cli/overrides.py"),
+    ("omegaconf:Node._value", "cli/sweep_folders.py"),
+    *((f"omegaconf:Node.{name}", "cli/resolving.py") for name in ("_is_none", "_is_missing", "_is_interpolation")),
+    ("omegaconf:Node._get_full_key", "cli/resolving.py"),
+    ("submitit:LocalExecutor._submit_command", "launch/local.py", "command"),
+    ("submitit.core:_submit", "launch/local.py"),
+    ("submitit.core.submission:process_job", "launch/forker.py", "folder"),
+    ("submitit.core.utils:DelayedSubmission", "launch/slurm/backend.py"),
+    ("submitit.slurm.slurm:_make_sbatch_string", "launch/slurm/backend.py", "teardown", "srun_args", "map_count"),
+]
+
+
+@pytest.mark.parametrize("entry", PRIVATE, ids=lambda entry: entry[0])
+def test_it_exists_and_is_still_used(entry):
+    name, file, *parameters = entry
+    found = pkgutil.resolve_name(name.replace(":", ".") if re.fullmatch(r".*:_(submit|inductor)", name) else name)
+    assert not parameters or set(parameters) <= inspect.signature(found).parameters.keys()
+    assert re.split("[.:]", name)[-1] in (ROOT / "rlexp" / file).read_text()
+
+
+def test_no_private_import_is_missing_from_the_list():
+    source = "\n".join(file.read_text() for file in (ROOT / "rlexp").rglob("*.py"))
+    imports = re.findall(r"from ((?:torch|hydra|omegaconf|submitit)\S*) import (.*)", source)
+    names = {f"{module}:{name}" for module, names in imports for name in names.split(", ")}
+    private = {name for name in names if re.search("[.:]_", name)}
+    assert private and not {name for name in private if not any(entry[0].startswith(name) for entry in PRIVATE)}
