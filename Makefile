@@ -27,7 +27,7 @@ test-browser: .venv/.installed-dev
 # Needs root on Debian or Ubuntu. The first start of the sandbox installs SLURM, which must not happen twice at once.
 test-cluster: .venv/.installed-dev
 	RLEXP_SLURM_NAME=first tests/cluster/slurm-sandbox up && RLEXP_SLURM_NAME=first tests/cluster/slurm-sandbox down
-	$(BIN)/python -m pytest -q -n 2 -m cluster
+	$(BIN)/python -m pytest -q -n 3 -m cluster
 
 test-gpu: .venv/.installed-dev
 	RLEXP_REAL_GPU=1 $(BIN)/python -m pytest -q -n 2 -m "" tests/devices
@@ -59,6 +59,7 @@ bench: .venv/.installed-dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/against_release.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/mishaps.py
 
 bench-gpu: .venv/.installed-dev
 	$(BIN)/python benchmarks/gpu.py

@@ -7,7 +7,6 @@ import threading
 from contextlib import suppress
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import rlexp
@@ -81,7 +80,11 @@ def test_two_teams_are_logged_resumed_evaluated_filmed_exported_and_reported(tra
     assert "training/late" in (run.path / "curves.csv").read_text()
     rows = np.random.default_rng(0).uniform(0, 9, (20, 2)).astype(np.float32)
     for name, agent in (("early", "early_1"), ("late", "late_0")):
-        [actions] = onnxruntime.InferenceSession(run.path / f"policy.{name}.onnx").run(None, {"observation": rows})
+        [actions] = (
+            pytest.importorskip("onnxruntime")
+            .InferenceSession(run.path / f"policy.{name}.onnx")
+            .run(None, {"observation": rows})
+        )
         assert actions.tolist() == list(map(rlexp.load_policy(run.path, agent).act, rows))
     with pytest.raises(rlexp.ConfigError, match="several policies: early, late"):
         rlexp.load_policy(run.path)

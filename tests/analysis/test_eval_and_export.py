@@ -4,7 +4,6 @@ import sys
 
 import gymnasium as gym
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
@@ -98,7 +97,7 @@ def test_exported_policies_act_as_the_saved_one(tmp_path, name, observation, act
     for part in spaces.layout.parts:
         array, path = np.array([part.pick(sample) for sample in samples]), part.path
         inputs[".".join(["observation", *map(str, path)])] = array.astype(np.float32) if array.dtype == float else array
-    session = onnxruntime.InferenceSession("policy.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession("policy.onnx")
     for rows in (1, 50):
         some = {key: value[:rows] for key, value in inputs.items()}
         np.testing.assert_allclose(session.run(["action"], some)[0], expected[:rows], atol=1e-4)
@@ -108,6 +107,7 @@ def test_exported_policies_act_as_the_saved_one(tmp_path, name, observation, act
 
 @pytest.mark.slow
 def test_a_trained_policy_runs_in_onnxruntime_with_no_rlexp(train, shell):
+    pytest.importorskip("onnxruntime")
     run = train("+experiment=pendulum", "stop.frames=20000")
     assert "observation float32[batch, 3] -> action float32[batch, 1]" in shell.run("export", run.path)
     observations = [gym.make("Pendulum-v1").reset(seed=seed)[0].tolist() for seed in range(20)]

@@ -53,7 +53,7 @@ def test_a_user_who_has_logged_in_is_online_through_a_signal_and_a_kill(service,
     shell.command(sys.executable, "-m", "wandb", "login", "--host", service.url, KEY).wait()
     command = shell.start(*BRIEF, "stop.frames=1e9", "checkpoint.every_frames=2e4", "checkpoint.keep=1", run.arg)
     wait_until(lambda: len(service.artifacts) > 1, "two checkpoints")
-    assert len(list(run.path.glob("wandb/uploading/*/*/*"))) <= 4
+    assert len(list(run.path.glob("wandb/uploading/*/*/*"))) <= 5  # one checkpoint, and its list of files
     command.process.send_signal(signal.SIGTERM)
     command.wait(143)
     shell.run("resume", run.path, f"stop.frames={run.result['frames'] + 1000}")

@@ -2,7 +2,6 @@
 
 import gymnasium
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 
@@ -73,7 +72,10 @@ def test_the_export_acts_as_the_loaded_policy_over_whole_episodes(train):
     run = train(*EVERYTHING)
     assert "'note'] is text, which is left out" in run.events and "lstm 3-8" in run.events
     assert main(["export", str(run.path)]) == 0
-    policy, session = rlexp.load_policy(run.path), onnxruntime.InferenceSession(run.path / "policy.onnx")
+    policy, session = (
+        rlexp.load_policy(run.path),
+        pytest.importorskip("onnxruntime").InferenceSession(run.path / "policy.onnx"),
+    )
     program, states = torch.export.load(run.path / "policy.pt2").module(), []
     assert [each.name for each in session.get_inputs()] == ["observation.seen", "action_mask", "state"]
 
@@ -102,7 +104,10 @@ def test_a_masked_q_network_is_exported(train):
     dqn = ["algorithm=dqn", "env.id=tests.partial_envs.Strict", "env.kwargs.kind=multi", "env.action_mask=true"]
     run = train(*dqn, *BRIEF, "algorithm.memory=gru", "env.kwargs.where=observation")
     assert main(["export", str(run.path), "--format", "onnx"]) == 0
-    policy, session = rlexp.load_policy(run.path), onnxruntime.InferenceSession(run.path / "policy.onnx")
+    policy, session = (
+        rlexp.load_policy(run.path),
+        pytest.importorskip("onnxruntime").InferenceSession(run.path / "policy.onnx"),
+    )
     for seed in range(10):
         observation, _ = Strict("multi", "observation").reset(seed=seed)
         inputs = {f"observation.{key}": observation[key][None] for key in ("seen", "secret")}
