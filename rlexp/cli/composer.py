@@ -31,7 +31,6 @@ from rlexp.core.importing import missing_extra
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # in a wheel, or a checkout
-NO_OPTUNA = str(missing_extra("optuna", "A search"))
 
 
 class Composer(ConfigLoaderImpl):
@@ -124,15 +123,14 @@ class Composer(ConfigLoaderImpl):
     def _choice(self, key: str, value: Any, line: str) -> str:
         if key.startswith("hydra."):
             return f"++{line.lstrip('+')}"
-        options = self.get_group_options(key)
         if not (key == "experiment" and value is None) and not self.repository.config_exists(f"{key}/{value}"):
-            hint = suggest(str(value), options, f"{key}=")
+            hint = suggest(str(value), self.get_group_options(key), f"{key}=")
             if key == "env" and "-v" in str(value):
                 hint = f"For a Gymnasium id, say env.id={value}"
             elif key == "algorithm" and not hint.startswith("Did"):
                 hint += " For your own, add imports=[ITS_MODULE], or give its file here the same name."
             elif (key, value) == ("hydra/sweeper", "optuna"):
-                hint = NO_OPTUNA
+                hint = str(missing_extra("optuna", "A search"))
             elif key == "experiment" and not hint.startswith("Did"):
                 hint += " For your own, add --config-dir FOLDER, which holds experiment/NAME.yaml."
             raise ConfigError(f"There is no {key} called {value}. {hint}")
@@ -152,7 +150,8 @@ class Composer(ConfigLoaderImpl):
                     self._composed[tuple(choices)] = super().load_configuration(PRIMARY, choices, RunMode.RUN)
             except MissingConfigException as error:
                 group, _, name = str(error.missing_cfg_file).rpartition("/")
-                hint = NO_OPTUNA if name == "optuna" else suggest(name, error.options or [], f"{group}: ")
+                hint = suggest(name, error.options or [], f"{group}: ")
+                hint = str(missing_extra("optuna", "A search")) if name == "optuna" else hint
                 raise ConfigError(f"{str(error).splitlines()[0]}. {hint}") from error
             except HydraException as error:
                 cause = error.__cause__ or error.__context__

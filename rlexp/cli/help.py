@@ -7,6 +7,7 @@ from rlexp.config.building import OPTIONS
 
 TEXT = """\
 rlexp trains reinforcement-learning policies, on a laptop or a SLURM cluster. `python -m rlexp` is the same command.
+New here? docs/tutorial.md takes about 20 minutes.
 
 Train
   rlexp +experiment=pendulum                                  a tuned experiment

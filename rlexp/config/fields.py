@@ -76,7 +76,7 @@ def check_value(key: str, value: Any, rules: Mapping[str, Any]) -> None:
         raise ConfigError(f"{key} cannot be {value}. {suggest(str(value), choices)}")
     for rule, (holds, words) in LIMITS.items():
         if rule in rules and not (isinstance(value, int | float) and holds(value, rules[rule])):
-            raise ConfigError(f"{key} must be {words} {rules[rule]:,}, but is {value}. {rules['doc']}")
+            raise ConfigError(f"{key} must be {words} {rules[rule]}, but is {value}. {rules['doc']}")
 
 
 def walk(node: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field[Any], Any]]:

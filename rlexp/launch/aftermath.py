@@ -20,9 +20,9 @@ from rlexp.run.result import read_result, unfinished_result, write_result
 
 def end_batch_script(run: RunDirectory) -> int:
     """Requeue the job or clean up after it, and return its exit status."""
-    if run.is_gone() or is_superseded(run.learner_lock):
+    if not run.config.exists() or is_superseded(run.learner_lock):
         return 1
-    job, cluster, result = os.environ["SLURM_JOB_ID"], cluster_of(run), read_result(run)
+    job, cluster, result = os.environ.get("SLURM_JOB_ID", ""), cluster_of(run), read_result(run)
     was_signalled = result and result.status == "interrupted"
     if should_restart(run, preempted=bool(was_signalled) and cluster.is_preempted(job)):
         try:

@@ -36,7 +36,7 @@ REFUSALS = [
     ("stop.eval_return=1 eval.every_frames=null", "Set eval.every_frames"),
     ("topology.max_lag=2", "topology=async"),
     ("seed=1,2", "add -m"),
-    ("eval.episodes=1e9", "eval.episodes must be at most 1,000,000"),
+    ("eval.episodes=1e9", "eval.episodes must be at most 1000000"),
     ("env.num_envs=1e8", "env.num_envs must be at most"),
     ("algorithm.hidden=[50000,50000]", "algorithm.hidden must be at most"),
     (f"algorithm.hidden={[30000] * 200}".replace(" ", ""), "Lower algorithm.hidden"),

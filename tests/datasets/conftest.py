@@ -12,6 +12,7 @@ def _minaris_own_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def expert(tmp_path_factory):
     """Makes an experiment's run, and a dataset from it, once."""
+    pytest.importorskip("minari")
     root = tmp_path_factory.mktemp("experts")
 
     def dataset(experiment, *flags):

@@ -6,7 +6,6 @@ import warnings
 from pathlib import Path
 
 import gymnasium as gym
-import minari
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
@@ -18,6 +17,8 @@ from rlexp.core.spaces import Spaces
 from rlexp.datasets import open_dataset
 from rlexp.launch import memory
 from tests.goal_envs import Sign
+
+minari = pytest.importorskip("minari")
 
 CLONE = ["algorithm=bc", "topology=offline", "stop.updates=200", "eval.every_frames=null"]
 

@@ -6,6 +6,8 @@ import rlexp
 from rlexp.config.env_schema import EnvPoolConfig
 from rlexp.envs import make_envs
 
+pytest.importorskip("envpool")
+
 
 def test_each_step_is_a_real_transition_with_its_true_last_observation():
     twin, rng, endings = gym.make("CartPole-v1").unwrapped, np.random.default_rng(0), np.zeros(2)

@@ -128,7 +128,7 @@ def test_replay_stores_a_stacked_frame_once_and_gives_it_back_whole():
         for key in ("observation", "next_observation"):
             assert np.array_equal(each[order][key], np.concatenate([rows[key] for rows in made])[50:])
         planes = {id(plane) for column in each._columns.values() if column.dtype == object for plane in column.flat}
-        assert len(planes) == len(stored["shared/planes"]) / 64 <= 150 + 2 * (4 + 4)
+        assert len(planes) == stored["shared/planes"].nbytes / 64 <= 150 + 2 * (4 + 4)
 
 
 def test_infos_and_callbacks_add_metrics(train):

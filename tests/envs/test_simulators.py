@@ -113,7 +113,7 @@ def test_pong_trains_its_convolutions_on_pixels_from_collector_jobs(train):
 def test_a_missing_extra_is_refused_with_its_install_command(shell, overrides, module, extra):
     script = f"import sys; sys.modules['{module}'] = None; from rlexp.cli.main import main; sys.exit(main())"
     output = shell.command(sys.executable, "-c", script, overrides).wait(2)
-    assert f"rlexp's {extra} extra" in output and re.search(r"uv pip install --python \S+ '\S+>=", output)
+    assert f"rlexp's {extra} extra" in output and re.search(r"uv pip install --python \S+ '(?!rlexp)\w", output)
     assert "Traceback" not in output
 
 

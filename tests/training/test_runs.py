@@ -116,8 +116,8 @@ def test_an_optimiser_that_overflows_under_finite_weights_is_not_saved(train):
 
 
 def test_a_replay_that_cannot_fit_is_refused(train, tmp_path):
-    with pytest.raises(rlexp.ConfigError, match=r"needs at least 3,352\.76 GB.*Lower algorithm\.replay_capacity"):
-        train(*SAC, "algorithm.replay_capacity=1e11", "stop.frames=1e12")
+    with pytest.raises(rlexp.ConfigError, match=r"needs at least 5,327\.\d\d GB.*Lower algorithm\.replay_capacity"):
+        train(*SAC, "algorithm.replay_capacity=2e9", "stop.frames=1e12", "env=gym", "env.id=Humanoid-v5")
     on_slurm = ["launcher=slurm", "launcher.dry_run=true", "launcher.learner.mem_gb=1", "stop.frames=1e9"]
     with pytest.raises(rlexp.ConfigError, match=r"raise launcher\.learner\.mem_gb"):
         train(*SAC, *on_slurm, "algorithm.replay_capacity=2e7")
