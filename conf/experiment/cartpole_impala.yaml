@@ -5,11 +5,11 @@ defaults:
   - override /topology: async
 
 algorithm:
-  lr: 2e-3
+  lr: 1e-3  # at twice this, one seed in four collapses after it has learned
   lr_schedule: linear
   gamma: 0.99
   rollout_length: 16
-  entropy_weight: 0.005
+  entropy_weight: 0.02
 env:
   num_envs: 16
 stop:

@@ -154,7 +154,7 @@ def test_damage_a_wrong_env_and_a_lack_of_memory_are_refused(expert, monkeypatch
     (data / "main_data.hdf5").write_bytes((data / "main_data.hdf5").read_bytes()[:-5000])
     refused("is damaged", "env=cartpole", "demos=pole-v0")
     monkeypatch.setattr(memory, "memory_here", lambda: memory.LEARNER_BYTES + 100)
-    refused("8 steps, which need", f"demos={write_npz()}")
+    refused("8 steps, which need", f"demos={write_npz()}", "algorithm.hidden=[8]")
 
 
 @pytest.mark.parametrize(
