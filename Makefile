@@ -5,7 +5,7 @@ NEWEST_PYTHON ?= 3.15
 OLDEST_PYTHON ?= 3.11
 INPUTS := pyproject.toml constraints.txt hatch_build.py rlexp/nn/rows/build.py rlexp/nn/rows/machine.c
 
-.PHONY: run test test-native test-slow test-browser test-cluster test-gpu test-newest test-oldest lint docs results bench bench-gpu chaos constraints
+.PHONY: run test test-native test-slow test-thorough test-browser test-cluster test-gpu test-newest test-oldest lint docs results bench bench-gpu chaos constraints
 
 run: .venv/.installed
 	$(BIN)/python -m rlexp +experiment=pendulum
@@ -20,6 +20,9 @@ test-native: .venv/.installed-dev
 test-slow: .venv/.installed-dev .venv/robotics
 	$(BIN)/python -m pytest -q -n 2 -m slow
 
+test-thorough: .venv/.installed-dev
+	$(BIN)/python -m pytest -q -n 2 -m thorough
+
 # Needs chromium and ffmpeg on PATH.
 test-browser: .venv/.installed-dev
 	$(BIN)/python -m pytest -q -m browser
@@ -30,7 +33,7 @@ test-cluster: .venv/.installed-dev
 	$(BIN)/python -m pytest -q -n 3 -m cluster
 
 test-gpu: .venv/.installed-dev
-	RLEXP_REAL_GPU=1 $(BIN)/python -m pytest -q -n 2 -m "" tests/devices
+	RLEXP_REAL_GPU=1 $(BIN)/python -m pytest -q -n 2 -m "not thorough" tests/devices tests/algorithms/test_learners.py
 
 # The two ends of pyproject.toml's ranges, each in an environment of its own. They need uv on PATH.
 test-newest: VERSION := $(NEWEST_PYTHON)

@@ -6,8 +6,11 @@ from chaos.plan import SETTINGS, plan
 from chaos.trial import Trial
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", [0, 9, 10], ids=lambda seed: "-".join(map(str, SETTINGS[seed])))
+@pytest.mark.parametrize(
+    "seed",
+    [pytest.param(0, marks=pytest.mark.slow), *(pytest.param(seed, marks=pytest.mark.thorough) for seed in (9, 10))],
+    ids=lambda seed: "-".join(map(str, SETTINGS[seed])),
+)
 def test_a_run_finishes_and_learns_through_seeded_faults(tmp_path, seed):
     trial = Trial(SETTINGS[seed], seed, tmp_path / "trial", plan(seed, 5))
     trial.play()

@@ -30,7 +30,7 @@ def test_the_example_project_trains_resumes_and_loads(shell, run):
     assert shell.command(sys.executable, "-c", script).wait().strip() == "-1"
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.usefixtures("_project")
 def test_its_algorithm_sweeps_compiles_and_exports(shell, run):
     arguments = ["imports=[awr]", "algorithm=awr", "algorithm.temperature=1,2", "topology=inline", "stop.frames=1"]

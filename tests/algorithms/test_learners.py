@@ -13,7 +13,10 @@ NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
     ("name", "compiler"),
     [
         *((name, "row machine") for name in ONLINE),
-        *(pytest.param(name, compiled, marks=pytest.mark.slow) for name in ONLINE),
+        *(
+            pytest.param(name, compiled, marks=pytest.mark.slow if name == "ppo" else pytest.mark.thorough)
+            for name in ONLINE
+        ),
         *(pytest.param(name, captured, marks=NEEDS_CUDA) for name in ONLINE),
     ],
 )

@@ -34,10 +34,13 @@ def assert_every_frame_is_accounted_for(run):
     assert run.metrics[-1]["gateway/queued"] == 0
 
 
+IN_CI = {("ppo", "local"): [], ("sac", "local"): pytest.mark.slow, ("dqn", "remote"): pytest.mark.slow}
+
+
 @pytest.mark.parametrize(
     ("name", "mode"),
     [
-        pytest.param(name, mode, marks=[] if (name, mode) in [("ppo", "local")] else pytest.mark.slow)
+        pytest.param(name, mode, marks=IN_CI.get((name, mode), pytest.mark.thorough))
         for name in ("ppo", "appo", "impala", "sac", "td3", "dqn", "apex")
         for mode in ("remote", "local")
     ],
@@ -171,7 +174,7 @@ def test_refusals(overrides, message):
         rlexp.train(overrides)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_64_clients_that_are_killed_at_random(shell):
     summary = json.loads(shell.command(sys.executable, ROOT / "benchmarks/gateway_soak.py").wait(seconds=220))
     dropped = sum(count for key, count in summary.items() if "dropped" in key)

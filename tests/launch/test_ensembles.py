@@ -20,7 +20,9 @@ def members(run, count):
     return [Run(run.path / f"member_{i}") for i in range(count)]
 
 
-@pytest.mark.parametrize(("size", "window"), [(3, 4), pytest.param(10, 4, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("size", "window"), [pytest.param(3, 4, marks=pytest.mark.slow), pytest.param(10, 4, marks=pytest.mark.thorough)]
+)
 def test_members_work_apart_and_a_rerun_trains_only_the_one_that_failed(shell, run, size, window):
     Path("data").mkdir()
     for name, text in {"data/fixed.txt": "fixed", "mine.txt": "mine", "data/doomed": "member_1"}.items():

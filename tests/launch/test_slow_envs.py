@@ -84,7 +84,7 @@ def test_a_hang_that_holds_pythons_lock_is_killed_with_the_stack(shell, run):
 @pytest.mark.parametrize(
     ("topology", "ending"),
     [
-        pytest.param(topology, ending, marks=[] if (topology, ending) == ("sync", "signal") else slow)
+        pytest.param(topology, ending, marks=[] if (topology, ending) == ("sync", "signal") else pytest.mark.thorough)
         for topology in ("inline", "sync")
         for ending in ("finish", "failure", "signal")
     ],

@@ -48,7 +48,7 @@ def table(file):
         return [{key: x for key, x in row.items() if not key.startswith(timed)} for row in csv.DictReader(rows)]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_sweep_grown_from_2_seeds_to_4_is_one_made_on_4(shell):
     sweep = ["-m", *BRIEF]
     shell.run(*sweep, "seed=0,1", "run_dir=grown")

@@ -75,7 +75,7 @@ def test_a_back_end_under_which_the_weights_never_move_is_not_used(caplog, name,
     torch.testing.assert_close(flat(broken), flat(plain))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_wide_networks_compile_to_the_same_step(monkeypatch, caplog):
     """At these sizes some CPUs multiply with another library."""
     monkeypatch.setattr(inductor, "blas_is_slow", torch.backends.mkldnn.is_available)
