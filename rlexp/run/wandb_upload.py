@@ -185,7 +185,7 @@ def _only_uploader(run: RunDirectory, wait_s: float = 0.5) -> Any:
     return hold_lock(run.wandb / ".lock", f"{run.path} is being uploaded already.", wait_s)
 
 
-def _first_sentence(error: Exception) -> str:
+def _first_sentence(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".") or type(error).__name__
 
 
