@@ -65,6 +65,14 @@ def test_released_subclasses_learn_over_rpc(shell, run, name, settings):
         assert (row["largest"], row["done"]) == (1, 128)
 
 
+def test_a_users_algorithm_keeps_a_name_that_rlexp_has_since_taken(shell, run):
+    Path("mine.py").write_text((RELEASED / "subclasses.py").read_text().replace('"qvalues"', '"iql"'))
+    brief = ["stop.frames=64", "eval.episodes=1", "topology=inline", "logger=none"]
+    shell.run("imports=[mine]", "algorithm=iql", *brief, *tiny("Doors"), run.arg)
+    script = f"import rlexp, sys; rlexp.load_policy('run').act({Doors.START.tolist()}); print('mine' in sys.modules)"
+    assert shell.command(sys.executable, "-c", script).wait().strip() == "True"
+
+
 @pytest.mark.parametrize(("mode", "algorithm"), [("remote", "ppo"), ("local", "ppo"), ("local", "apex")])
 def test_the_released_client_carries_its_episodes_over_to_another_gateway(shell, mode, algorithm):
     settings = [f"algorithm={algorithm}", "algorithm.rollout_length=2"]

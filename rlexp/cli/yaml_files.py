@@ -3,13 +3,14 @@
 import io
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.config_store import ConfigStore
 from hydra.core.object_type import ObjectType
-from hydra.plugins.config_source import ConfigResult
+from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -34,11 +35,16 @@ def load_imports(modules: list[str]) -> None:
 
 
 class YamlFiles(FileConfigSource):
+    # The user's folders. Their experiments win, so that a new built-in one never takes a name that is in use.
+    yields_to: Sequence[ConfigSource] = ()
+
     def _files(self, config_path: str) -> list[Path]:
         stem = re.sub(r"\.ya?ml$", "", config_path)
         return [path for ending in (".yaml", ".yml") if (path := Path(self.path, stem + ending)).is_file()]
 
     def is_config(self, config_path: str) -> bool:
+        if config_path.startswith("experiment/") and any(each.is_config(config_path) for each in self.yields_to):
+            return False
         return bool(self._files(config_path))
 
     def load_config(self, config_path: str) -> ConfigResult:

@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from rlexp.algorithms import ALGORITHMS
+from rlexp.algorithms import ALGORITHMS, is_built_in
 from rlexp.algorithms.config import Algorithm
 from rlexp.algorithms.group import PolicyGroup
 from rlexp.algorithms.policy import Exploration, Policy
@@ -41,7 +41,7 @@ def pack_policy(policy: Policy | PolicyGroup, algorithm: Algorithm, **notes: Any
     has_new_spaces = about["spaces"].keys() & {"scaling", "masked"} or policy.spaces.nested
     if has_new_network or has_new_spaces or algorithm.encoder == "cnn":
         about["format"] = NEWEST_FORMAT
-    if not type(algorithm).__module__.startswith("rlexp."):
+    if not is_built_in(type(algorithm)):
         about["algorithm_module"] = type(algorithm).__module__
     copies = {name: value.to("cpu", copy=True) for name, value in tensors.items()}
     return safetensors.torch.save(copies, metadata={"rlexp": json.dumps(about)})
@@ -99,7 +99,8 @@ class PolicyFile:
         return unpack_policy(self.files[f"fixed/{name}"], name)
 
     def algorithm(self) -> Algorithm:
-        if self.about["algorithm"]["name"] not in ALGORITHMS and "algorithm_module" in self.about:
+        known = ALGORITHMS.get(self.about["algorithm"]["name"])
+        if "algorithm_module" in self.about and (known is None or is_built_in(known)):
             resolve(self.about["algorithm_module"], "The policy")
         return build_option("algorithm", self.about["algorithm"] | self.about.get("algorithm_added", {}))
 

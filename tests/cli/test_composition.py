@@ -95,10 +95,23 @@ def test_a_faulty_experiment_is_explained(show, tmp_path, text, explanation):
     assert explanation in show("--config-dir", "conf", "+experiment=mine")
 
 
-@pytest.mark.parametrize("name", ["experiment/pendulum.yaml", "algorithm/ppo.yaml"])
-def test_a_file_named_like_a_built_in_is_not_ignored(show, tmp_path, name):
-    write(tmp_path, "{}", name)
+def test_a_file_named_like_a_built_in_option_is_not_ignored(show, tmp_path):
+    write(tmp_path, "{}", "algorithm/ppo.yaml")
     assert "Rename it" in show("--config-dir", "conf")
+
+
+@pytest.mark.parametrize("primary", [[], ["--config-name", "main"]])
+def test_a_users_experiment_wins_over_a_built_in_one(show, tmp_path, primary):
+    write(tmp_path, MINE, "experiment/walker2d.yaml")
+    write(tmp_path, "seed: 3", "main.yaml")
+    [config] = show("--config-dir", "conf", *primary, "+experiment=walker2d")
+    assert (config["algorithm"]["name"], config["env"]["id"]) == ("sac", "Pendulum-v1")
+
+
+def test_a_users_option_keeps_a_name_that_the_release_left_free(show, tmp_path):
+    write(tmp_path, "defaults: [gym]\nid: Acrobot-v1\n", "env/pettingzoo.yaml")
+    [config] = show("--config-dir", "conf", "env=pettingzoo")
+    assert (config["env"]["name"], config["env"]["id"]) == ("gym", "Acrobot-v1")
 
 
 def test_a_users_option_extends_a_built_in_one(show, tmp_path):
