@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-from results import run_once
+from kept_runs import run_once
 
 from rlexp.run.metrics import read_metrics
 

@@ -15,14 +15,14 @@ from pathlib import Path
 
 import numpy as np
 from gymnasium.spaces import Box
-from pages import ROOT, fill, table
-from results import shown
+from kept_runs import interval, kept, publish, shown
+from pages import ROOT, table
 
 from rlexp.core.spaces import Spaces
 from rlexp.run.files import read_json
 from rlexp.run.metrics import read_metrics
 
-KEPT, SEEDS = ROOT / "outputs/results/beyond", range(3)
+KEPT, SEEDS = kept() / "beyond", range(3)
 DATASETS = {
     "cartpole": ("cartpole", "--episodes=20"),
     "pendulum": ("pendulum", "--episodes=250 --random=0.8"),
@@ -72,8 +72,10 @@ def beyond() -> str:
     for (name, _, key), seeds in zip(ROWS, runs, strict=True):
         scores = [each.result()[key] for each in seeds]
         measure = "return" if key == RETURN else "share solved"
-        rows.append([name, f"{seeds[0].result()['frames']:,}", measure, ", ".join(map(shown, scores))])
-    return table(["Run", "Frames or updates", "Measure", "Seed by seed"], rows)
+        rows.append(
+            [name, f"{seeds[0].result()['frames']:,}", measure, interval(scores), ", ".join(map(shown, scores))]
+        )
+    return table(["Run", "Frames or updates", "Measure", "Mean", "Seed by seed"], rows)
 
 
 def populations() -> str:
@@ -144,4 +146,4 @@ if __name__ == "__main__":
     KEPT.mkdir(parents=True, exist_ok=True)
     parts = {"beyond": beyond, "populations": populations, "reading": reading}
     for part in sys.argv[1:] or parts:
-        fill("results.md", part, parts[part]())
+        publish(part, parts[part]())

@@ -1,135 +1,123 @@
-"""Runs every shipped experiment as a user does, and writes the tables of docs/results.md: `make results`.
+"""Runs every shipped experiment as a user does, and writes their tables in docs/results.md.
 
 python benchmarks/results.py [short] [long] [partial] [agents]
-
-Runs are kept in outputs/results, and one that is there is not repeated.
 """
 
-import json
 import statistics
-import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from pages import ROOT, fill
+from kept_runs import evaluation_at, interval, publish, run_seeds, shown
+from pages import table
 
-KEPT = ROOT / "outputs/results"
+from rlexp.run.metrics import read_metrics
 
 
 class Row(NamedTuple):
     seeds: int
     goal: float | None
-    zoo: str = ""
-    cleanrl: str = ""
+    published: str = ""
 
 
-# One at a time, with their own topologies.
+# An experiment's name may be followed by overrides.
 SHORT = {
-    "pendulum": Row(10, -200, "-172 at 100k"),
-    "pendulum_sac": Row(5, -200, "-157 at 20k"),
-    "pendulum_td3": Row(5, -200, "-152 at 20k"),
-    "cartpole": Row(5, 475, "500 at 100k"),
-    "cartpole_dqn": Row(5, 475, "500 at 50k"),
+    "pendulum": Row(10, -200, "Zoo: -172 at 100k"),
+    "pendulum_sac": Row(5, -200, "Zoo: -157"),
+    "pendulum_td3": Row(5, -200, "Zoo: -152"),
+    "cartpole": Row(5, 475, "Zoo: 500"),
+    "cartpole_dqn": Row(5, 475, "Zoo: 500 at 50k"),
     **{f"cartpole_{name}": Row(5, 475) for name in ("impala", "appo", "a3c", "apex", "ddppo")},
-    **{f"cartpole_external {mode}": Row(3, 475) for mode in ("remote", "local")},
+    **{f"cartpole_external & {mode}": Row(5, 475) for mode in ("remote", "local")},
 }
-# Two at a time, each on one core with topology=inline, which gives the weights that their own `sync` would.
 LONG = {
-    "halfcheetah_sac": Row(1, 4000, "9535 at 1M", "9635 at 1M"),
-    "halfcheetah": Row(3, 1443, "5819", "1443"),
-    "hopper": Row(3, 2383, "2410", "2383"),
-    "lunarlander": Row(3, 200, "242"),
-    "acrobot": Row(3, -100, "-73.5 at 1M"),
-    "acrobot_dqn": Row(3, -100, "-76.6"),
-    "catch": Row(3, 0.9),
-    "catch_dqn": Row(3, 0.9),
-    "cartpole_jax": Row(3, 475),
-    "pendulum_warp": Row(3, -200),
+    "halfcheetah_sac": Row(3, 9012, "Tianshou: 9012"),
+    "halfcheetah": Row(3, 5819, "Zoo: 5819. CleanRL: 1443"),
+    "hopper": Row(3, 2410, "Zoo: 2410. CleanRL: 2383"),
+    "walker2d": Row(3, 3479, "Zoo: 3479. CleanRL: 2288"),
+    "minatar_breakout": Row(3, 28, "About 28"),
+    "minatar_breakout_dqn": Row(3, 9, "About 9"),
+    "lunarlander": Row(3, 200, "Zoo: 242"),
+    "acrobot": Row(5, -100, "Zoo: -73.5 at 1M"),
+    "acrobot_dqn": Row(5, -100, "Zoo: -76.6"),
+    "catch": Row(5, 0.9),
+    "catch_dqn": Row(5, 0.9),
+    "cartpole_jax": Row(5, 475),
+    "pendulum_warp": Row(5, -200),
 }
-# As the long ones. A name may be followed by overrides.
 PARTIAL = {
-    "mountaincar_sac": Row(3, 90),
-    "cartpole_memory": Row(5, 475, "500"),
-    "pendulum_memory": Row(5, -220, "-218 at 100k"),
     "pendulum_memory_sac": Row(3, -220),
+    "minigrid_doorkey": Row(5, 0.9, "Zoo: 0.96"),
+    "pendulum_memory": Row(5, -220, "sb3-contrib: -218 at 100k"),
+    "cartpole_memory": Row(5, 475, "sb3-contrib: 500 at 100k"),
     "popgym_repeat": Row(5, 0.9),
-    "minigrid_doorkey": Row(5, 0.9, "0.96"),
+    "mountaincar_sac": Row(5, 90),
     "taxi_masked": Row(5, None),
-    "taxi_masked env.action_mask=false": Row(5, None),
+    "taxi_masked env.action_mask=false": Row(3, None),
 }
 AGENTS = {
-    "simple_spread": Row(3, -19.5),
-    "simple_tag": Row(1, None),
-    "tictactoe": Row(3, None),
+    "simple_spread": Row(3, -19.5, "MAPPO: -19.5 at 1M"),
     "connect_four": Row(3, None),
+    "tictactoe": Row(3, None),
+    "simple_tag": Row(3, None),
+}
+# Frames, and the mean and standard deviation over 10 seeds, of SAC on HalfCheetah-v3 in Tianshou's benchmark.
+TIANSHOU = {
+    40_000: (4327, 213),
+    80_000: (5929, 455),
+    120_000: (6801, 579),
+    160_000: (7577, 816),
+    200_000: (8208, 928),
+    240_000: (8708, 1032),
+    280_000: (9012, 1004),
 }
 
 
-def run_once(arguments: list[str], folder: Path, simulators: str = "") -> dict:
-    """The run's result.json, with the seconds of the whole command."""
-    if not (record := folder / "measured.json").exists():
-        command = [sys.executable, "-m", "rlexp", *arguments, "logger.mode=offline", f"run_dir={folder}"]
-        began, process = time.monotonic(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        if simulators:
-            options = [str(folder), "--copies=4", f"--inference-mode={simulators}"]
-            subprocess.run(
-                [sys.executable, ROOT / "examples/simulator.py", *options], stdout=subprocess.DEVNULL, timeout=900
-            )
-        if process.wait():
-            sys.exit(f"{' '.join(arguments)} failed")
-        measured = {"whole_seconds": time.monotonic() - began}
-        record.write_text(json.dumps(json.loads((folder / "result.json").read_text()) | measured))
-    return json.loads(record.read_text())
+def measure(rows: dict[str, Row], is_alone: bool) -> dict[str, list[dict]]:
+    """Alone, a run has its own topology and logger. Otherwise two run at a time, each in one process."""
+    shared = "" if is_alone else " topology=inline logger=none"
+    commands = {f"+experiment={name}{shared}": row.seeds for name, row in rows.items()}
+    return dict(zip(rows, run_seeds(commands, 1 if is_alone else 2).values(), strict=True))
 
 
-def measure(name: str, seed: int) -> dict:
-    experiment, _, more = name.partition(" ")
-    overrides = ["topology=inline"] * (name not in SHORT) + [more] * ("=" in more)
-    folder, simulators = KEPT / name / str(seed), "" if "=" in more else more
-    return run_once([f"+experiment={experiment}", f"seed={seed}", *overrides], folder, simulators)
+def cells(name: str, row: Row, results: list[dict]) -> list[str]:
+    returns = [each["objective"] for each in results]
+    met = sum(row.goal is not None and each >= row.goal for each in returns)
+    return [
+        "`{}`".format(name.replace(" & ", "`, `")),
+        f"{results[0]['frames']:,}",
+        interval(returns),
+        ", ".join(map(shown, returns)),
+        "" if row.goal is None else f"{row.goal:g}: {met} of {row.seeds}",
+        row.published,
+        f"{statistics.median(each['whole_seconds'] for each in results):.0f}",
+    ]
 
 
-def shown(value: float) -> str:
-    return f"{value:.0f}" if abs(value) >= 10 else f"{round(value, 2):g}"
+def sac_curve(results: list[dict]) -> str:
+    ours = ["rlexp", *(interval([evaluation_at(each, frames) for each in results]) for frames in TIANSHOU)]
+    theirs = ["Tianshou", *(f"{mean} (sd {spread})" for mean, spread in TIANSHOU.values())]
+    return table(["SAC on HalfCheetah", *(f"{frames // 1000}k" for frames in TIANSHOU)], [ours, theirs])
 
 
-def line(name: str, row: Row) -> str:
-    results = [measure(name, seed) for seed in range(row.seeds)]
-    returns, seconds = [each["objective"] for each in results], [each["whole_seconds"] for each in results]
-    mean = shown(statistics.fmean(returns)) + (f" ± {shown(statistics.stdev(returns))}" if returns[1:] else "")
-    met = "" if row.goal is None else f"{row.goal:g}: {sum(each >= row.goal for each in returns)} of {row.seeds}"
-    cells = [f"`{name}`", f"{results[0]['frames']:,}", mean, ", ".join(map(shown, returns)), met, row.zoo, row.cleanrl]
-    cells += [f"{statistics.median(seconds):.0f}, {max(seconds):.0f}"]
-    cells += [f"{statistics.median(each['fps'] for each in results):,.0f}"]
-    return f"| {' | '.join(cells)} |"
-
-
-def table(rows: dict[str, Row]) -> str:
-    header = (
-        "| Experiment | Frames | Return | Seed by seed | Goal: seeds at it | Zoo | CleanRL | Seconds: median, most "
-    )
-    return "\n".join([header + "| Frames a second |", "|---" * 9 + "|", *(line(*each) for each in rows.items())])
-
-
-def outcomes() -> str:
+def outcomes(results: dict[str, list[dict]]) -> str:
     """Of self-play's final evaluations."""
-    lines = ["", "", "| Against random play | Wins, seed by seed | Losses |", "|---|---|---|"]
+    lines = []
     for name in ("tictactoe", "connect_four"):
-        files = [KEPT / name / str(seed) / "metrics.jsonl" for seed in range(AGENTS[name].seeds)]
-        rows = [json.loads(file.read_text().splitlines()[-1]) for file in files]
-        cells = [", ".join(f"{row[f'eval/final_{key}_rate']:.1%}" for row in rows) for key in ("win", "loss")]
-        lines.append(f"| `{name}` | {' | '.join(cells)} |")
-    return "\n".join(lines)
+        last = [read_metrics(Path(each["run_dir"], "metrics.jsonl"))[-1] for each in results[name]]
+        rates = [", ".join(f"{row[f'eval/final_{key}_rate']:.1%}" for row in last) for key in ("win", "loss")]
+        lines.append([f"`{name}`", *rates])
+    return table(["Against random play", "Wins, seed by seed", "Losses"], lines)
 
 
 if __name__ == "__main__":
     groups = {"short": SHORT, "long": LONG, "partial": PARTIAL, "agents": AGENTS}
+    header = ["Experiment", "Frames", "Return", "Seed by seed", "Goal: seeds at it", "Published", "Seconds"]
     for part in sys.argv[1:] or groups:
-        runs = [(name, seed) for name, row in groups[part].items() for seed in range(row.seeds)]
-        with ThreadPoolExecutor(1 if part == "short" else 2) as pool:
-            for (name, seed), result in zip(runs, pool.map(lambda run: measure(*run), runs), strict=True):
-                print(f"{name}, seed {seed}: {shown(result['objective'])}", flush=True)
-        fill("results.md", part, table(groups[part]) + (outcomes() if part == "agents" else ""))
+        found = measure(groups[part], is_alone=part == "short")
+        tables = [table(header, [cells(name, row, found[name]) for name, row in groups[part].items()])]
+        if part == "long":
+            tables.append(sac_curve(found["halfcheetah_sac"]))
+        if part == "agents":
+            tables.append(outcomes(found))
+        publish(part, "\n\n".join(tables))

@@ -1,0 +1,92 @@
+"""Runs for docs/results.md. Each is kept under outputs/results, and is repeated only when the code has changed."""
+
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pages import ROOT, fill
+from scipy import stats
+
+from rlexp.run.metrics import read_metrics
+
+INPUTS = ["rlexp", "conf", "examples", "pyproject.toml", "constraints.txt"]
+
+
+def _git(*arguments: str) -> str:
+    return subprocess.run(["git", *arguments], cwd=ROOT, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def commit() -> str:
+    """The last commit that changed anything on which a run depends."""
+    if _git("status", "--porcelain", "--", *INPUTS):
+        sys.exit(f"Results name the commit that gave them. Commit your changes to {', '.join(INPUTS)} first.")
+    return _git("log", "-1", "--format=%h", "--", *INPUTS)
+
+
+def kept() -> Path:
+    return ROOT / "outputs/results" / commit()
+
+
+def publish(name: str, text: str) -> None:
+    fill("results.md", name, text, f" at commit {commit()}")
+
+
+def run_once(arguments: list[str], folder: Path, simulators: str = "") -> dict:
+    """The run's result.json, with the seconds of the whole command. `simulators` is their inference mode."""
+    if not (record := folder / "measured.json").exists():
+        command = [sys.executable, "-m", "rlexp", *arguments, f"run_dir={folder}"]
+        began = time.monotonic()
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | {"WANDB_MODE": "offline"})
+        if simulators:
+            options = [str(folder), "--copies=4", f"--inference-mode={simulators}"]
+            subprocess.run(
+                [sys.executable, ROOT / "examples/simulator.py", *options], stdout=subprocess.DEVNULL, timeout=900
+            )
+        if process.wait():
+            sys.exit(f"{' '.join(arguments)} failed")
+        measured = {"whole_seconds": time.monotonic() - began, "run_dir": str(folder)}
+        record.write_text(json.dumps(json.loads((folder / "result.json").read_text()) | measured))
+    return json.loads(record.read_text())
+
+
+def run_seeds(commands: dict[str, int], at_once: int = 2) -> dict[str, list[dict]]:
+    """The results of each command, on as many seeds from 0 up as it is mapped to.
+
+    A command may end in ` & MODE`, to run outside simulators beside it in that inference mode.
+    """
+    home = kept()
+
+    def measure(command: str, seed: int) -> dict:
+        arguments, _, simulators = command.partition(" & ")
+        folder = home / "".join(each if each.isalnum() else "_" for each in command) / str(seed)
+        result = run_once([*arguments.split(), f"seed={seed}"], folder, simulators)
+        print(f"{command}, seed {seed}: {shown(result['objective'])}", flush=True)
+        return result
+
+    with ThreadPoolExecutor(at_once) as pool:
+        runs = {each: [pool.submit(measure, each, seed) for seed in range(seeds)] for each, seeds in commands.items()}
+    return {command: [run.result() for run in seeds] for command, seeds in runs.items()}
+
+
+def evaluation_at(result: dict, frames: int) -> float:
+    """The run's first evaluation from `frames` on, or else its final one."""
+    rows = read_metrics(Path(result["run_dir"], "metrics.jsonl"))
+    later = (row["eval/return"] for row in rows if "eval/return" in row and row["frames"] >= frames)
+    return next(later, result["objective"])
+
+
+def shown(value: float) -> str:
+    return f"{value:.0f}" if abs(value) >= 10 else f"{round(value, 2) + 0:g}"
+
+
+def interval(scores: Sequence[float]) -> str:
+    """The mean, and half the width of its 95% interval by Student's t."""
+    half = stats.t.ppf(0.975, len(scores) - 1) * statistics.stdev(scores) / math.sqrt(len(scores))
+    return f"{shown(statistics.fmean(scores))} ± {shown(half)}"

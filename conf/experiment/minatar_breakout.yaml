@@ -1,0 +1,20 @@
+# @package _global_
+algorithm:
+  hidden: [128]
+  activation: relu
+  normalize_observations: false
+  lr: 2e-3
+  lr_schedule: linear
+  rollout_length: 64
+  epochs: 2
+  minibatch_size: 512
+  entropy_weight: 0.01
+env:
+  id: minatar:MinAtar/Breakout-v1
+  num_envs: 64
+  max_episode_steps: 10_000
+stop:
+  frames: 1_000_000
+eval:
+  every_frames: 250_000
+  episodes: 50
