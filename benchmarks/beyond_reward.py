@@ -15,14 +15,14 @@ from pathlib import Path
 
 import numpy as np
 from gymnasium.spaces import Box
-from kept_runs import interval, kept, publish, shown
+from kept_runs import commit, interval, kept, publish, shown
 from pages import ROOT, table
 
 from rlexp.core.spaces import Spaces
 from rlexp.run.files import read_json
 from rlexp.run.metrics import read_metrics
 
-KEPT, SEEDS = kept() / "beyond", range(3)
+KEPT, SEEDS = kept() / f"beyond_{commit()}", range(3)
 DATASETS = {
     "cartpole": ("cartpole", "--episodes=20"),
     "pendulum": ("pendulum", "--episodes=250 --random=0.8"),

@@ -1,12 +1,14 @@
-"""Runs for docs/results.md. Each is kept under outputs/results, and is repeated only when the code has changed."""
+"""Runs for docs/results.md. Each is kept under outputs/results, and is repeated only when its inputs change."""
 
 import json
 import math
 import os
+import re
 import statistics
 import subprocess
 import sys
 import time
+import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,22 +18,34 @@ from scipy import stats
 
 from rlexp.run.metrics import read_metrics
 
-INPUTS = ["rlexp", "conf", "examples", "pyproject.toml", "constraints.txt"]
+CODE = ["rlexp", "conf/config.yaml", "examples", "pyproject.toml", "constraints.txt"]
 
 
 def _git(*arguments: str) -> str:
     return subprocess.run(["git", *arguments], cwd=ROOT, capture_output=True, text=True, check=True).stdout.strip()
 
 
+def _last_commit(paths: list[str]) -> str:
+    if _git("status", "--porcelain", "--", *paths):
+        sys.exit(f"Results name the commit that gave them. Commit your changes to {', '.join(paths)} first.")
+    return _git("log", "-1", "--format=%h", "--", *paths)
+
+
 def commit() -> str:
-    """The last commit that changed anything on which a run depends."""
-    if _git("status", "--porcelain", "--", *INPUTS):
-        sys.exit(f"Results name the commit that gave them. Commit your changes to {', '.join(INPUTS)} first.")
-    return _git("log", "-1", "--format=%h", "--", *INPUTS)
+    """The last commit that changed the code or an experiment."""
+    return _last_commit([*CODE, "conf"])
 
 
 def kept() -> Path:
-    return ROOT / "outputs/results" / commit()
+    """The folder for runs of today's code."""
+    return ROOT / "outputs/results" / _last_commit(CODE)
+
+
+def _folder_name(command: str) -> str:
+    """The name changes with the experiment's file, so that tuning one experiment repeats only its runs."""
+    files = [ROOT / f"conf/experiment/{name}.yaml" for name in re.findall(r"\+experiment=(\w+)", command)]
+    checksum = zlib.crc32(b"".join(file.read_bytes() for file in files))
+    return re.sub(r"\W", "_", f"{command} {checksum:08x}")
 
 
 def publish(name: str, text: str) -> None:
@@ -65,7 +79,7 @@ def run_seeds(commands: dict[str, int], at_once: int = 2) -> dict[str, list[dict
 
     def measure(command: str, seed: int) -> dict:
         arguments, _, simulators = command.partition(" & ")
-        folder = home / "".join(each if each.isalnum() else "_" for each in command) / str(seed)
+        folder = home / _folder_name(command) / str(seed)
         result = run_once([*arguments.split(), f"seed={seed}"], folder, simulators)
         print(f"{command}, seed {seed}: {shown(result['objective'])}", flush=True)
         return result
