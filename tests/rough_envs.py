@@ -179,3 +179,17 @@ def notes(folder, what):
     """The worker and the role of each Heavy that was made, or closed."""
     lines = [line.split() for line in (folder / "notes").read_text().splitlines()]
     return sorted((worker, role) for kind, worker, role in lines if kind == what)
+
+
+class Strict(Aim):
+    """It gives a mask, and raises at an illegal action."""
+
+    action_space = Discrete(2)
+
+    def action_masks(self):
+        return [True, False]
+
+    def step(self, action):
+        if action:
+            raise ValueError("illegal move")
+        return super().step([0.0])

@@ -60,7 +60,10 @@ def check_env(arguments: list[str]) -> int:
         with make_envs(config.env, 1) as envs:
             make_s, spaces = time.perf_counter() - began, envs.spaces
             terminal.say(f"Observations  {spaces.observation}\nActions       {spaces.action}")
-            first, again = _play(envs, 0, MOST_STEPS, PLAY_S), _play(envs, 0, SEEDED_STEPS, PLAY_S / 2)
+            try:
+                first, again = _play(envs, 0, MOST_STEPS, PLAY_S), _play(envs, 0, SEEDED_STEPS, PLAY_S / 2)
+            except RunError as error:  # a warning may be its cause, such as a mask that is not used
+                raise RunError("\n".join([str(error), *(f"Warning: {each}" for each in _messages(noted))])) from error
         _look_for_wild_values(first, spaces)
     step_s = statistics.median(first.step_s) / envs.count
     times = f"{_time(make_s)} to make, {_time(first.reset_s)} for the first reset, {_time(again.reset_s)} for another"
@@ -71,7 +74,7 @@ def check_env(arguments: list[str]) -> int:
     terminal.say(f"Seeding       {'works' if repeats else 'does not work'}")
     fitting = [name for name in ALGORITHMS if _fits(name, spaces)]
     terminal.say(f"Algorithms    {', '.join(fitting)}")
-    found = [*space_warnings(spaces, config.algorithm.encoder), *dict.fromkeys(each.getMessage() for each in noted)]
+    found = [*space_warnings(spaces, config.algorithm.encoder), *_messages(noted)]
     if not repeats:
         found.append(
             "The same seed gave other episodes. Draw all chance from self.np_random, after super().reset(seed=seed)."
@@ -88,11 +91,12 @@ def check_env(arguments: list[str]) -> int:
 
 
 def _play(envs: BatchedEnv, seed: int, most_steps: int, most_s: float) -> Trace:
-    spaces, rng, began = envs.spaces, np.random.default_rng(seed), time.perf_counter()
+    spaces, rng = envs.spaces, np.random.default_rng(seed)
     try:
         with envs.watched(watchdog.FIRST_RESET):
+            began = time.perf_counter()  # inside, since the watchdog takes longer than most resets
             envs.reset(seed)
-        trace = Trace(time.perf_counter() - began, [envs.observation.copy()])
+            trace = Trace(time.perf_counter() - began, [envs.observation.copy()])
         with envs.watched(watchdog.STEP):
             while len(trace.step_s) < most_steps and time.perf_counter() - began < trace.reset_s + most_s:
                 actions, before = spaces.decode(spaces.random_actions(envs.inputs, rng)), time.perf_counter()
@@ -137,6 +141,10 @@ def _suggest(overrides: list[str], config: Config, fitting: list[str], step_s: f
     given = {each.lstrip("+").partition("=")[0] for each in overrides}
     given |= {"algorithm"} if "experiment" in given else set()
     return [*overrides, *(f"{key}={value}" for key, value in more.items() if key not in given)]
+
+
+def _messages(records: list[logging.LogRecord]) -> list[str]:
+    return list(dict.fromkeys(each.getMessage() for each in records))
 
 
 def _time(seconds: float) -> str:

@@ -1,15 +1,19 @@
 """The state of a run, from its folder and from SLURM. It needs no launcher."""
 
 import dataclasses
+import functools
+import logging
 import shutil
 from typing import Any
 
 from rlexp.launch.backend import Jobs, role_of
-from rlexp.launch.slurm.commands import Cluster, JobState, cluster_named
+from rlexp.launch.slurm.commands import Cluster, JobState, SlurmError, cluster_named
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import exists, read_json, write_json
 from rlexp.run.locks import lives_here, this_process
 from rlexp.run.result import read_result, unfinished_result
+
+log = logging.getLogger(__name__)
 
 SHOWN = ("phase", "train_return", "collectors")
 
@@ -66,10 +70,29 @@ def learner_is_expected(run: RunDirectory) -> bool:
     return not jobs.learners or cluster_of(run).may_hold(jobs.learners[0], askers=len(jobs.collectors))
 
 
+def _queued_and_alive(run: RunDirectory) -> tuple[dict[str, JobState], bool]:
+    """A run that has ended can be shown with no answer from SLURM. Of any other, only SLURM knows whether it waits."""
+    try:
+        return queued_jobs(run), is_alive(run)
+    except SlurmError as error:
+        if (result := read_result(run)) and result.status in ("finished", "failed"):
+            _warn_once(f"SLURM did not answer, so no jobs are shown. {str(error).splitlines()[-1]}")
+            return {}, False
+        raise SlurmError(
+            f"SLURM did not answer, so the state of {run.path} is not known. Try again on the cluster's login node.\n"
+            f"{error}"
+        ) from error
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
+
+
 def run_status(run: RunDirectory) -> dict[str, Any]:
     """The run's result so far, with its SLURM jobs. Here `status` can also be `running` or `pending`."""
-    config, progress, queued, jobs = run.read_config(), read_json(run.progress), queued_jobs(run), slurm_jobs(run)
-    alive, result = is_alive(run), read_result(run)
+    config, progress, jobs = run.read_config(), read_json(run.progress), slurm_jobs(run)
+    (queued, alive), result = _queued_and_alive(run), read_result(run)
     if alive and (not result or result.status == "interrupted"):
         started = any(queued[job].running for job in queued.keys() & jobs.learners) if queued else run.is_held()
         result = unfinished_result(run, "running" if started else "pending")

@@ -18,6 +18,8 @@ from rlexp.nn.rows.translation import translate
 log = logging.getLogger(__name__)
 
 STEPS_ALL_CHECKED, MOST_STEPS_UNCHECKED = 16, 4096
+# Convolutions, GRUs and LSTMs. The user can do nothing about these, so they earn no warning.
+LAYERS_LEFT_TO_TORCH = ("operation convolution", "operation unsafe_split", "operation mkldnn_rnn_layer")
 
 
 class BoundGradient(NamedTuple):
@@ -79,12 +81,8 @@ class NativeGradient:
             if not all(agrees(x.double(), y.double()) for x, y in zip(ours, theirs, strict=True)):
                 raise UntranslatableError("its first step differs from torch's by more than rounding")
         except Exception as error:
-            log.info("Translating the loss failed", exc_info=True)
             self.is_impure = isinstance(error, ImpureError)
-            reason = error if isinstance(error, UntranslatableError) else f"on a batch of 3 rows it raised {error!r}"
-            message = f"The loss runs in torch and not on the faster row machine, since {reason}."
-            is_expected = message.endswith("operation convolution.")  # and nothing that the user could change
-            log.log(logging.INFO if is_expected else logging.WARNING, message, extra={"once": "row-machine"})
+            _explain(error)
         else:
             self._program = program
             log.info(
@@ -105,6 +103,17 @@ class NativeGradient:
                 "value in the batch as a tensor, or say compile=false.",
                 extra={"once": "impure-loss"},
             )
+
+
+def _explain(error: Exception) -> None:
+    """Log why a loss could not be translated."""
+    reason = str(error) if isinstance(error, UntranslatableError) else f"on a batch of 3 rows it raised {error!r}"
+    if reason.endswith(LAYERS_LEFT_TO_TORCH):
+        log.info(f"The loss runs in torch, as is usual with a convolution or a memory: {reason}.")
+    else:
+        log.info("Translating the loss failed", exc_info=error)
+        message = f"The loss runs in torch and not on the faster row machine, since {reason}."
+        log.warning(message, extra={"once": "row-machine"})
 
 
 def native_adam(

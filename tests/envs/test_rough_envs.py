@@ -116,3 +116,10 @@ def test_check_env_tells_spaces_seeding_algorithms_and_a_command_that_runs(shell
 def test_check_env_finds_what_a_run_would(capsys, name, message):
     assert main(["check-env", f"tests.rough_envs.{name}"]) == 0
     assert message in capsys.readouterr().out
+
+
+def test_check_env_points_to_the_mask_when_an_illegal_action_raises(capsys):
+    assert main(["check-env", "tests.rough_envs.Strict"]) == 1
+    said = " ".join(capsys.readouterr().err.split())
+    assert "illegal move" in said and "env.action_mask=true" in said
+    assert main(["check-env", "tests.rough_envs.Strict", "env.action_mask=true"]) == 0

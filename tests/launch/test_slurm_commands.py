@@ -1,9 +1,14 @@
 """What the sandbox's SLURM cannot be made to do: a controller that times out, and several clusters."""
 
+import json
+import shutil
+
 import pytest
 
+from rlexp.cli.main import main
 from rlexp.launch.slurm import commands
 from rlexp.launch.slurm.commands import Cluster, JobState, SlurmError
+from tests.support import SMALL
 
 TIMED_OUT = SlurmError("sbatch: error: Batch job submission failed: Socket timed out on send/recv operation")
 
@@ -53,3 +58,15 @@ def test_64_waiting_collectors_together_ask_less_than_once_a_second(slurm, monke
         monkeypatch.setattr(commands.time, "monotonic", lambda now=second: now)
         assert all(each.may_hold("1", askers=64) for each in collectors)
     assert 64 < len(slurm.calls) < 600
+
+
+def test_a_run_that_has_ended_is_shown_while_slurm_does_not_answer(slurm, train, monkeypatch, capsys):
+    run = train(*SMALL, "stop.frames=256")
+    (run.path / "jobs.json").write_text(json.dumps({"launcher": "slurm", "learners": ["1"], "collectors": {}}))
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    commands.cluster_named.cache_clear()
+    slurm.answers = [SlurmError("squeue: fatal: Could not establish a configuration source")] * 2
+    capsys.readouterr()
+    assert main(["status", str(run.path)]) == 0 and "finished" in capsys.readouterr().out
+    (run.path / "result.json").unlink()
+    assert main(["status", str(run.path)]) == 1 and "login node" in " ".join(capsys.readouterr().err.split())

@@ -27,6 +27,13 @@ def test_with_no_cpp_compiler_a_run_says_so_once_and_is_the_eager_one(train, she
     assert run.weights() == train(*small, into="eager").weights()
 
 
+@pytest.mark.parametrize("memory", ["gru", "lstm"])
+def test_a_memory_runs_in_torch_with_no_warning_or_traceback(train, memory):
+    run = train("+experiment=cartpole_memory", f"algorithm.memory={memory}", "stop.frames=512", "compile=auto")
+    log = (run.path / "logs/learner-0.log").read_text()
+    assert "runs in torch" in log and "Traceback" not in log and run.warnings == []
+
+
 def test_a_step_that_cannot_be_compiled_runs_eagerly(caplog):
     def lower(graph, inputs):
         inputs[0].zero_()
