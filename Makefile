@@ -55,6 +55,8 @@ docs: .venv/.installed
 
 results: .venv/.installed-dev .venv/robotics
 	$(BIN)/python benchmarks/results.py
+	$(BIN)/python benchmarks/distribution.py
+	$(BIN)/python benchmarks/defaults.py
 	$(BIN)/python benchmarks/beyond_reward.py
 
 # Installs the peers into outputs/peers, which takes about 6 GB. Keep the machine quiet while it runs.

@@ -10,8 +10,11 @@ ROOT = Path(__file__).parents[1]
 
 
 def machine() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"{len(os.sched_getaffinity(0))} cores ({model[1] if model else platform.machine()})"
+    """Virtual machines hide the CPU's model, but its widest instructions tell a new one from an old one."""
+    info = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"model name\s*: (.*)", info)
+    width = ", AVX-512" if "avx512f" in info else ", AVX2" if "avx2" in info else ""
+    return f"{len(os.sched_getaffinity(0))} cores ({model[1] if model else platform.machine()}{width})"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -1,6 +1,6 @@
 """Runs every shipped experiment as a user does, and writes their tables in docs/results.md.
 
-python benchmarks/results.py [short] [long] [partial] [agents]
+python benchmarks/results.py [short] [others] [mujoco] [sac] [pixels] [partial] [agents]
 """
 
 import statistics
@@ -30,18 +30,22 @@ SHORT = {
     **{f"cartpole_{name}": Row(5, 475) for name in ("impala", "appo", "a3c", "apex", "ddppo")},
     **{f"cartpole_external & {mode}": Row(5, 475) for mode in ("remote", "local")},
 }
-LONG = {
-    "halfcheetah_sac": Row(3, 9012, "Tianshou: 9012"),
+MUJOCO = {
     "halfcheetah": Row(3, 5819, "Zoo: 5819. CleanRL: 1443"),
     "hopper": Row(3, 2410, "Zoo: 2410. CleanRL: 2383"),
     "walker2d": Row(3, 3479, "Zoo: 3479. CleanRL: 2288"),
-    "minatar_breakout": Row(3, 28, "About 28"),
+}
+SAC = {"halfcheetah_sac": Row(3, 9012, "Tianshou: 9012")}
+PIXELS = {
+    "minatar_breakout": Row(3, 28, "About 28 at 10M"),
     "minatar_breakout_dqn": Row(3, 9, "About 9"),
+    "catch": Row(5, 0.9),
+    "catch_dqn": Row(5, 0.9),
+}
+OTHERS = {
     "lunarlander": Row(3, 200, "Zoo: 242"),
     "acrobot": Row(5, -100, "Zoo: -73.5 at 1M"),
     "acrobot_dqn": Row(5, -100, "Zoo: -76.6"),
-    "catch": Row(5, 0.9),
-    "catch_dqn": Row(5, 0.9),
     "cartpole_jax": Row(5, 475),
     "pendulum_warp": Row(5, -200),
 }
@@ -111,12 +115,20 @@ def outcomes(results: dict[str, list[dict]]) -> str:
 
 
 if __name__ == "__main__":
-    groups = {"short": SHORT, "long": LONG, "partial": PARTIAL, "agents": AGENTS}
+    groups = {
+        "short": SHORT,
+        "others": OTHERS,
+        "mujoco": MUJOCO,
+        "sac": SAC,
+        "pixels": PIXELS,
+        "partial": PARTIAL,
+        "agents": AGENTS,
+    }
     header = ["Experiment", "Frames", "Return", "Seed by seed", "Goal: seeds at it", "Published", "Seconds"]
     for part in sys.argv[1:] or groups:
         found = measure(groups[part], is_alone=part == "short")
         tables = [table(header, [cells(name, row, found[name]) for name, row in groups[part].items()])]
-        if part == "long":
+        if part == "sac":
             tables.append(sac_curve(found["halfcheetah_sac"]))
         if part == "agents":
             tables.append(outcomes(found))

@@ -7,7 +7,8 @@ algorithm:
   lr: 1e-3
   lr_schedule: linear
   n_step: 5
-  epsilon_end: 0.1
+  epsilon_end: 0.0  # random actions would shake the arm out of states in which the best action alone is stuck
+  epsilon_fraction: 0.3
   updates_per_frame: 0.2
   warmup_frames: 1000
   replay_capacity: 100_000

@@ -7,9 +7,10 @@ algorithm:
   lr: 2e-3
   lr_schedule: linear
   gamma: 0.95
+  gae_lambda: 0.6  # the critic tells a good move from a bad one far better than the final reward does
   rollout_length: 32
   epochs: 4
-  entropy_weight: 0.01
+  entropy_weight: 0.04  # with less, the policy stops exploring before it can catch from every start
 env:
   id: rlexp.envs.catch:Catch
   wrappers:

@@ -14,7 +14,7 @@ env:
   num_envs: 64
   max_episode_steps: 10_000
 stop:
-  frames: 1_000_000
+  frames: 10_000_000
 eval:
-  every_frames: 250_000
+  every_frames: 1_000_000
   episodes: 50

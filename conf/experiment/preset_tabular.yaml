@@ -3,11 +3,8 @@
 algorithm:
   lr: 3e-3
   lr_schedule: linear
-  gamma: 0.95
-  rollout_length: 64
-  epochs: 6
-  entropy_weight: 0.02
-  normalize_observations: false
+  entropy_weight: 0.1  # what is learned in one state says nothing of another, so keep trying every action
+  normalize_observations: false  # it would make the one-hot input of a rare state very large
 env:
   id: Taxi-v4
 stop:
