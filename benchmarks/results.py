@@ -1,6 +1,6 @@
 """Runs every shipped experiment as a user does, and writes their tables in docs/results.md.
 
-python benchmarks/results.py [short] [others] [mujoco] [sac] [pixels] [partial] [agents]
+python benchmarks/results.py [short] [others] [mujoco] [sac] [minatar] [partial] [agents]
 """
 
 import statistics
@@ -36,16 +36,16 @@ MUJOCO = {
     "walker2d": Row(3, 3479, "Zoo: 3479. CleanRL: 2288"),
 }
 SAC = {"halfcheetah_sac": Row(3, 9012, "Tianshou: 9012")}
-PIXELS = {
+MINATAR = {
     "minatar_breakout": Row(3, 28, "About 28 at 10M"),
     "minatar_breakout_dqn": Row(3, 9, "About 9"),
-    "catch": Row(5, 0.9),
-    "catch_dqn": Row(5, 0.9),
 }
 OTHERS = {
     "lunarlander": Row(3, 200, "Zoo: 242"),
     "acrobot": Row(5, -100, "Zoo: -73.5 at 1M"),
     "acrobot_dqn": Row(5, -100, "Zoo: -76.6"),
+    "catch": Row(5, 0.9),
+    "catch_dqn": Row(5, 0.9),
     "cartpole_jax": Row(5, 475),
     "pendulum_warp": Row(5, -200),
 }
@@ -120,7 +120,7 @@ if __name__ == "__main__":
         "others": OTHERS,
         "mujoco": MUJOCO,
         "sac": SAC,
-        "pixels": PIXELS,
+        "minatar": MINATAR,
         "partial": PARTIAL,
         "agents": AGENTS,
     }
