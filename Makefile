@@ -18,7 +18,7 @@ test-native: .venv/.installed-dev
 	$(BIN)/python tools/check_row_machine.py
 
 test-slow: .venv/.installed-dev .venv/robotics
-	$(BIN)/python -m pytest -q -n 2 -m slow
+	$(BIN)/python -m pytest -q -n 2 --maxschedchunk 1 -rsfE -m slow
 
 test-thorough: .venv/.installed-dev
 	$(BIN)/python -m pytest -q -n 2 -m thorough

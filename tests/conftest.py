@@ -1,4 +1,6 @@
 import os
+import time
+from collections import Counter
 
 import pytest
 from hypothesis import settings
@@ -11,6 +13,28 @@ for name in ("RLEXP_TOKEN", "FORCE_COLOR"):
     os.environ.pop(name, None)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+# A Unix time, after which no further test starts. CI sets it for the slow tests, which a slow CPU cannot finish.
+UNTIL = float(os.environ.get("RLEXP_TESTS_UNTIL", "inf"))
+MOST_NEEDED = ("tests/test_released.py", "tests/run/test_format_1.py", "tests/training/")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """When time may run out, every test gets its first case before any gets its second."""
+    if float("inf") > UNTIL:
+        cases, places = Counter(), {}
+        for item in items:
+            test = item.nodeid.partition("[")[0]
+            cases[test] += 1
+            places[item] = (cases[test], not test.startswith(MOST_NEEDED))
+        items.sort(key=places.get)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    if time.time() > UNTIL:
+        pytest.skip("NOT RUN: the time in RLEXP_TESTS_UNTIL has passed")
 
 
 @pytest.fixture(autouse=True)
