@@ -163,11 +163,18 @@ def test_self_play_keeps_its_pool_through_a_killed_collector_and_a_requeued_lear
 
 
 def test_time_limits(trial, cluster, run):
-    trial.start("launcher.learner.timeout_min=1", "launcher.collector.timeout_min=1", "launcher.wait=false")
+    """The limit is brought near once the run trains. One that was short from the start could end before the imports."""
+    trial.start("launcher.learner.timeout_min=30", "launcher.collector.timeout_min=30", "launcher.wait=false")
     run.wait_for_collectors(2)
+    jobs = [trial.job("learner"), trial.job("collector")]
+    for job in jobs:
+        assert cluster.job(job)["TimeLimit"] == "00:30:00"
+        cluster("run", "scontrol", "update", f"JobId={job}", "EndTime=now+120")  # SLURM now owes it the warning
+    for job in jobs:
+        wait_until(lambda job=job: cluster.job(job)["Restarts"] != "0", "a requeued job")
+        cluster("run", "scontrol", "update", f"JobId={job}", "TimeLimit=30")
     assert trial.wait_for_resume() > 0
     assert "reached its time limit" in run.events
-    wait_until(lambda: cluster.job(trial.job("collector"))["Restarts"] != "0", "a requeued collector")
     trial.finish()
     trial.assert_no_update_was_lost()
 

@@ -70,3 +70,10 @@ def test_a_run_that_has_ended_is_shown_while_slurm_does_not_answer(slurm, train,
     assert main(["status", str(run.path)]) == 0 and "finished" in capsys.readouterr().out
     (run.path / "result.json").unlink()
     assert main(["status", str(run.path)]) == 1 and "login node" in " ".join(capsys.readouterr().err.split())
+
+
+@pytest.mark.parametrize(("minutes", "warning_s"), [(1, 15), (4, 60), (600, 120)])
+def test_the_warning_before_a_time_limit_leaves_most_of_the_time_to_train(run, capsys, minutes, warning_s):
+    limits = [f"launcher.{role}.timeout_min={minutes}" for role in ("learner", "collector")]
+    assert main([*SMALL, "launcher=slurm", "launcher.dry_run=true", *limits, run.arg]) == 0
+    assert capsys.readouterr().out.count(f"#SBATCH --signal=USR2@{warning_s}\n") == 2
