@@ -11,6 +11,7 @@ algorithm:
   rollout_length: 128
   epochs: 5
   minibatch_size: 128
+  normalize_advantages: false  # once every episode lasts 500 steps they are noise, and scaling them up shakes the policy
 env:
   id: CartPole-v1
   num_envs: 4
