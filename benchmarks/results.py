@@ -31,11 +31,13 @@ SHORT = {
     **{f"cartpole_external & {mode}": Row(5, 475) for mode in ("remote", "local")},
 }
 MUJOCO = {
-    "halfcheetah": Row(3, 5819, "Zoo: 5819. CleanRL: 1443"),
+    "halfcheetah_wide": Row(3, 5819, "Zoo: 5819. CleanRL: 1443"),
+    "halfcheetah": Row(3, 5819, "The same"),
     "hopper": Row(3, 2410, "Zoo: 2410. CleanRL: 2383"),
     "walker2d": Row(3, 3479, "Zoo: 3479. CleanRL: 2288"),
 }
-SAC = {"halfcheetah_sac": Row(3, 9012, "Tianshou: 9012")}
+LONGER_SAC = "halfcheetah_sac stop.frames=280000 algorithm.replay_capacity=280000 eval.every_frames=40000"
+SAC = {LONGER_SAC: Row(3, 9012, "Tianshou: 9012")}
 MINATAR = {
     "minatar_breakout": Row(3, 28, "About 28 at 10M"),
     "minatar_breakout_dqn": Row(3, 9, "About 9"),
@@ -129,7 +131,7 @@ if __name__ == "__main__":
         found = measure(groups[part], is_alone=part == "short")
         tables = [table(header, [cells(name, row, found[name]) for name, row in groups[part].items()])]
         if part == "sac":
-            tables.append(sac_curve(found["halfcheetah_sac"]))
+            tables.append(sac_curve(found[LONGER_SAC]))
         if part == "agents":
             tables.append(outcomes(found))
         publish(part, "\n\n".join(tables))

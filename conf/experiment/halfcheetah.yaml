@@ -3,15 +3,14 @@ defaults:
   - override /algorithm: ppo
 
 algorithm:
-  hidden: [256, 256]
+  hidden: [128, 128]
   activation: relu
-  lr: 1.5e-4
+  lr: 3e-4
   lr_schedule: linear
   gamma: 0.98
   gae_lambda: 0.92
   rollout_length: 128
-  epochs: 15
-  initial_log_std: -1.5
+  initial_log_std: -1.2
 env:
   id: HalfCheetah-v5
   num_envs: 8

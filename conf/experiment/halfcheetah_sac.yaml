@@ -7,12 +7,12 @@ algorithm:
   gamma: 0.98
   tau: 0.01
   initial_temperature: 0.2
-  replay_capacity: 280_000
+  replay_capacity: 150_000
   normalize_observations: true
 env:
   id: HalfCheetah-v5
   num_envs: 1
 stop:
-  frames: 280_000
+  frames: 150_000
 eval:
-  every_frames: 40_000
+  every_frames: 30_000
