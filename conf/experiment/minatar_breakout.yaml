@@ -1,13 +1,13 @@
 # @package _global_
 algorithm:
-  hidden: [128]
+  hidden: [64, 64]
   activation: relu
   normalize_observations: false
-  lr: 2e-3
+  lr: 5e-3
   lr_schedule: linear
-  rollout_length: 64
-  epochs: 2
-  minibatch_size: 512
+  rollout_length: 128
+  epochs: 4
+  minibatch_size: 1024
   entropy_weight: 0.01
 env:
   id: minatar:MinAtar/Breakout-v1
