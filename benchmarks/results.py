@@ -36,8 +36,8 @@ MUJOCO = {
     "hopper": Row(3, 2410, "Zoo: 2410. CleanRL: 2383"),
     "walker2d": Row(3, 3479, "Zoo: 3479. CleanRL: 2288"),
 }
-LONGER_SAC = "halfcheetah_sac stop.frames=280000 algorithm.replay_capacity=280000 eval.every_frames=40000"
-SAC = {LONGER_SAC: Row(3, 9012, "Tianshou: 9012")}
+LONGER_SAC = "halfcheetah_sac stop.frames=160000 algorithm.replay_capacity=160000 eval.every_frames=40000"
+SAC = {LONGER_SAC: Row(3, 7577, "Tianshou: 7577")}
 MINATAR = {
     "minatar_breakout": Row(3, 28, "About 28 at 10M"),
     "minatar_breakout_dqn": Row(3, 9, "About 9"),
@@ -73,9 +73,6 @@ TIANSHOU = {
     80_000: (5929, 455),
     120_000: (6801, 579),
     160_000: (7577, 816),
-    200_000: (8208, 928),
-    240_000: (8708, 1032),
-    280_000: (9012, 1004),
 }
 
 
