@@ -7,7 +7,7 @@ algorithm:
   activation: relu
   lr: 3e-4
   lr_schedule: linear
-  gamma: 0.99
+  gamma: 0.995 # at 0.99 a fall is too cheap, and about half of the seeds learn to lunge and not to walk
   gae_lambda: 0.95
   rollout_length: 256
   initial_log_std: -0.7
