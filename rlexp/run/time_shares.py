@@ -46,7 +46,7 @@ def advice(shares: Mapping[str, float], topology: str, collectors: int, in_backg
     fixes = {
         "env": collecting,
         "acting": "Acting is the bottleneck: a higher env.num_envs acts for more envs in one call.",
-        "learning": "Learning is the bottleneck: device=cuda or a higher topology.learners would help.",
+        "learning": "Learning is the bottleneck: raise topology.learners or, for large networks, try device=cuda.",
         "waiting": collecting if topology == "external" else waiting,
         "checkpointing": "Checkpoints are the bottleneck: raise checkpoint.every_seconds and checkpoint.every_frames.",
     }
