@@ -10,6 +10,7 @@ algorithm:
   gamma: 0.99
   rollout_length: 32
   epochs: 5
+  normalize_advantages: false  # once every episode lasts 500 steps they are noise, and scaling them up shakes the policy
 env:
   id: CartPole-v1
   num_envs: 16
