@@ -52,7 +52,7 @@ OTHERS = {
     "pendulum_warp": Row(5, -200),
 }
 PARTIAL = {
-    "pendulum_memory_sac": Row(3, -220),
+    "pendulum_memory_sac": Row(5, -220),
     "minigrid_doorkey": Row(5, 0.9, "Zoo: 0.96"),
     "pendulum_memory": Row(5, -220, "sb3-contrib: -218 at 100k"),
     "cartpole_memory": Row(5, 475, "sb3-contrib: 500 at 100k"),

@@ -4,10 +4,10 @@ defaults:
 
 algorithm:
   hidden: []
-  lr: 2e-3
+  lr: 4e-3  # with less, it plays a few starts as it does their neighbours, and drops the ball
   lr_schedule: linear
   gamma: 0.95
-  gae_lambda: 0.6  # the critic tells a good move from a bad one far better than the final reward does
+  gae_lambda: 0.3  # the critic tells a good move from a bad one far better than the final reward does
   rollout_length: 32
   epochs: 4
   entropy_weight: 0.04  # with less, the policy stops exploring before it can catch from every start

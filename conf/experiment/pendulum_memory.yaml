@@ -10,13 +10,13 @@ algorithm:
   critic_lr: 3e-3
   lr_schedule: linear
   gamma: 0.95
-  gae_lambda: 0.7
+  gae_lambda: 0.85
   rollout_length: 16
   epochs: 6
   minibatch_size: 128
   target_kl: 0.02
   max_grad_norm: 2
-  entropy_weight: 0.02
+  entropy_weight: 0.005
 env:
   id: Pendulum-v1
   wrappers: [{id: rlexp.envs.wrappers.Keep, kwargs: {indices: [0, 1]}}]
