@@ -70,7 +70,7 @@ def test_atari_learns_from_lives_and_signs_and_logs_whole_games():
     ("experiment", "frames", "least"),
     [
         ("halfcheetah", 40_000, 50),
-        ("cartpole_jax", 60_000, 300),
+        ("cartpole_jax", 99_000, 475),
         ("pendulum_warp", 160_000, -400),
         ("catch", 60_000, 0),
     ],
