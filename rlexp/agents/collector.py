@@ -99,7 +99,7 @@ class AgentsCollector(EnvWorker):
         self._pool = {key: player for key, player in self._pool.items() if key in self.policy.files}
         key = list(self.policy.files)[self._rng.integers(len(self.policy.files))]
         if key not in self._pool:
-            self._pool[key] = stored_player(unpack_policy(self.policy.files[key], key), self._others)
+            self._pool[key] = stored_player(unpack_policy(bytes(self.policy.files[key]), key), self._others)
         self._earlier = self._pool[key]
 
     def _seat(self, game: int) -> dict[str, Player]:

@@ -21,7 +21,7 @@ def seat_teams(
     players = dict(learning)
     for name, team in group.spaces.teams.items():
         if data := group.files.get(f"fixed/{name}"):
-            players[name] = stored_player(unpack_policy(data, name), exploration if sample else None)
+            players[name] = stored_player(unpack_policy(bytes(data), name), exploration if sample else None)
         elif name not in players:
             players[name] = Player(team.spaces, team.agents, None, exploration)
     return {agent: players[name] for agent, name in group.spaces.team_of.items()}
