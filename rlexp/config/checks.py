@@ -100,6 +100,13 @@ def _check_agents(config: Config) -> None:
         raise ConfigError(
             f"algorithm={config.algorithm.name} has no critic. For agents.central_critic, use ppo or sac."
         )
+    if agents.zero_sum and isinstance(config.topology, ExternalConfig):
+        raise ConfigError(
+            "With topology=external the simulator runs the game, so rlexp cannot seat random players. Leave out "
+            "agents.zero_sum, and in evaluation episodes ask for the actions of one side only."
+        )
+    if agents.self_play and agents.zero_sum is False:
+        raise ConfigError("Under agents.self_play, evaluation is against random play. Leave out agents.zero_sum.")
     if agents.self_play and agents.fixed:
         raise ConfigError("Under agents.self_play one policy plays every seat. Leave out agents.fixed.")
     if isinstance(config.topology, ExternalConfig) and (agents.self_play or agents.fixed or agents.central_critic):

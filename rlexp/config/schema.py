@@ -225,12 +225,18 @@ class EvalConfig:
     )
     wrappers: list[Any] | None = setting(None, "Evaluation's wrappers, in place of `env.wrappers`; null keeps those.")
     env_kwargs: dict[str, Any] | None = setting(None, "Arguments that are laid over `env.kwargs` in evaluation.")
+    reward: str = setting(
+        "own",
+        "What `eval/return` sums: the env's `own` reward, from inside the wrappers, or the `wrapped` one.",
+        choices=("own", "wrapped"),
+    )
     deterministic: bool = setting(True, "Take the best action; false samples actions as in training.")
     video: bool = setting(False, "Film one more episode at each evaluation, into `videos/`.")
 
     def task(self) -> dict[str, Any]:
         """The settings that change what a score means, where they are not the defaults."""
         changed: dict[str, Any] = {"wrappers": self.wrappers, "env_kwargs": self.env_kwargs or None}
+        changed["reward"] = None if self.reward == "own" else self.reward
         changed["deterministic"] = None if self.deterministic else False
         return {key: value for key, value in changed.items() if value is not None}
 
@@ -278,6 +284,12 @@ class AgentsConfig:
     latest_share: float = setting(0.5, "Self-play: the share of episodes against the latest policy.", least=0, most=1)
     pool_size: int = setting(10, "Self-play: how many of the newest earlier policies are kept.", least=1, most=1000)
     pool_every_frames: int = setting(20_000, "Self-play: frames between additions to that pool.", least=1)
+    zero_sum: bool | None = setting(
+        None, "Score each side against random play; null does where the agents' returns cancel out."
+    )
+    late_reward_frames: int = setting(
+        1000, "Frames for which an agent's last step waits for rewards that the env pays it later.", least=0
+    )
 
 
 @dataclass

@@ -11,9 +11,8 @@ from rlexp.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
-FORMAT, NEWEST_FORMAT = 1, 2
-"""The version of checkpoints and policy files. A policy has the second if an rlexp that reads only the first would
-act wrongly with it: `pack_policy` lists the cases."""
+FORMAT = NEWEST_FORMAT = 3
+"""The version of the runs, checkpoints and policy files that this rlexp writes. It reads every earlier one too."""
 
 MANIFEST, POLICY = "manifest.json", "policy.safetensors"
 STATE = ("state.json", "state.safetensors")

@@ -85,7 +85,7 @@ def test_half_a_line_of_metrics_is_harmless(train):
 def test_a_format_from_the_future_is_refused_by_name(train, capsys):
     run = train(*SMALL, "stop.frames=256")
     for file in (run.path / "checkpoints/256/manifest.json", run.path / "policy.safetensors"):
-        file.write_bytes(file.read_bytes().replace(b'format": 1', b'format": 7').replace(b'at\\": 1', b'at\\": 7'))
+        file.write_bytes(file.read_bytes().replace(b'format": 3', b'format": 7').replace(b'at\\": 3', b'at\\": 7'))
     finished = run.result
     assert main(["resume", str(run.path), "stop.frames=512"]) == 2
     assert "has format 7" in capsys.readouterr().err and run.result == finished
