@@ -20,6 +20,7 @@ from rlexp.core import watchdog
 from rlexp.core.episode import Episode
 from rlexp.core.fragment import Fragment
 from rlexp.core.seeds import derive_seed
+from rlexp.envs.wrapper_checks import watch_dropped
 from rlexp.nn.devices import resolve_device
 from rlexp.training.saved_policy import unpack_policy
 
@@ -32,7 +33,7 @@ class AgentsCollector(EnvWorker):
         self._config, self.index, self._seed, self._sequence = config, index, seed, 0
         with ExitStack() as on_failure:
             self._table = on_failure.enter_context(
-                Table(config.env, config.env.num_envs, config.first_env_index(index))
+                Table(watch_dropped(config), config.env.num_envs, config.first_env_index(index), config.agents.late_reward_frames)
             )
             with watchdog.env_calls(watchdog.FIRST_RESET):
                 self.spaces = make_roster(config, self._table.games[0])
@@ -67,6 +68,7 @@ class AgentsCollector(EnvWorker):
         taken = {
             name: each.take(self._config.env.id, self.index, self._sequence) for name, each in self._recorders.items()
         }
+        self._count_episodes(len(episodes), self._table.count)
         env_s, self._table.env_s = self._table.env_s, 0.0
         return Fragment.of_parts(
             {name: part for name, part in taken.items() if part},
@@ -111,8 +113,6 @@ class AgentsCollector(EnvWorker):
         return {agent: self._seats[agent] if agent == learning else opponent for agent in agents}
 
     def _as_episode(self, outcome: Outcome) -> Episode | None:
-        self.has_ended_episode = True
-        watchdog.reached(watchdog.ENDED_EPISODE)
         if not (summary := summarize(outcome, self._recorders)):
             return None
         total, metrics = summary

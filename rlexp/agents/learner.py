@@ -23,6 +23,7 @@ from rlexp.core.seeds import derive_seed
 from rlexp.run.checkpoints import load_newest
 from rlexp.run.directory import RunDirectory
 from rlexp.run.manifest import find_policy
+from rlexp.training.kept_state import KeptState
 from rlexp.training.metrics import Counters
 from rlexp.training.restore import begin_learner, make_context, make_learner, resume_learner
 from rlexp.training.saved_policy import as_tensor, pack_policy, read_policy
@@ -113,10 +114,12 @@ class LearnerGroup(Learner):
                 learner.restore_replay(own)
 
 
-def start_group(run: RunDirectory, config: Config, ranks: Ranks, roster: Roster) -> tuple[Learner, Counters]:
+def start_group(run: RunDirectory, config: Config, ranks: Ranks, roster: Roster, kept: KeptState) -> tuple[Learner, Counters]:
     group = LearnerGroup(config, make_context(config, ranks, None), roster)
+    for name, learner in group.learners.items():
+        kept.follow(f"learner of {name}", learner)
     if checkpoint := load_newest(run.checkpoints, ranks):
-        return group, resume_learner(group, checkpoint)
+        return group, resume_learner(group, checkpoint, config, kept)
     for name, own in team_configs(config, roster).items():
         begin_learner(group.learners[name], own, name)
     for name, source in config.agents.fixed.items():
@@ -140,7 +143,8 @@ def read_fixed(source: str, name: str, team: Team) -> bytes:
 
 def check_that_it_plays(spaces: Any, agents: Sequence[str], team: Team, what: str) -> None:
     def own_parts(each: Any) -> list[Any]:
-        parts = [part for part in each.layout.parts if part.path[:1] not in ((AGENT_ID,), (CENTRAL_STATE,))]
+        added = [(key,) for key in (AGENT_ID, CENTRAL_STATE) if key in keys_of(each)]
+        parts = [part for part in each.layout.parts if part.path[:1] not in added]
         return [(part.path[part.path[:1] == (OWN,) :], part.shape) for part in parts]
 
     is_same = own_parts(spaces) == own_parts(team.spaces) and spaces.action == team.spaces.action

@@ -71,13 +71,12 @@ class Match(EvaluationTable):
     def _play(self, seats: dict[str, Player], episodes: int, seed: int) -> list[dict[str, float]]:
         returns: list[dict[str, float]] = []
         while len(returns) < episodes:
-            with watchdog.env_calls(watchdog.FIRST_RESET):
-                self.begin(derive_seed(seed, len(returns)), lambda game: seats, goes_on=False)
+            self._begin(derive_seed(seed, len(returns)), lambda game: seats)
             outcomes = list(self.outcomes.values())
             with watchdog.env_calls(watchdog.STEP):
-                while self.outcomes and max(each.frames for each in outcomes) < self._config.eval.max_steps:
+                while self.outcomes and max(each.frames for each in outcomes) < self._run_config.eval.max_steps:
                     self.step()
-            returns += [outcome.returns for outcome in outcomes]
+            returns += [self.chosen_outcome(*pair).returns for pair in enumerate(outcomes)]
         return returns[:episodes]
 
 

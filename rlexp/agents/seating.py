@@ -39,7 +39,7 @@ def summarize(outcome: Outcome, learning: Mapping[str, Player]) -> tuple[float, 
 
 
 def verdict(outcome: Outcome, player: Player) -> dict[str, float]:
-    """The one seat of `player` wins if its return is above every other's, and draws if it equals the best of them."""
+    """`player` wins if its best seat's return is above every other's, and draws if it equals the best of them."""
     returns = {agent: outcome.returns.get(agent, 0.0) for agent in outcome.seats}
     own = max(value for agent, value in returns.items() if outcome.seats[agent] is player)
     best = max(value for agent, value in returns.items() if outcome.seats[agent] is not player)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from rlexp.config.env_schema import EnvConfig
 from rlexp.core import watchdog
 from rlexp.core.arrays import Arrays
 from rlexp.core.episode import InfoTally
-from rlexp.core.errors import BadDataError
+from rlexp.core.errors import BadDataError, distrust
+from rlexp.core.precision import Precision
 from rlexp.core.masks import MASK
 from rlexp.core.nesting import nest
 from rlexp.core.roster import CENTRAL_STATE, keys_of, shown
@@ -24,7 +26,8 @@ from rlexp.core.seeds import derive_seed
 from rlexp.core.spaces import Spaces
 from rlexp.envs.batched import close_all
 from rlexp.envs.factory import with_index
-from rlexp.envs.masks import find_mask, read_mask
+from rlexp.envs.masks import UnexpectedMaskError, find_mask, read_mask
+from rlexp.envs.gym import one_number
 from rlexp.envs.pettingzoo import Game, Sight, make_game
 
 
@@ -51,9 +54,15 @@ class Outcome:
     """An episode of one game."""
 
     seats: Mapping[str, Player]
-    returns: dict[str, float] = field(default_factory=dict)  # of the agents that have taken part
+    paid: dict[str, float] = field(default_factory=dict)
+    kept_back: dict[str, float] = field(default_factory=dict)  # in last steps that wait for late rewards
     infos: dict[str, dict[str, float]] = field(default_factory=dict)  # of those whose part has ended
     frames: int = 0
+
+    @property
+    def returns(self) -> dict[str, float]:
+        """Of the agents that have taken part."""
+        return {agent: paid + self.kept_back.get(agent, 0.0) for agent, paid in self.paid.items()}
 
 
 @dataclass(slots=True)
@@ -67,7 +76,8 @@ class Turn:
 
 
 class Table:
-    def __init__(self, config: EnvConfig, count: int, first_index: int) -> None:
+    def __init__(self, config: EnvConfig, count: int, first_index: int, late_reward_frames: int) -> None:
+        self._config, self._precisions = config, WeakKeyDictionary[Player, Precision]()
         self.games: list[Game] = []
         self.count, self._log_info = count, config.log_info
         self.env_s = 0.0
@@ -76,7 +86,7 @@ class Table:
         try:
             for index in range(first_index, first_index + count):
                 with watchdog.env_calls(watchdog.MAKE):
-                    self.games.append(make_game(with_index(config, index)))
+                    self.games.append(make_game(with_index(config, index), late_reward_frames))
         except BaseException:
             self.close()
             raise
@@ -124,29 +134,32 @@ class Table:
 
     def _start(self, number: int, seed: int | None, turns: dict[Player, list[Turn]]) -> None:
         self.outcomes[number] = Outcome(self._seat(number))
+        self.games[number].gives_states = any(player.wants_state for player in self.outcomes[number].seats.values())
         self._note(number, self.games[number].reset(seed), turns)
 
     def _note(self, number: int, sights: list[Sight], turns: dict[Player, list[Turn]]) -> None:
         game, outcome, state = self.games[number], self.outcomes[number], None
+        outcome.kept_back = game.kept_back()
         for sight in sights:
             agent, has_ended = sight.agent, sight.terminated or sight.truncated
             player, stream = outcome.seats[agent], number * len(self.agents) + self._places[agent]
-            outcome.returns[agent] = outcome.returns.get(agent, 0.0) + float(sight.reward)
+            is_first = agent not in outcome.paid
+            outcome.paid[agent] = outcome.paid.get(agent, 0.0) + one_number(sight.reward, game.env)
             if self._log_info:
                 self._tallies[stream].add(sight.info)
             if has_ended:
                 outcome.infos[agent] = self._tallies[stream].finish(sight.info)
-            if player.wants_state and state is None:
+            if player.wants_state and state is None and sight.state is None:
                 state = self._state(game)
-            seen = shown(player.keys, player.agents, agent, sight.observation, state)
-            if CENTRAL_STATE in player.keys and state is None:
+            own_state = state if sight.state is None else sight.state
+            seen = shown(player.keys, player.agents, agent, sight.observation, own_state)
+            if CENTRAL_STATE in player.keys and own_state is None:
                 seen = player.spaces.completed(seen, [CENTRAL_STATE])
-            reader = player.spaces.masks
-            mask = (
-                read_mask(reader, find_mask(None, sight.observation, sight.info), has_ended, game.env)
-                if reader
-                else None
-            )
+            mask = None
+            if reader := player.spaces.masks:
+                mask = read_mask(reader, find_mask(None, sight.observation, sight.info), has_ended, game.env, is_first)
+            elif sight.info.get(MASK) is not None and self._config.action_mask == "auto" and player.spaces.choices:
+                raise UnexpectedMaskError(game.env)
             # An env may write its next episode's first observation into the same array.
             seen = copy.deepcopy(seen) if has_ended else seen
             turns[player].append(Turn(number, stream, sight, stream in self._moved, seen, mask))
@@ -160,7 +173,7 @@ class Table:
         """Encode what each player has seen, and keep the rows for which it must act."""
         self._waiting: dict[Player, tuple[Arrays, list[Turn]]] = {}
         for player, own in turns.items():
-            player.saw(inputs := self._encode(player.spaces, own), own)
+            player.saw(inputs := self._encode(player, own), own)
             live = [not (turn.sight.terminated or turn.sight.truncated) for turn in own]
             if not all(live):
                 if player.runner:
@@ -169,15 +182,20 @@ class Table:
             if own:
                 self._waiting[player] = inputs, own
 
-    def _encode(self, spaces: Spaces, turns: list[Turn]) -> Arrays:
-        layout, env = spaces.layout, self.games[0].env
+    def _encode(self, player: Player, turns: list[Turn]) -> Arrays:
+        spaces, layout, env = player.spaces, player.spaces.layout, self.games[0].env
         try:
             leaves = {part.path: [part.pick(turn.observation) for turn in turns] for part in layout.parts}
-            inputs = {"observation": layout.encode_batch(nest(layout.space, leaves), len(turns))}
+            inputs = {"observation": layout.encode_batch(batch := nest(layout.space, leaves), len(turns))}
         except (ValueError, TypeError, LookupError) as error:
             raise BadDataError(
                 f"The env {env} gave an observation that is not of {spaces.observation}: {error!r}"
             ) from error
+        precision = self._precisions.get(player) or self._precisions.setdefault(player, Precision(layout))
+        if precision.is_due():
+            rewards = np.array([float(turn.sight.reward) for turn in turns if turn.has_moved])
+            if loss := precision.look(batch, len(turns), rewards if len(rewards) else None):
+                distrust(self._config.strict, "precision", loss)
         return inputs | ({MASK: np.array([turn.mask for turn in turns])} if spaces.masks else {})
 
     def close(self) -> None:

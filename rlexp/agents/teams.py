@@ -1,27 +1,34 @@
 """From `agents.policies` and an env to its Roster."""
 
+import copy
 import dataclasses
 import fnmatch
+import itertools
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces as gym
 
-from rlexp.config.env_schema import EnvConfig
+from rlexp.config.env_schema import EnvConfig, NoEnvConfig
 from rlexp.config.schema import Config
 from rlexp.core import watchdog
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.masks import MASK
-from rlexp.core.roster import AGENT_ID, CENTRAL_STATE, OWN, Roster, Team
-from rlexp.core.spaces import Spaces
+from rlexp.core.precision import Precision
+from rlexp.core.roster import AGENT_ID, CENTRAL_STATE, OWN, Roster, Team, keys_of, shown
+from rlexp.core.spaces import Spaces, has_choices, holds_mask
 from rlexp.datasets import open_dataset
 from rlexp.envs import probe_spaces
 from rlexp.envs.batched import close_all
 from rlexp.envs.factory import with_index
-from rlexp.envs.pettingzoo import Game, make_game
+from rlexp.envs.masks import find_mask
+from rlexp.envs.pettingzoo import Game, Sight, make_game
 
 RULES = ("by_name", "shared", "separate")
+TRIED_STEPS = 8
 
 
 def assign(rule: Any, agents: list[str]) -> dict[str, list[str]]:
@@ -30,10 +37,11 @@ def assign(rule: Any, agents: list[str]) -> dict[str, list[str]]:
         raise ConfigError(f"agents.policies cannot be {rule}. {suggest(str(rule), RULES)} Or say {{red:[red_*]}}.")
     teams: dict[str, list[str]] = {}
     for agent in agents:
-        teams.setdefault(_by_patterns(rule, agent) if isinstance(rule, dict) else _by_rule(rule, agent), []).append(
-            agent
-        )
-    for name in map(str, rule if isinstance(rule, dict) else ()):
+        name = _by_patterns(rule, agent) if isinstance(rule, dict) else _by_rule(rule, agent)
+        teams.setdefault(name, []).append(agent)
+    if not isinstance(rule, dict):
+        return _with_plain_names(teams)
+    for name in map(str, rule):
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise ConfigError(f"A policy cannot be called {name!r}. Use letters, digits, _ and -.")
         if name not in teams:
@@ -42,8 +50,17 @@ def assign(rule: Any, agents: list[str]) -> dict[str, list[str]]:
 
 
 def _by_rule(rule: str, agent: str) -> str:
-    name = {"by_name": re.sub(r"[\W_]*\d+$", "", agent) or "agent", "shared": "shared", "separate": agent}[rule]
-    return re.sub(r"[^\w-]", "_", name)  # it names metrics and files
+    return {"by_name": re.sub(r"[\W_]*\d+$", "", agent) or "agent", "shared": "shared", "separate": agent}[rule]
+
+
+def _with_plain_names(teams: dict[str, list[str]]) -> dict[str, list[str]]:
+    """A policy names metrics and files, so punctuation goes. Names that are then alike get a number."""
+    renamed: dict[str, list[str]] = {}
+    for given, agents in teams.items():
+        plain = re.sub(r"[^\w-]", "_", given)
+        candidates = itertools.chain([plain], (f"{plain}-{number}" for number in itertools.count(2)))
+        renamed[next(x for x in candidates if x not in renamed and (x == given or x not in teams))] = agents
+    return renamed
 
 
 def _by_patterns(rule: dict[Any, Any], agent: str) -> str:
@@ -60,26 +77,73 @@ def _some(agents: list[str]) -> str:
     return ", ".join(agents[:8]) + (f" and {len(agents) - 8} more" if agents[8:] else "")
 
 
-def make_roster(config: Config, game: Game) -> Roster:
-    """It resets the game, to see whether there are masks in its infos and how large its state is."""
+def make_roster(config: Config, game: Game, chooses_centres: bool = False) -> Roster:
+    """It plays a few steps of the game, to see whether there are masks in its infos and how large its state is."""
     agents, teams = config.agents, {}
     sights = game.reset(0)
     state = game.state(game.has_state()) if agents.central_critic else None
-    for name, members in assign(agents.policies, game.agents).items():
+    assigned = assign(agents.policies, game.agents)
+    may_find_masks = config.env.action_mask == "auto" and any(
+        has_choices(game.spaces_of(members[0])[1]) and not _gives_masks(game, members, sights)
+        for members in assigned.values()
+    )
+    if may_find_masks or chooses_centres:
+        with suppress(Exception):  # an env that raises is left to training
+            for sight in _random_play(game, list(sights), TRIED_STEPS):
+                sights.append(sight)
+    for name, members in assigned.items():
         observation, action = _shared_spaces(game, name, members)
         added: dict[str, Any] = {AGENT_ID: gym.Discrete(len(members))} if agents.identify else {}
         if state is not None and name not in agents.fixed:
             added[CENTRAL_STATE] = gym.Box(-np.inf, np.inf, state.shape)
-        parts = dict(observation) if isinstance(observation, gym.Dict) else {OWN: observation}
-        # In a turn-based game only the first mover has been seen, and it speaks for the others.
-        infos = [sight.info for sight in sights if sight.agent in members] or [sight.info for sight in sights]
-        has_mask = (MASK in parts or any(MASK in info for info in infos)) and not isinstance(action, gym.Box)
-        masked = has_mask if config.env.action_mask is None else config.env.action_mask
-        spaces = Spaces(gym.Dict([*parts.items(), *added.items()]) if added else observation, action, masked=masked)
+        own = dict(observation) if isinstance(observation, gym.Dict) else {}
+        for key in own.keys() & added.keys():
+            setting = "agents.identify" if key == AGENT_ID else "agents.central_critic"
+            raise ConfigError(f"{setting} adds the key {key}, and the env's observation has one. Rename the env's.")
+        masked = config.env.action_mask
+        if masked == "auto":
+            masked = has_choices(action) and _gives_masks(game, members, sights)
+        whole = gym.Dict([*(own or {OWN: observation}).items(), *added.items()]) if added else observation
+        spaces = Spaces(whole, action, masked=bool(masked))
+        spaces.env_keys = [key for key in (OWN, AGENT_ID, CENTRAL_STATE) if key in own]
         spaces.fit_actions(config.env.action_scale)
+        if chooses_centres:
+            _choose_centre(spaces, members, sights, state)
         teams[name] = Team(members, spaces)
     _check_roles(config, roster := Roster(teams))
     return roster
+
+
+def _gives_masks(game: Game, members: list[str], sights: list[Sight]) -> bool:
+    """Agents that have been seen speak for a team that has not."""
+    infos = [each.info for each in sights if each.agent in members] or [each.info for each in sights]
+    return holds_mask(*game.spaces_of(members[0])) or any(info.get(MASK) is not None for info in infos)
+
+
+def _random_play(game: Game, sights: list[Sight], steps: int) -> Iterator[Sight]:
+    rng = np.random.default_rng(0)
+    for _ in range(steps):
+        actions = {}
+        for sight in (each for each in sights if not (each.terminated or each.truncated)):
+            mask = find_mask(None, sight.observation, sight.info)
+            spaces = Spaces(*game.spaces_of(sight.agent), masked=mask is not None)
+            inputs = {"observation": np.zeros(1)} | ({MASK: spaces.masks.read(mask)[None]} if spaces.masks else {})
+            [action] = spaces.decode(spaces.random_actions(inputs, rng))
+            actions[sight.agent] = action if spaces.action_shape else int(action)
+        watchdog.begin(watchdog.STEP, 1)
+        sights = game.step(actions)
+        yield from copy.deepcopy(sights)
+        if game.is_over:
+            sights = game.reset(1)
+
+
+def _choose_centre(spaces: Spaces, members: list[str], sights: list[Sight], state: Any) -> None:
+    precision = Precision(spaces.layout)
+    precision.is_choosing = True
+    for sight in (each for each in sights if each.agent in members):
+        with suppress(ValueError, TypeError, LookupError):  # training says what is wrong with it
+            precision.look(shown(keys_of(spaces), members, sight.agent, sight.observation, state))
+    precision.choose_centre()
 
 
 def _shared_spaces(game: Game, name: str, members: list[str]) -> tuple[Any, Any]:
@@ -105,19 +169,17 @@ def _check_roles(config: Config, roster: Roster) -> None:
         )
 
 
-def probe(config: Config, env: EnvConfig, index: int = 0) -> Any:
-    """Make one env, to find its Spaces, or with several agents its Roster."""
-    if env.name == "none":
-        spaces = open_dataset(str(config.demos)).spaces(masked=bool(env.action_mask))
-        spaces.fit_actions(env.action_scale)
-        return spaces
+def probe(config: Config, env: EnvConfig, index: int = 0, chooses_centres: bool = False) -> Any:
+    """Make one env, to find its Spaces, or with several agents its Roster, for which it may choose centres."""
+    if isinstance(env, NoEnvConfig):
+        return open_dataset(str(config.demos)).spaces_for(env)
     if not config.has_agents:
         return probe_spaces(env, index, needs_goals=bool(config.algorithm.built_in("hindsight")))
     with watchdog.env_calls(watchdog.MAKE):
         game = make_game(with_index(env, index))
     try:
         with watchdog.env_calls(watchdog.FIRST_RESET):
-            return make_roster(config, game)
+            return make_roster(config, game, chooses_centres)
     finally:
         close_all([game.env.close])
 

@@ -218,7 +218,7 @@ class ActorPolicy(NetworkPolicy):
     def explore(self, observation: Tensor, noise: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Sampled actions and their log-probabilities, as a function that the row machine can run."""
         params, choices = self.parameters.named, sum(self.spaces.choices)
-        features = self.encoder(params, self.normalizer(observation))
+        features = self.encoder(params, self.normalizer.of_floats(observation))
         if self.spaces.reals:
             noise = torch.cat([noise[:, :choices], noise[:, choices:] * params["actor.log_std"].exp()], 1)
         action = self._best(self.model.actor(params, features) + noise, mask)
@@ -266,7 +266,7 @@ class ActorCriticLearner(Learner):
         metrics = self.learn(steps, lr, progress)
         # Update the normaliser after learning, so that log-probabilities match the ones the collectors recorded.
         self.normalizer.update(raw["observation"][raw["valid"]], self.ranks)
-        return {**metrics, "lr": lr}
+        return {"lr": lr, **metrics}
 
     def advantage_statistics(self, advantage: Tensor, target: Tensor, value: Tensor) -> tuple[Moments, float]:
         """The moments of `advantage` [B] over all ranks, and how much of the targets' variance the critic explains."""

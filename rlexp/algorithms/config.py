@@ -7,7 +7,9 @@ from typing import Any, ClassVar
 
 from gymnasium.spaces import Dict
 
+from rlexp.config.arguments import as_given
 from rlexp.config.fields import added_keys, setting
+from rlexp.core.columns import refuse_clashes
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.goals import goal_columns
 from rlexp.core.spaces import Spaces
@@ -33,7 +35,7 @@ class Algorithm:
     name: str = ""
     lr: float = setting(3e-4, "The learning rate.", above=0)
     lr_schedule: str = setting("constant", "How `lr` moves to `lr_end` over `schedule_frames`.", choices=SCHEDULES)
-    lr_end: float = setting(0.0, "The learning rate at the end of `lr_schedule`.", least=0, added=True)
+    lr_end: float = setting(0.0, "The learning rate at the end of a schedule that moves.", least=0, added=True)
     optimizer: str = setting(
         "adam", "`adam`, `adamw`, `rmsprop`, `sgd`, or the import path of a torch optimiser.", fixed=True, added=True
     )
@@ -48,7 +50,7 @@ class Algorithm:
     layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.", fixed=True, added=True)
     rollout_length: int = setting(128, "Steps of each env in one fragment.", least=1, most=10_000_000)
     max_grad_norm: float | None = setting(0.5, "Longer gradients are scaled down to this; null never clips.", above=0)
-    normalize_observations: bool = setting(True, "Standardise observations by running statistics.", fixed=True)
+    normalize_observations: bool = setting(True, "Standardise observations, except binary parts.", fixed=True)
     encoder: str | None = setting(
         None, "Import path of your `nn.Module`; `cnn` convolves any grid; null convolves uint8 images.", fixed=True
     )
@@ -63,6 +65,8 @@ class Algorithm:
 
     gradients_on_collectors = False
     takes_demos = False
+    batch_keys: ClassVar[tuple[str, ...]] = ()
+    """What the learner adds to each batch. No column may have such a name."""
     # The built-in algorithms name their classes by import path, so that reading a config does not import torch.
     policy_class: ClassVar[str | type] = ""
     learner_class: ClassVar[str | type] = ""
@@ -98,7 +102,7 @@ class Algorithm:
         from rlexp.nn.encoders import make_encoder
 
         unseen = () if name.startswith("critic") else self.unseen_keys
-        return make_encoder(name, spaces, self.encoder, self.encoder_kwargs, unseen)
+        return make_encoder(name, spaces, self.encoder, as_given(self.encoder_kwargs), unseen)
 
     def make_trunk(self, name: str, spaces: Spaces) -> Any:
         """The encoder of that name, and the memory if there is one."""
@@ -120,6 +124,11 @@ class Algorithm:
 
     def longest_sequence(self) -> int:
         return self.sequence_length
+
+    def taken_keys(self) -> dict[str, str]:
+        """The keys that will join each batch, each with the setting that brings it."""
+        taken = dict.fromkeys(self.batch_keys, f"algorithm={self.name}")
+        return taken | dict.fromkeys(("following", "slot") if self.has_memory else (), "algorithm.memory")
 
     def check(self, spaces: Spaces, batch_frames: int) -> None:
         """Refuse an env or a batch that the algorithm cannot work with."""
@@ -258,6 +267,14 @@ def require_bounded_box(algorithm: Algorithm, spaces: Spaces) -> None:
 def check_algorithm(algorithm: Algorithm, spaces: Spaces, batch_frames: int) -> None:
     """The algorithm's own `check`, and what holds for every algorithm."""
     algorithm.check(spaces, batch_frames)
+    of_the_policy = {"log_prob": "the policy"}
+    of_the_policy |= dict.fromkeys(("state", "position") if algorithm.has_memory else (), "algorithm.memory")
+    refuse_clashes((column.name for column in spaces.columns), algorithm.taken_keys() | of_the_policy)
+    if (end := algorithm.built_in("lr_end")) and algorithm.lr_schedule == "constant":
+        raise ConfigError(
+            f"algorithm.lr_end={end} would do nothing, since the rate is constant. Say algorithm.lr_schedule=linear "
+            "or cosine, or leave lr_end at 0."
+        )
     if algorithm.built_in("hindsight"):
         goal_columns(spaces)
     keys = list(dict.fromkeys(part.path[0] for part in spaces.layout.parts if part.path))

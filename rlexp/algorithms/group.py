@@ -20,14 +20,15 @@ class PolicyGroup:
             name: algorithm.make_policy(roster.teams[name].spaces, device) for name, algorithm in algorithms.items()
         }
         self.warming_up = dict.fromkeys(algorithms, False)
-        self.files: dict[str, bytes] = {}
-        """Policy files that do not learn: `fixed/POLICY`, and self-play's `pool/NUMBER`."""
+        self.files: dict[str, Any] = {}
+        """The bytes of policy files that do not learn: `fixed/POLICY`, and self-play's `pool/NUMBER`.
+
+        Loaded ones are views, so that all the groups in a process share one copy of the pool.
+        """
 
     def load(self, weights: Weights) -> None:
         for name, policy in self.policies.items():
             policy.load(own := section(weights, f"policies/{name}/"))
             self.warming_up[name] = bool(own["warming_up"])
         sent = section(weights, LASTING)
-        self.files = {
-            name: self.files.get(name) or sent[name].numpy().tobytes() for name in section(weights, "listed/")
-        }
+        self.files = {name: self.files.get(name) or sent[name].numpy().data for name in section(weights, "listed/")}

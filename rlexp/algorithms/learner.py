@@ -22,7 +22,7 @@ from rlexp.core.ranks import Ranks
 from rlexp.core.seeds import derive_seed
 from rlexp.core.spaces import Spaces
 from rlexp.nn.compiler import Compiler, eager
-from rlexp.nn.normalizers import Moments, ObservationNormalizer
+from rlexp.nn.normalizers import LearningNormalizer, Moments
 from rlexp.nn.optimizers import OptimizerSettings
 from rlexp.nn.parameters import FlatParameters, TargetParameters
 from rlexp.nn.step import Rows, Step
@@ -66,7 +66,7 @@ class Learner(ABC):
         # Every rank starts from the same weights, but draws its own minibatches and noise.
         self.generator = torch.Generator().manual_seed(derive_seed(context.seed, "weights"))
         self.rng = np.random.default_rng(derive_seed(context.seed, "learner", self.ranks.rank))
-        self.normalizer = ObservationNormalizer(self.spaces.layout, config.normalize_observations, self.device)
+        self.normalizer = LearningNormalizer(self.spaces.layout, config.normalize_observations, self.device)
         self.networks: dict[str, FlatParameters] = {}
         self.steps: dict[str, Step] = {}
         self.normalizers: dict[str, Moments] = {"observation": self.normalizer}

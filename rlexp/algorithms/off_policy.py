@@ -85,7 +85,7 @@ class OffPolicyLearner(Learner):
         reports: dict[str, float] = {}
         for name, step in self.steps.items():  # a repeated key gets its step's name added
             reports |= {f"{key}_{name}" if key in reports else key: value for key, value in step.report().items()}
-        return {**reports, "lr": lr, "replay_size": held}
+        return {"lr": lr, "replay_size": held, **reports}
 
     def store(self, fragment: Fragment) -> dict[str, Tensor]:
         """Add a fragment's transitions to replay, and return them."""
@@ -156,7 +156,7 @@ class OffPolicyLearner(Learner):
     def restore_replay(self, rows: Mapping[str, Tensor]) -> None:
         # Release 0.1 kept no log-probabilities in replay, and a policy declares them unless it says otherwise.
         self.replay.add({"log_prob": torch.zeros_like(rows["reward"]), **rows})
-        if not self.spaces.layout.images:
+        if self.spaces.layout.floats and not self.spaces.layout.images:
             self.normalizer.watch(rows["observation"])
 
 

@@ -34,7 +34,7 @@ class OfflineLearner(Learner):
         while count := min(owed, max(1, BURST_NUMBERS // (self.config.batch_size * self.spaces.layout.size))):
             self.learn_many(count, lr, progress)
             owed, self.updates = owed - count, self.updates + count
-        return {key: value for step in self.steps.values() for key, value in step.report().items()} | {"lr": lr}
+        return {"lr": lr} | {key: value for step in self.steps.values() for key, value in step.report().items()}
 
     def samples(self, count: int) -> dict[str, Tensor]:
         """Batches [count, B, ...] of the dataset, with the keys of an off-policy batch."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rlexp.algorithms.config import Algorithm
 from rlexp.core.arrays import Arrays
-from rlexp.core.columns import LOG_PROB, Column
+from rlexp.core.columns import LOG_PROB, Column, refuse_clashes
 from rlexp.core.errors import ConfigError
 from rlexp.core.fragment import Fragment
 from rlexp.core.masks import MASK
@@ -184,7 +184,8 @@ class NetworkPolicy(Policy):
 
 
 def check_policy(config: Algorithm, policy: Policy) -> None:
-    """Refuse masks, memory or `critic_only` if a policy of the user's would ignore them."""
+    """Refuse masks, memory or `critic_only` if a policy of the user's would ignore them, and clashing columns."""
+    refuse_clashes((column.name for column in policy.declared_columns), config.taken_keys())
     kind, is_network = type(policy), isinstance(policy, NetworkPolicy)
     acts_alone = kind.act is not NetworkPolicy.act if is_network else kind.act_with_state is Policy.act_with_state
     is_ignored = {

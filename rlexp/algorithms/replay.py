@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rlexp.algorithms.sequences import Links
 from rlexp.core.arrays import Pieces, as_tensors
-from rlexp.core.columns import Column
+from rlexp.core.columns import POSITION, Column
 from rlexp.core.errors import RunError
 from rlexp.core.spaces import Spaces
 
@@ -54,8 +54,9 @@ class Replay:
         self._columns |= {column.name: column.zeros(capacity) for column in (*declared, *spaces.columns)}
         self._columns |= {f"next_{column.name}": column.zeros(capacity) for column in spaces.columns}
         self.links = None
-        if "position" in self._columns and "state" in self._columns:  # the policy has a memory
-            self.links, self._columns["next_position"] = Links(self._columns["position"]), np.zeros(capacity, np.int64)
+        if any(column is POSITION for column in declared):  # the policy has a memory
+            self.links = Links(self._columns["position"])
+            self._columns["next_position"] = np.zeros(capacity, np.int64)
         self._planes = Planes(spaces.layout.pieces(), capacity) if spaces.layout.images else None
         for key in OBSERVATIONS:
             if self._planes:

@@ -63,6 +63,7 @@ def n_step_transitions(steps: Arrays, gamma: float, n: int) -> Arrays:
         discount[goes_on] *= gamma
     kept = [key for key in steps if key in ("observation", "action", "next_observation") or key not in RESERVED]
     rows = {key: steps[key][last if key.startswith("next_") else start, env] for key in kept}
-    if "position" in rows:  # a memory must know where the next observation is in the episode
+    # A memory must know where the next observation is in the episode. An env's own `position` has its own next value.
+    if "next_position" not in rows and "state" in rows and "position" in rows and rows["position"].ndim == 1:
         rows["next_position"] = rows["position"] + (last - start + 1)
     return {**rows, "reward": total, "discount": discount * ~terminated[last, env]}

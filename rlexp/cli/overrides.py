@@ -1,6 +1,7 @@
 """Translating overrides as people type them into Hydra's grammar, and applying them with helpful errors."""
 
 import dataclasses
+import itertools
 import re
 from typing import Any
 
@@ -10,6 +11,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rlexp.cli.schema_keys import is_untyped, takes_text
 from rlexp.config.building import OPTIONS
 from rlexp.config.fields import unknown_key
 from rlexp.core.errors import ConfigError
@@ -25,6 +27,19 @@ NOT_OURS = {
     **{f"{group}.name": f"Say {group}=OPTION." for group in OPTIONS},
 }
 PARSER = OverridesParser.create()
+# Hydra's grammar of numbers. A whole one has no leading zero.
+_DIGITS, _WHOLE = r"[0-9](_?[0-9])*", r"(0|[1-9](_?[0-9])*)"
+_REAL = rf"({_WHOLE}\.?|{_WHOLE}?\.{_DIGITS})(e[+-]?{_DIGITS})?|inf|nan"
+
+
+def read_word(text: str) -> Any:
+    """What an override makes of one value with no quotes."""
+    word = text.lower()
+    if word in ("null", "true", "false"):
+        return None if word == "null" else word == "true"
+    if re.fullmatch(rf"[+-]?{_WHOLE}", word):
+        return int(word)
+    return float(word) if re.fullmatch(rf"[+-]?({_REAL})", word) else text
 
 
 def why_not_used(key: str) -> str | None:
@@ -48,6 +63,8 @@ def normalize(argument: str, sweeping: bool) -> str:
     if key in TEXT_KEYS and value != "null" and not re.fullmatch(r"'.*'|\".*\"", value):
         pieces = value.split(",") if sweeping and key not in FOLDER_KEYS else [value]
         return f"{key}={','.join(map(quoted, pieces))}"
+    if takes_text(key) and not re.search(r"[({]", value):
+        value = re.sub(r"""'[^']*'|"[^"]*"|[^,\[\]]+""", _quote_if_misread, value)
     # Hydra's grammar takes accents and most punctuation only in quotes.
     accents_quoted = re.sub(r"""'[^']*'|"[^"]*"|[^,:\[\]{}'"]+""", _quote_if_accented, value)
     for text in (value, accents_quoted, *([quoted(value)] if value[0] not in "[{'\"" else [])):
@@ -72,6 +89,11 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def _quote_if_misread(match: re.Match[str]) -> str:
+    """As a number, the account 1.10 would become 1.1."""
+    return quoted(word) if isinstance(read_word(word := match[0].strip()), int | float) else match[0]
+
+
 def _quote_if_accented(match: re.Match[str]) -> str:
     return match[0] if match[0].isascii() or match[0][0] in "'\"" else quoted(match[0].strip())
 
@@ -87,13 +109,20 @@ def escape(value: Any) -> Any:
 
 def whole_numbers(value: Any, key: str) -> Any:
     """Turn 1e6 into an integer. Float fields convert it back. An env's arguments have no types, and are left alone."""
-    if any(part.endswith("kwargs") or part in ("wrappers", "vars", "schedule") for part in key.split(".")):
+    if is_untyped(key):
         return value
     if isinstance(value, dict):
         return {name: whole_numbers(item, str(name)) for name, item in value.items()}
     if isinstance(value, list):
+        _refuse_split_thousands(value, key)
         return [whole_numbers(item, key) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _refuse_split_thousands(items: list[Any], key: str) -> None:
+    for first, second in itertools.pairwise(items):
+        if isinstance(first, int) and isinstance(second, str) and re.fullmatch("0[0-9]{2}", second):
+            raise ConfigError(f"{key} has {first},{second}. Write {first}{second}, or {first},{int(second)} for two numbers.")
 
 
 def apply(config: DictConfig, override: Override) -> None:

@@ -1,10 +1,10 @@
 """Reading the user's YAML files. Hydra's own reader would silently misread some common mistakes."""
 
-import io
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
@@ -14,13 +14,14 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlexp.cli.overrides import whole_numbers, why_not_used
+from rlexp.cli.overrides import escape, explain, whole_numbers, why_not_used
+from rlexp.cli.yaml_values import MisreadError, read_values
 from rlexp.config.building import OPTIONS
 from rlexp.config.fields import flatten
 from rlexp.core.errors import ConfigError
 from rlexp.core.importing import import_user_code
+from rlexp.run.directory import RunDirectory
 
-HEADINGS = (*OPTIONS, "stop", "eval", "checkpoint", "ensemble", "agents", "vars", "defaults")
 _STORED: dict[tuple[str, str], type] = {}
 
 
@@ -52,25 +53,22 @@ class YamlFiles(FileConfigSource):
         if twins:
             raise ConfigError(f"{path} and {twins[0]} have the same name. Remove one.")
         text = _read(path)
-        try:
-            values = OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
-        except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
-            tabs = " Indent with spaces, not tabs." if re.search(r"^ *\t", text, re.MULTILINE) else ""
-            raise ConfigError(f"{path} is not valid YAML.{tabs}\n{str(error).replace('<file>', path.name)}") from error
-        if not isinstance(values, dict):
-            raise ConfigError(f"{path} must hold keys and values, not a list.")
-        if not values and config_path.startswith("experiment/"):
-            raise ConfigError(f"{path} sets nothing. Fill it in, or leave the experiment out.")
-        _refuse_empty_values(path, yaml.compose(text, yaml.SafeLoader))
         named = re.search(r"^#\s*@package\s+(\S+)", text, re.MULTILINE)
         package = named[1] if named else "_global_" if config_path.startswith("experiment/") else None
+        group = config_path.rpartition("/")[0].replace("/", ".")
+        values = _parse(path, text, (package or group).replace("_group_", group).removeprefix("_global_").lstrip("."))
+        if not isinstance(values, dict):
+            raise ConfigError(f"{path} must hold keys and values, not {'a list' if isinstance(values, list) else 'one value'}.")
+        if not values and config_path.startswith("experiment/"):
+            raise ConfigError(f"{path} sets nothing. Fill it in, or leave the experiment out.")
         if package == "_global_" or "/" not in config_path:
             _check_top_level(path, values)
             if isinstance(modules := values.get("imports"), list):
                 load_imports(modules)  # now, since the file's own defaults may name an algorithm from them
-        # A heading with nothing under it changes nothing.
-        values = {key: value for key, value in values.items() if value is not None or key not in HEADINGS}
-        config = OmegaConf.create(whole_numbers(values, ""))
+        try:
+            config = OmegaConf.create(whole_numbers(values, ""))
+        except OmegaConfBaseException as error:
+            raise explain(error, f"In {path}") from error
         return ConfigResult(self.provider, f"file://{self.path}", config, {"package": package})
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
@@ -86,13 +84,20 @@ def _read(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 
-def _refuse_empty_values(path: Path, node: yaml.Node | None, prefix: str = "") -> None:
-    """YAML reads a forgotten value as null, which would quietly switch many keys off."""
-    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
-        if value.tag.endswith(":null") and not value.value and prefix + str(key.value) not in HEADINGS:
-            line = key.start_mark.line + 1
-            raise ConfigError(f"In {path}, line {line}, {prefix}{key.value} has no value. Give it one, or write null.")
-        _refuse_empty_values(path, value, f"{prefix}{key.value}.")
+def _parse(path: Path, text: str, package: str) -> Any:
+    run = RunDirectory(path.parent)
+    if path.name == run.config.name and run.provenance.is_file():  # rlexp wrote it, and has resolved every value
+        return escape(run.read_config())
+    try:
+        return read_values(text, package)
+    except MisreadError as error:
+        raise ConfigError(f"In {path}, {error}") from error
+    except RecursionError:
+        raise ConfigError(f"{path} has an alias that holds itself. Write the value out.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        tabs = " Indent with spaces, not tabs." if re.search(r"^ *\t", text, re.MULTILINE) else ""
+        details = str(error).replace("<unicode string>", path.name)
+        raise ConfigError(f"{path} is not valid YAML.{tabs}\n{details}") from error
 
 
 def _check_top_level(path: Path, values: dict) -> None:

@@ -25,10 +25,13 @@ from rlexp.core.seeds import derive_seed
 from rlexp.envs import make_envs
 from rlexp.envs.batched import BatchedEnv
 from rlexp.envs.classic import Classic
+from rlexp.envs.trial import try_out
 from rlexp.envs.wrapper_checks import watch_dropped
 from rlexp.nn.devices import resolve_device, uses_row_machine
 from rlexp.nn.rows.recording import UntranslatableError
 from rlexp.transport.wire import Message
+
+EPISODES_TO_SETTLE = 3  # of each env, since a fault in `reset` may spare the first one or two
 
 
 @dataclass
@@ -70,7 +73,16 @@ class EnvWorker(Worker):
     """A worker that steps envs. The learner's process can run it too."""
 
     policy: Any
-    has_ended_episode = False
+    has_settled = False
+    """Whether it has worked long enough for a failure to count as a mishap, and not as a fault that keeps coming."""
+    _episodes = 0
+
+    def _count_episodes(self, ended: int, envs: int) -> None:
+        """Call it with each whole fragment."""
+        self._episodes += ended
+        if self._episodes >= EPISODES_TO_SETTLE * envs:
+            self.has_settled = True
+            watchdog.reached(watchdog.SETTLED)
 
     @abstractmethod
     def collect(self, request: CollectRequest, enough: Callable[[int], bool]) -> Fragment:
@@ -104,13 +116,15 @@ class Collector(EnvWorker):
         with ExitStack() as on_failure:
             env = replace(watch_dropped(config), schedule={})  # the learner's requests bring the values
             envs = on_failure.enter_context(make_envs(env, env.num_envs, config.first_env_index(index)))
+            if config.spaces_come_from_collectors:
+                try_out(envs, env, may_make_more=False)
             policy = config.algorithm.make_policy(envs.spaces, device)
             collector = cls(envs, policy, config.env.id, index, config.topology.collectors, seed)
             if uses_row_machine(config, device):
                 collector.use_row_machine()
             if config.algorithm.built_in("hindsight"):
                 rng = np.random.default_rng(derive_seed(seed, "goals"))
-                collector._hindsight = Hindsight(config.algorithm, policy, envs.goal_rules(), rng)
+                collector._hindsight = Hindsight(config.algorithm, policy, envs.goal_rules(), rng, env.strict)
             on_failure.pop_all()
         return collector
 
@@ -143,6 +157,7 @@ class Collector(EnvWorker):
         self._require_finite("an observation", *map(self.envs.spaces.layout.floats_of, observations))
         self._require_finite("a reward", fragment.columns["reward"])
         self._runner.complete(fragment)
+        self._count_episodes(len(fragment.episodes), self.envs.count)
         if self._hindsight:
             self._hindsight.follow(fragment, self._infos)
             self._infos = []
@@ -209,8 +224,6 @@ class Collector(EnvWorker):
         self._returns += totals[-1]
         self._steps += len(done)
         self.envs.stepped(len(done))
-        if episodes:
-            self._note_an_ending()
         fragment = self._as_fragment(columns, rollout.COLUMNS, [{"observation": reached[done]}])
         fragment.episodes, fragment.seconds = episodes, np.array([0, time.perf_counter() - began])
         return fragment
@@ -231,12 +244,7 @@ class Collector(EnvWorker):
         returns, lengths = self._returns[which].tolist(), (self._steps - self._began[which]).tolist()
         infos, self.envs.infos = self.envs.infos or [{} for _ in returns], []
         self._returns[which], self._began[which] = 0, self._steps
-        self._note_an_ending()
         return list(map(Episode, returns, lengths, infos))
-
-    def _note_an_ending(self) -> None:
-        self.has_ended_episode = True
-        watchdog.reached(watchdog.ENDED_EPISODE)
 
     def _require_finite(self, what: str, *arrays: np.ndarray) -> None:
         if not all(np.isfinite(array).all() for array in arrays):

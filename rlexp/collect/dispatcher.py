@@ -269,7 +269,7 @@ class Dispatcher(Source):
         sequence = call.header["sequence"]
         if spaces := call.header.get("spaces"):
             self.spaces = self.spaces or spaces
-            if spaces != self.spaces:
+            if spaces | {"centre": None} != self.spaces | {"centre": None}:  # all get the first one's
                 self._on_fault(
                     f"The env of collector {peer.index} has the spaces {spaces}, but another's has {self.spaces}."
                 )

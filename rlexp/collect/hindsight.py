@@ -4,7 +4,6 @@ A collector keeps each episode until it ends, whatever fragments it spans. Each 
 episode reached at that step or later. The copies travel beside the fragment as rows for replay, and are not frames.
 """
 
-import logging
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,14 +15,14 @@ from rlexp.algorithms.off_policy import RELABELLED
 from rlexp.algorithms.policy import Policy
 from rlexp.core.arrays import Arrays
 from rlexp.core.columns import RESERVED
+from rlexp.core.errors import distrust
 from rlexp.core.fragment import Fragment
 from rlexp.core.goals import ACHIEVED, DESIRED, goal_columns
 from rlexp.envs.goals import GoalRules
 
-log = logging.getLogger(__name__)
-
 LONGEST, MOST_OPEN = 1000, 10_000  # a longer episode is relabelled in pieces, as is the oldest of too many
-EPISODES_TO_DISAGREE = 3  # one step can fall on the other side of a threshold, since goals are stored in float32
+# One step can fall on the other side of a threshold, since goals are stored in float32.
+EPISODES_TO_DISAGREE, SHARE_TO_DISAGREE = 3, 0.01
 
 
 @dataclass
@@ -33,12 +32,14 @@ class _OpenEpisode:
 
 
 class Hindsight:
-    def __init__(self, config: OffPolicy, policy: Policy, rules: GoalRules, rng: np.random.Generator) -> None:
+    def __init__(self, config: OffPolicy, policy: Policy, rules: GoalRules, rng: np.random.Generator, is_strict: bool = True) -> None:
         self._config, self._policy, self._rules, self._rng = config, policy, rules, rng
         self._achieved, self._desired = goal_columns(policy.spaces)
         self._open: dict[Hashable, _OpenEpisode] = {}
         self._rows: list[Arrays] = []
-        self._disagreements = 0
+        self._is_strict, self._episodes, self._disagreements = is_strict, 0, 0
+        # For an env with no compute_terminated: whether real episodes have ended at their goal, or gone on from it.
+        self._ends_at_goal = self._goes_on_from_goal = False
 
     def follow(self, fragment: Fragment, infos: Sequence[Sequence[Any]]) -> None:
         """Take a collector's fragment, with its `infos` [T][N], and attach the copies of the episodes that ended."""
@@ -73,11 +74,10 @@ class Hindsight:
         achieved, desired = ([_row(seen[key], t) for t in range(length)] for key in (ACHIEVED, DESIRED))
         self._compare_rewards(steps["reward"], achieved, desired, infos)
         # An ending that the real goal does not explain, such as a fall, ends the episode under any goal.
-        is_explained = (
-            self._rules.terminated(achieved[-1], desired[-1], infos[-1])
-            if self._rules.has_terminated
-            else bool(infos[-1].get("is_success"))
-        )
+        if self._rules.has_terminated:
+            is_explained = self._rules.terminated(achieved[-1], desired[-1], infos[-1])
+        else:
+            is_explained = self._note_endings(steps["terminated"], achieved, desired, infos)
         has_fallen = bool(steps["terminated"][-1]) and not is_explained
 
         def target(first: int, goal: int) -> tuple[float, float, int]:
@@ -86,7 +86,7 @@ class Hindsight:
             for t in range(first, min(length, first + self._config.n_step)):
                 arguments = achieved[t], achieved[goal], infos[t]
                 total, discount = total + discount * self._rules.reward(*arguments), discount * self._config.gamma
-                if self._rules.terminated(*arguments) or (has_fallen and t == length - 1):
+                if self._ends(*arguments) or (has_fallen and t == length - 1):
                     return total, 0.0, t
             return total, discount, t
 
@@ -99,16 +99,42 @@ class Hindsight:
             rows[key][:, self._desired] = steps["next_observation"][goals[:, None], self._achieved]
         self._rows.append(rows | {"reward": reward.astype(np.float32), "discount": discount.astype(np.float32)})
 
+    def _is_reached(self, achieved: Any, desired: Any, info: Any) -> bool:
+        """Whether a step is paid what standing on the goal is."""
+        return self._rules.reward(achieved, desired, info) == self._rules.reward(desired, desired, info)
+
+    def _ends(self, achieved: Any, desired: Any, info: Any) -> bool:
+        if self._ends_at_goal and not self._goes_on_from_goal:
+            return self._is_reached(achieved, desired, info)
+        return self._rules.terminated(achieved, desired, info)
+
+    def _note_endings(self, terminated: np.ndarray, achieved: list[Any], desired: list[Any], infos: list[Any]) -> bool:
+        """Learn whether reaching the goal ends an episode. Returns whether the goal explains this one's ending."""
+        if self._goes_on_from_goal:
+            return bool(infos[-1].get("is_success"))
+        reached = np.array(list(map(self._is_reached, achieved, desired, infos)))
+        self._goes_on_from_goal = bool((reached & ~terminated).any())
+        self._ends_at_goal |= bool(reached[-1] and terminated[-1])
+        if terminated[-1] and infos[-1].get("is_success") and not reached[-1]:
+            message = (
+                "The env's episodes end near their goal, and its compute_reward does not show how near. So relabelled "
+                "steps would go on where real ones end. Give it compute_terminated(achieved_goal, desired_goal, info)."
+            )
+            distrust(self._is_strict, "hindsight-endings", message)
+        return bool(reached[-1] or infos[-1].get("is_success"))
+
     def _compare_rewards(self, given: np.ndarray, achieved: list[Any], desired: list[Any], infos: list[Any]) -> None:
         computed = np.array(list(map(self._rules.reward, achieved, desired, infos)))
         differs = ~np.isclose(given, computed, rtol=1e-3, atol=1e-4)
+        self._episodes += 1
         self._disagreements += bool(differs.any())
-        if differs.any() and self._disagreements == EPISODES_TO_DISAGREE:
-            log.warning(
+        if differs.any() and self._disagreements >= max(EPISODES_TO_DISAGREE, SHARE_TO_DISAGREE * self._episodes):
+            distrust(
+                self._is_strict,
+                "hindsight",
                 f"The env gave a reward of {given[differs][0]:g} where its compute_reward gives "
                 f"{computed[differs][0]:g}, so real and relabelled steps teach different things. A wrapper that "
                 "changes rewards or goals needs a compute_reward of its own.",
-                extra={"once": "hindsight"},
             )
 
 

@@ -9,12 +9,13 @@ from typing import Any
 from rlexp.collect.collector import CollectRequest, EnvWorker
 from rlexp.collect.stragglers import Stragglers
 from rlexp.config.schema import Config
+from rlexp.core import clock
 from rlexp.core.arrays import Arrays, as_tensors
 from rlexp.core.episode import Episode
 from rlexp.core.errors import EnvHungError, EnvInterruptedError
 from rlexp.core.fragment import Fragment
 from rlexp.core.phase import Phase
-from rlexp.core.retrying import FailureStreak, retry
+from rlexp.core.retrying import SETTLED_S, FailureStreak, retry
 from rlexp.core.signals import Interrupt
 
 
@@ -81,6 +82,7 @@ class InlineSource(Source):
         except BaseException:
             self.close(final=True)
             raise
+        self._made_at = dict.fromkeys(self._collectors, clock.now())
         self._replaced: Counter[int] = Counter()
         self._failures = {index: FailureStreak(max_restarts) for index in self._collectors}
 
@@ -105,11 +107,15 @@ class InlineSource(Source):
         return retry(
             f"Collector {index}",
             work=lambda: self._collectors[index].collect(self._request, self._is_enough),
-            allows_restart=lambda: self._failures[index].allows_restart(self._collectors[index].has_ended_episode),
+            allows_restart=lambda: self._failures[index].allows_restart(self._has_settled(index)),
             restart=lambda: self._replace(index),
         )
 
+    def _has_settled(self, index: int) -> bool:
+        return self._collectors[index].has_settled or clock.now() - self._made_at[index] > SETTLED_S
+
     def _replace(self, index: int) -> None:
+        self._made_at[index] = clock.now()
         self._collectors[index].close()
         self._replaced[index] += 1
         self._collectors[index] = self._make(index, self._replaced[index])

@@ -15,10 +15,11 @@ def check_config(config: Config) -> None:
         raise ConfigError("rlexp cannot step env=external. Say topology=external, or env=gym for an env that it can.")
     elif config.stop.eval_return is not None and config.eval.every_frames is None:
         raise ConfigError("stop.eval_return needs evaluations while training. Set eval.every_frames.")
-    if all(limit is None for limit in vars(config.stop).values()):
-        raise ConfigError("Nothing would ever stop this run. Set stop.frames, stop.episodes or stop.seconds.")
     if config.algorithm.is_scheduled() and config.schedule_frames is None:
-        raise ConfigError("The algorithm has a schedule, but no length for it. Set stop.frames or schedule_frames.")
+        raise ConfigError(
+            "The algorithm has a schedule, but no length for it, and would learn nothing after its end. Set "
+            "stop.frames or schedule_frames."
+        )
     if config.algorithm.encoder_kwargs and not config.algorithm.encoder:
         raise ConfigError("algorithm.encoder_kwargs is for an encoder of your own. Name it in algorithm.encoder.")
     if config.env.index_kwarg in config.env.kwargs:
@@ -28,7 +29,7 @@ def check_config(config: Config) -> None:
             f"topology={config.topology.name} runs the envs in the learner, which env.only_on_collectors forbids. "
             "Use topology=sync or async."
         )
-    if config.env.action_mask and config.env.name not in ("gym", "pettingzoo", "external", "none"):
+    if config.env.action_mask is True and config.env.name not in ("gym", "pettingzoo", "external", "none"):
         raise ConfigError(f"env={config.env.name} gives no masks. Leave out env.action_mask, or say env=gym.")
     if config.eval.video and config.env.name in ("jax", "warp", "envpool"):
         raise ConfigError(f"env={config.env.name} draws nothing, so leave out eval.video. See `rlexp eval --video`.")

@@ -28,10 +28,15 @@ class EnvConfig:
         fixed=True,
     )
     old_api: bool = setting(False, "The env has the API of gym before 0.26. Most such envs are found without this.")
+    done_terminates: bool = setting(False, "Old Gym API: `done` is a real end, also if it always comes at one step.")
+    strict: bool = setting(True, "Refuse an env that seems to spoil what is learned; false only warns of it.")
     index_kwarg: str | None = setting(None, "An argument in which each env of the run gets its own small integer.")
     only_on_collectors: bool = setting(False, "Never make the env in the launcher or the learner; evaluation is a job.")
-    action_mask: bool | None = setting(
-        None, "Take only actions that the env's mask allows; null does not, and says if there is a mask.", fixed=True
+    action_mask: bool | str = setting(
+        "auto",
+        "Take only actions that the env's mask allows; `auto` does if the env gives one.",
+        choices=("auto", True, False),
+        fixed=True,
     )
     schedule: dict[str, Any] = setting(
         {}, "Attributes that are set on the env before a reset: `{NAME: [[frames, value], ...]}`, linear in between."
@@ -98,7 +103,6 @@ class PettingZooConfig(EnvConfig):
     id: str = setting(
         "mpe2.simple_spread_v3", "The import path of a module, class or function, or a PettingZoo id.", fixed=True
     )
-    action_mask: bool | None = setting(None, "Take only legal actions; null does wherever there is a mask.", fixed=True)
 
 
 @dataclass
@@ -121,3 +125,4 @@ class NoEnvConfig(EnvConfig):
 
     name: str = "none"
     id: str = setting("none", "What reports call the task.", fixed=True)
+    action_space: dict[str, Any] = setting({}, "That of an `.npz` file, such as `{type:Discrete,n:2}`.", fixed=True)

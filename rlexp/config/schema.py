@@ -18,6 +18,7 @@ from rlexp.config.env_schema import (
 from rlexp.config.fields import setting
 
 MOST_JOBS = 10_000  # the collectors or learners of a run, and the runs of a sweep or an ensemble
+USUAL_FRAMES = 1_000_000  # of a run that is given no limit
 
 
 @dataclass
@@ -208,7 +209,9 @@ class NoLoggerConfig(LoggerConfig):
 
 @dataclass
 class StopConfig:
-    frames: int | None = setting(1_000_000, "Stop after this many frames, rounded up to a whole batch.", least=1)
+    frames: int | None = setting(
+        None, "Stop after this many frames, rounded up to a whole batch. With no limit at all it is 1,000,000.", least=1
+    )
     episodes: int | None = setting(None, "Stop after this many training episodes.", least=1)
     seconds: float | None = setting(None, "Stop after the learner has run this long, over all its starts.", above=0)
     eval_return: float | None = setting(None, "Stop when an evaluation reaches this mean return.")
@@ -224,6 +227,7 @@ class EvalConfig:
         False, "Evaluate in a job of its own, with a collector's resources, while training goes on."
     )
     wrappers: list[Any] | None = setting(None, "Evaluation's wrappers, in place of `env.wrappers`; null keeps those.")
+    may_differ: bool = setting(False, "`eval.wrappers` may leave out a wrapper that changes observations or actions.")
     env_kwargs: dict[str, Any] | None = setting(None, "Arguments that are laid over `env.kwargs` in evaluation.")
     reward: str = setting(
         "own",
@@ -246,6 +250,7 @@ class CheckpointConfig:
     every_frames: int | None = setting(None, "Frames between checkpoints.", least=1)
     every_seconds: float | None = setting(300.0, "Seconds between checkpoints.", above=0)
     keep: int = setting(2, "How many of the newest checkpoints are kept.", least=1)
+    refill_replay: bool = setting(False, "Resume even if a rank's share of replay is lost, and let that refill.")
 
 
 @dataclass
@@ -288,7 +293,7 @@ class AgentsConfig:
         None, "Score each side against random play; null does where the agents' returns cancel out."
     )
     late_reward_frames: int = setting(
-        1000, "Frames for which an agent's last step waits for rewards that the env pays it later.", least=0
+        1000, "Frames for which an agent's last step waits for rewards that the env pays it later.", least=1
     )
 
 
@@ -318,12 +323,13 @@ class Config:
     imports: list[str] = setting([], "Your modules, imported in every job: to register an env or an algorithm.")
     callbacks: list[str] = setting([], "Import paths of your classes or modules with `on_episode_end` and the like.")
     schedule_frames: int | None = setting(
-        None, "Frames over which schedules run; null is `stop.frames` at the first start.", least=1
+        None, "Frames over which schedules run; null follows `stop.frames`, also when a run is extended.", least=1
     )
     vars: dict[str, Any] = setting({}, "Values of your own, for interpolations such as `${vars.width}`.")
     agents: AgentsConfig = setting(AgentsConfig(), "Who plays each agent, under `env=pettingzoo`.")
     demos: str | None = setting(None, "A dataset to learn from: a Minari folder or local id, or an `.npz` file.")
     demo_share: float = setting(0.5, "The share of an off-policy batch that is drawn from `demos`.", least=0, most=1)
+    demo_clip: bool = setting(False, "`demos` were recorded before their actions were clipped to the env's bounds.")
 
     @property
     def is_offline(self) -> bool:
@@ -353,6 +359,12 @@ class Config:
     @property
     def has_evaluator_job(self) -> bool:
         return self.eval.background or self.env.only_on_collectors
+
+    @property
+    def spaces_come_from_collectors(self) -> bool:
+        """With `env.index_kwarg` and an evaluator job, every index is some job's, and the learner has none to try."""
+        has_no_index = bool(self.env.index_kwarg) and self.eval.background and self.topology.remote
+        return self.env.only_on_collectors or has_no_index
 
     def first_env_index(self, collector: int | None) -> int:
         """For `env.index_kwarg`. Evaluation (None) comes after the planned collectors, and before any that join."""

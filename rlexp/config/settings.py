@@ -11,8 +11,8 @@ from rlexp.config.fields import added_keys, flatten
 from rlexp.config.schema import AgentsConfig, Config, EvalConfig, EvolveConfig
 
 INCIDENTAL = re.compile(
-    r"name|imports|eval\.video|(logger|launcher|checkpoint|vars)\..*|ensemble\.(?!evolve).*|transport\.(port|interface)"
-    r"|topology\.(port|host|stall_s)"
+    r"name|imports|env\.strict|eval\.(video|may_differ)|(logger|launcher|checkpoint|vars)\..*|ensemble\.(?!evolve).*"
+    r"|transport\.(port|interface)|topology\.(port|host|stall_s)"
 )
 """These keys cannot change what is learned, so they set runs apart only when they were swept."""
 

@@ -1,5 +1,6 @@
 """Columns: what an env or a policy records about each step, beside the fields that every step has."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,3 +40,13 @@ class Column:
 
 LOG_PROB = Column("log_prob")
 """The log-probability of each action under the policy that chose it."""
+
+POSITION = Column("position", dtype=np.int64)
+"""A memory's count of the steps of an episode. A user's column of the same name is another object."""
+
+
+def refuse_clashes(names: Iterable[str], taken: Mapping[str, str]) -> None:
+    """`taken` has the keys that rlexp will put in a batch, each with the setting that brings it."""
+    for name in names:
+        if name in taken:
+            raise ConfigError(f"A column is called {name}, and {taken[name]} has a key of that name. Rename the column.")

@@ -2,10 +2,15 @@
 
 import difflib
 import errno
+import logging
+import os
 import traceback
 from collections.abc import Iterable
 from typing import Any
 
+log = logging.getLogger(__name__)
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 ON_WINDOWS = "Training needs Linux or macOS. On Windows, use WSL: run `wsl --install`, and install rlexp inside it."
 
 
@@ -48,8 +53,20 @@ class RequestRefused(ValueError):
         self.status, self.code, self.episode_id = status, code, episode_id
 
 
+def distrust(is_strict: bool, topic: str, message: str) -> None:
+    """Refuse an env that seems to spoil what is learned. `is_strict` is the value of `env.strict`."""
+    if is_strict:
+        raise BadDataError(f"{message} If you know that it does no harm, say env.strict=false.")
+    log.warning(message, extra={"once": topic})
+
+
 def is_full_disk(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return isinstance(error, OSError) and error.errno in NO_ROOM
+
+
+def tells_of_full_disk(message: str) -> bool:
+    """For an error that has come from another process, as text."""
+    return any(os.strerror(number) in message for number in NO_ROOM)
 
 
 def describe(error: BaseException) -> str:

@@ -21,3 +21,13 @@ def goal_columns(spaces: Spaces) -> tuple[np.ndarray, np.ndarray]:
         )
     achieved, desired = (np.r_[tuple(columns for _, columns in goal)] for goal in goals)
     return achieved, desired
+
+
+def centre_goals_alike(spaces: Spaces) -> None:
+    """Hindsight copies one goal's columns over the other's, so both must count from the same centre."""
+    centres = spaces.layout.centres
+    for path in list(centres):
+        if path[:1] in ((ACHIEVED,), (DESIRED,)):
+            both = [(key, *path[1:]) for key in (ACHIEVED, DESIRED)]
+            first, second = (centres.get(each, 0.0) for each in both)
+            centres |= dict.fromkeys(both, np.where(first, first, second))

@@ -19,6 +19,8 @@ def resolve(path: str, key: str) -> Any:
     """Import `module:name` or `module.name`. `key` is the config key that named it, for the error message."""
     try:
         return FROM_SCRIPT[path]() if path in FROM_SCRIPT else pkgutil.resolve_name(path)
+    except SystemExit as error:
+        raise exited(f"{key} names {path}, whose import", error) from error
     except Exception as error:
         hint = ""
         if path.startswith(("__main__", "env_fn:")) and path not in FROM_SCRIPT:
@@ -36,8 +38,17 @@ def import_user_code(modules: list[str], folders: Sequence[str] = ()) -> None:
     for module in modules:
         try:
             importlib.import_module(module)
+        except SystemExit as error:
+            raise exited(f"imports names {module}, whose import", error) from error
         except Exception as error:
             raise ConfigError(f"imports names {module}, which failed: {type(error).__name__}: {error}") from error
+
+
+def exited(what: str, error: SystemExit) -> ConfigError:
+    return ConfigError(
+        f"{what} exited with {error.code!r}. If it parses the command line, that holds rlexp's arguments: put the "
+        'parsing under `if __name__ == "__main__":`, and pass settings in env.kwargs.'
+    )
 
 
 def missing_extra(extra: str, what: str) -> ConfigError:

@@ -17,6 +17,8 @@ class MaskReader:
     def __init__(self, action: gym.Space[Any], choices: list[int]) -> None:
         self._action, self.size = action, sum(choices)
         self._choices, self._starts = choices, [0, *itertools.accumulate(choices[:-1])]
+        self.is_stacked = False
+        """Whether FrameStackObservation has stacked the masks, so that the last one holds."""
 
     def read(self, given: Any, is_final: bool = False) -> np.ndarray:
         """Raises ValueError with the reason. At an episode's end, a missing or empty mask allows everything."""
@@ -24,6 +26,8 @@ class MaskReader:
             if is_final:
                 return np.ones(self.size, bool)
             raise ValueError("no action mask")
+        if self.is_stacked and np.ndim(given) == 2:
+            given = given[-1]
         if isinstance(given, np.ndarray) and given.itemsize == 1 and given.shape == (self._choices[0],) == (self.size,):
             data = given.tobytes()  # the usual form, checked in a fraction of the time
             if 0 < data.count(1) == self.size - data.count(0):
@@ -45,8 +49,8 @@ class MaskReader:
         mask = values == 1
         if values.size != self.size or not (values.dtype == bool or (mask | (values == 0)).all()):
             raise ValueError(
-                f"the mask {reprlib.repr(given)}. {self._action} needs {self.size} values, one for each choice of each "
-                "discrete part, of which true or 1 is legal and false or 0 is not"
+                f"the mask {reprlib.repr(given)}, of {values.size} values. {self._action} needs {self.size} values, one "
+                "for each choice of each discrete part, of which true or 1 is legal and false or 0 is not"
             )
         return mask
 

@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from rlexp.core.errors import ConfigError
-from rlexp.core.nesting import leaves, nest, pick
+from rlexp.core.masks import MASK
+from rlexp.core.nesting import Path, leaves, nest, pick
 
 SMALLEST_IMAGE, SMALLEST_GRID = 8, 3
 
@@ -29,8 +30,50 @@ class Part:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def name(self) -> str:
+        return "The observation" + "".join(f"[{key!r}]" for key in self.path)
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether each of its columns in a row is 0 or 1."""
+        space = self.space
+        if not isinstance(space, gym.Box):
+            return True
+        is_whole = space.dtype.kind in "biu" or self.path[-1:] == (MASK,)
+        return is_whole and bool((space.low >= 0).all() and (space.high <= 1).all())
+
     def pick(self, observation: Any) -> Any:
         return pick(observation, self.path)
+
+    def shaped(self, batch: Any, count: int) -> np.ndarray:
+        """This part of `count` observations, as [count, *the space's shape].
+
+        Axes of length 1 may come and go, and numbers that are no image may be flat. Any other shape is refused, since
+        reshaping would scramble it.
+        """
+        values, shape = np.asarray(self.pick(batch)), (count, *(self.space.shape or ()))
+        if values.shape == shape:
+            return values
+        given, wanted = ([side for side in each if side != 1] for each in (values.shape, shape))
+        has_one_axis = min(len(given), len(wanted)) == 1 + (count > 1)
+        is_flat = has_one_axis and not self.axes and (count == 1 or values.shape[:1] == (count,))
+        if values.size != math.prod(shape) or not (given == wanted or is_flat):
+            found = values.shape if count == 1 else values.shape[1:]
+            raise ValueError(f"{self.name} has the shape {found}, and its space has {shape[1:]}")
+        return values.reshape(shape)
+
+    def as_bytes(self, pixels: np.ndarray) -> np.ndarray:
+        if pixels.dtype == np.uint8:
+            return pixels
+        with np.errstate(invalid="ignore"):
+            cast = pixels.astype(np.uint8)
+        if (lost := cast != pixels).any():
+            raise ValueError(
+                f"{self.name} holds {pixels[lost][0]:g}, which the uint8 of its space cannot. A wrapper that scales "
+                "pixels must set its own observation_space. Or leave it out, since rlexp scales uint8 images itself"
+            )
+        return cast
 
     def as_grid(self) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
         """If a convolution fits the part: its shape as a grid, and the order of axes that puts the channels first."""
@@ -71,13 +114,30 @@ class Layout:
         self._values = (
             range(int(space.start), int(space.start) + int(space.n)) if isinstance(space, gym.Discrete) else range(0)
         )
-        self.is_binary = not any(isinstance(part.space, gym.Box) for part in self.parts if not part.axes)
-        """Whether all its floats are 0 or 1."""
+        others = self.parts[len(self.images) :]
+        self.binary = np.repeat([part.is_binary for part in others], [part.size for part in others]).astype(bool)
+        """[floats]: which are always 0 or 1."""
         self.is_plain = isinstance(space, gym.Box) and not self.images
+        """Whether an observation's numbers are its row as they are."""
+        self.centres: dict[Path, np.ndarray] = {}
+        """By a part's path, what is subtracted from it before the cast to float32."""
+
+    @property
+    def centre(self) -> np.ndarray:
+        """`centres` as one float64 array [floats]."""
+        pieces = [self.centres.get(part.path, np.zeros(part.size)) for part in self.parts if not part.axes]
+        return np.concatenate([np.zeros(0), *pieces])
+
+    @centre.setter
+    def centre(self, centre: np.ndarray) -> None:
+        others = self.parts[len(self.images) :]
+        pieces = np.split(np.array(centre, np.float64), np.cumsum([part.size for part in others])[:-1].astype(int))
+        self.centres = {part.path: piece for part, piece in zip(others, pieces, strict=False) if piece.any()}
+        self.is_plain = isinstance(self.space, gym.Box) and not self.images and not self.centres
 
     def encode(self, observation: Any) -> np.ndarray:
         """One observation as the env gives it -> [size]. It may share the observation's memory."""
-        if self.is_plain:
+        if self.is_plain and type(observation) is np.ndarray and observation.shape == self.space.shape:
             return np.asarray(observation, np.float32).reshape(self.size)
         if type(observation) is int and observation in self._values:
             row = np.zeros(self.size, np.float32)
@@ -89,16 +149,18 @@ class Layout:
         """Observations whose leaves each have `count` rows -> [count, size]."""
         columns = []
         for part, one_hot in zip(self.parts, self._one_hots, strict=True):
-            values = np.asarray(part.pick(batch)).reshape(count, *(part.space.shape or ()))
+            values = part.shaped(batch, count)
             if part.axes:
                 values = values.transpose(0, *(axis + 1 for axis in part.axes))
-                columns.append(values.astype(np.uint8, copy=False).reshape(count, -1))
+                columns.append(part.as_bytes(values).reshape(count, -1))
                 continue
             values = values.reshape(count, -1)
             if one_hot:
                 values, given = values[:, one_hot[0]] == one_hot[1], values
                 if values.sum() != given.size:
                     raise ValueError(f"{given.tolist()} is outside {part.space}")
+            elif part.path in self.centres:
+                values = values - self.centres[part.path]
             columns.append(np.ascontiguousarray(values, np.float32).view(self.dtype))
         return np.concatenate(columns, 1)
 
@@ -110,8 +172,10 @@ class Layout:
             if part.axes:
                 values = values.reshape(-1, *(shape[axis] for axis in part.axes))
                 values = values.transpose(0, *np.argsort(part.axes) + 1)
+            elif one_hot:
+                values = one_hot[1][values.view(np.float32).nonzero()[1]]
             else:
-                values = one_hot[1][values.view(np.float32).nonzero()[1]] if one_hot else values.view(np.float32)
+                values = values.view(np.float32) + self.centres.get(part.path, 0)
             by_path[part.path] = values.reshape(len(rows), *shape).astype(part.space.dtype)
         return nest(self.space, by_path)
 

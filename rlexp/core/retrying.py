@@ -11,6 +11,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+SETTLED_S = 300.0  # a collector that has lived this long has made progress
+
 
 @dataclass
 class FailureStreak:

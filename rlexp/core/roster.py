@@ -24,8 +24,9 @@ def shown(keys: Collection[str], agents: Sequence[str], agent: str, observation:
 
 
 def keys_of(spaces: Spaces) -> Collection[str]:
+    """The keys of a team's observation, without any of the env's own that are named like rlexp's."""
     parts = getattr(spaces.observation, "spaces", ())
-    return parts if isinstance(parts, dict) else ()
+    return parts.keys() - spaces.env_keys if isinstance(parts, dict) else ()
 
 
 @dataclass

@@ -35,6 +35,8 @@ class Spaces:
         parts = observation.spaces if isinstance(observation, gym.Dict) else {}
         self.texts = [key for key, part in parts.items() if _is_text(part)]
         """Keys of the env's observation that are left out, here and in `observation`."""
+        self.env_keys: list[str] = []
+        """With several agents: keys of the env's own observation that are named like those which rlexp may add."""
         self.observation, self.action = without(observation, self.texts), action
         self.layout = Layout(without(self.observation, [MASK] if masked else []))
         self.encode = self.layout.encode
@@ -195,6 +197,12 @@ class Spaces:
         data: dict[str, Any] = {"observation": space_to_json(self.observation), "action": space_to_json(self.action)}
         if not self.discrete and not np.array_equal(self.scaling()[:2], self._plain_scaling):
             data["scaling"] = [self._middle.tolist(), self._reach.tolist()]
+        if self.masks and self.masks.is_stacked:
+            data["stacked_mask"] = True
+        if self.layout.centres:
+            data["centre"] = self.layout.centre.tolist()
+        if self.env_keys:
+            data["env_keys"] = self.env_keys
         if self.own_columns:
             data["columns"] = [[each.name, each.shape, np.dtype(each.dtype).name] for each in self.own_columns]
         return data | ({"masked": True} if self.masks else {}) | ({"texts": self.texts} if self.texts else {})
@@ -204,9 +212,23 @@ class Spaces:
         columns = [Column(name, tuple(shape), dtype) for name, shape, dtype in data.get("columns", [])]
         spaces = cls(space_from_json(data["observation"]), space_from_json(data["action"]), columns, "masked" in data)
         spaces.texts = data.get("texts", [])
+        spaces.env_keys = data.get("env_keys", [])
+        if spaces.masks:
+            spaces.masks.is_stacked = "stacked_mask" in data
+        if "centre" in data:
+            spaces.layout.centre = data["centre"]
         if "scaling" in data:
             spaces.set_scaling(*data["scaling"])
         return spaces
+
+
+def holds_mask(observation: gym.Space[Any], action: gym.Space[Any]) -> bool:
+    """Whether the spaces alone show that the env gives masks."""
+    return has_choices(action) and isinstance(observation, gym.Dict) and MASK in observation.spaces
+
+
+def has_choices(action: gym.Space[Any]) -> bool:
+    return any(isinstance(leaf, _DISCRETE) for _, leaf in leaves(action))
 
 
 def _is_text(space: gym.Space[Any]) -> bool:

@@ -30,7 +30,7 @@ from rlexp.core.process import is_claimed
 from rlexp.core.watchdog_process import CALLS, KIND, STEPS, WAS_SLOW, Limits
 
 MAKE, FIRST_RESET, STEP, RESET, CLOSE = shared.MAKE, shared.FIRST_RESET, shared.STEP, shared.RESET, shared.CLOSE
-STEPPED, ENDED_EPISODE = "made a step", "ended an episode"
+STEPPED, SETTLED = "made a step", "settled in"
 
 
 class _Abort(BaseException):
@@ -216,7 +216,7 @@ def is_debugging() -> bool:
 
 class WatchdogReport(NamedTuple):
     stepped: bool
-    ended_episode: bool
+    settled: bool
     hung: bool
     error: str | None
 
@@ -234,4 +234,4 @@ def read_watchdog(path: Path) -> WatchdogReport:
         is_ours = re.compile("/rlexp/(collect|training|envs)/").search
         ours = next((i for i, frame in enumerate(frames) if is_ours(frame)), len(frames))
         error = "\n".join(["Traceback (most recent call last):", *frames[ours::-1], fault[2]])
-    return WatchdogReport(STEPPED in text, ENDED_EPISODE in text, bool(fault and fault[1] == shared.HUNG), error)
+    return WatchdogReport(STEPPED in text, SETTLED in text, bool(fault and fault[1] == shared.HUNG), error)

@@ -33,6 +33,7 @@ def make_envs(config: EnvConfig, count: int, first_index: int = 0) -> BatchedEnv
         else:
             envs = _make_batched(with_index(config, first_index), count)
     envs.spaces.fit_actions(config.action_scale)
+    envs.is_strict = config.strict
     return envs
 
 

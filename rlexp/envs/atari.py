@@ -8,6 +8,7 @@ import numpy as np
 from rlexp.config.env_schema import AtariConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import require
+from rlexp.envs.batched import BatchedEnv
 from rlexp.envs.factory import make_single_env
 from rlexp.envs.gym import Env, GymEnvs
 
@@ -40,6 +41,9 @@ class AtariEnvs(GymEnvs):
         super().__init__(games, config.log_info)
         self._config, self.score = config, np.zeros(self.count)
         self.has_time_limit = True  # the emulator's own
+
+    def apart(self) -> list[BatchedEnv]:
+        return []  # each has an emulator of its own
 
     def _lives(self) -> np.ndarray:
         return np.array([env.unwrapped.ale.lives() for env in self._envs])  # type: ignore[attr-defined]

@@ -10,7 +10,8 @@ import numpy as np
 
 from rlexp.core import watchdog
 from rlexp.core.episode import InfoTally
-from rlexp.core.errors import BadDataError, ConfigError
+from rlexp.core.errors import BadDataError, ConfigError, distrust
+from rlexp.core.precision import Precision
 from rlexp.core.spaces import Spaces
 from rlexp.envs.goals import GoalRules
 
@@ -29,10 +30,10 @@ class BatchedEnv(ABC):
     """Whether it tells the watchdog of each env's call, and not just of the whole batch's."""
 
     def __init__(self, spaces: Spaces, count: int, log_info: Sequence[str] = ()) -> None:
-        self.spaces, self.count = spaces, count
-        # The observation and the env's declared columns, by name: now, and at the end of an episode.
-        self.inputs, self.final_inputs = spaces.blank_inputs(count), spaces.blank_inputs(count)
-        self.observation, self.final_observation = self.inputs["observation"], self.final_inputs["observation"]
+        self.count = count
+        self._adopt(spaces)
+        self.is_strict = True
+        """The value of `env.strict`."""
         self.reward = np.zeros(count)
         self.terminated = np.zeros(count, bool)
         self.truncated = np.zeros(count, bool)
@@ -47,6 +48,27 @@ class BatchedEnv(ABC):
         self.step_infos: list[Any] = [{}] * count
         """Each env's info from its last step, where envs step one by one."""
         self._log_info, self._tallies = log_info, [InfoTally(log_info) for _ in range(count)]
+
+    def _adopt(self, spaces: Spaces) -> None:
+        self.spaces, self.precision = spaces, Precision(spaces.layout)
+        # The observation and the env's declared columns, by name: now, and at the end of an episode.
+        self.inputs, self.final_inputs = spaces.blank_inputs(self.count), spaces.blank_inputs(self.count)
+        self.observation, self.final_observation = self.inputs["observation"], self.final_inputs["observation"]
+
+    def use_masks(self) -> None:
+        """The env has turned out to give masks in `info`. A `reset` must follow."""
+        old, spaces = self.spaces, Spaces(self.spaces.observation, self.spaces.action, self.spaces.own_columns, True)
+        spaces.texts = old.texts
+        spaces.set_scaling(*old.scaling()[:2])
+        self._adopt(spaces)
+
+    def apart(self) -> list["BatchedEnv"]:
+        """The first two envs, each as a batch of its own. Empty if they cannot be stepped alone."""
+        return []
+
+    def _look_at_precision(self, observations: Any, count: int, rewards: np.ndarray | None = None) -> None:
+        if self.precision.is_due() and (loss := self.precision.look(observations, count, rewards)):
+            distrust(self.is_strict, "precision", loss)
 
     @abstractmethod
     def reset(self, seed: int) -> None:

@@ -7,7 +7,7 @@ import gymnasium
 from rlexp.config.env_schema import ExternalEnvConfig
 from rlexp.core.errors import ConfigError
 from rlexp.core.space_json import space_from_json
-from rlexp.core.spaces import Spaces
+from rlexp.core.spaces import Spaces, holds_mask
 from rlexp.envs.factory import make_single_env
 from rlexp.envs.gym import declared_columns
 
@@ -37,6 +37,7 @@ def describe_external(config: ExternalEnvConfig) -> tuple[Spaces, int | None]:
                 f"env=external needs env.{key}. Borrow both spaces, as in env.id=CartPole-v1, or write them out: "
                 "'env.observation_space={type:Box,shape:[4]}' 'env.action_space={type:Discrete,n:2}'"
             )
-    described = Spaces(spaces["observation_space"], spaces["action_space"], masked=bool(config.action_mask))
+    own = spaces["observation_space"], spaces["action_space"]
+    described = Spaces(*own, masked=holds_mask(*own) if config.action_mask == "auto" else bool(config.action_mask))
     described.fit_actions(config.action_scale)
     return described, limit

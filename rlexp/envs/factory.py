@@ -14,11 +14,13 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
+from rlexp.config.arguments import as_given
 from rlexp.config.env_schema import EnvConfig
 from rlexp.core.errors import ConfigError, suggest
-from rlexp.core.importing import FROM_SCRIPT, missing_extra, resolve
+from rlexp.core.importing import FROM_SCRIPT, exited, missing_extra, resolve
 from rlexp.envs.attributes import set_last_values
 from rlexp.envs.gym import Env
+from rlexp.envs.layers import layers
 from rlexp.envs.old_api import adapt
 
 
@@ -49,6 +51,8 @@ def make_env(config: EnvConfig, count: int = 1) -> Env | VectorEnv[Any, Any, Any
         env = _make(config, count)
     except ConfigError:
         raise
+    except SystemExit as error:
+        raise exited(f"Making the env {config.id}", error) from error
     except Exception as error:
         raise _explain(config.id, error) from error
     with ExitStack() as on_failure:
@@ -57,9 +61,26 @@ def make_env(config: EnvConfig, count: int = 1) -> Env | VectorEnv[Any, Any, Any
             env = wrap(env, wrapper)
         if config.schedule and isinstance(env, VectorEnv):
             raise ConfigError(f"{config.id} resets its own envs, so env.schedule cannot reach them. Name a single env.")
+        if config.strict:
+            _refuse_running_statistics(env)
         set_last_values(env, config.schedule)
         on_failure.pop_all()
     return env
+
+
+def _refuse_running_statistics(env: Any) -> None:
+    """Gymnasium's NormalizeObservation, and the wrappers that are modelled on it. `trial.py` looks for others."""
+    for layer in layers(env):
+        if getattr(layer, "__dict__", {}).keys() & {"obs_rms", "ob_rms"} and getattr(layer, "update_running_mean", True):
+            raise ConfigError(running_statistics_message(f"The wrapper {type(layer).__name__}"))
+
+
+def running_statistics_message(who: str) -> str:
+    return (
+        f"{who} changes observations by statistics that each env keeps for itself, which evaluation and the saved "
+        "policy would lack. Leave it out, and say algorithm.normalize_observations=true: that does the same job, and "
+        "is saved with the policy."
+    )
 
 
 def make_single_env(config: EnvConfig) -> Env:
@@ -77,18 +98,18 @@ def _make(config: EnvConfig, count: int) -> Any:
             import mujoco
 
             mujoco.set_mju_user_warning(warnings.warn)  # or MuJoCo prints warnings and writes a log file here
-        env = gymnasium.make(config.id, **{"disable_env_checker": True, **config.kwargs, **limit})
-        return adapt(env, config.old_api)
+        env = gymnasium.make(config.id, **{"disable_env_checker": True, **as_given(config.kwargs), **limit})
+        return adapt(env, config.old_api, config, env.spec and env.spec.max_episode_steps)
     if inspect.ismodule(factory) and (hasattr(factory, "parallel_env") or hasattr(factory, "raw_env")):
         raise _has_several_agents(config)
     size = {"num_envs": count} if "num_envs" in inspect.signature(factory).parameters else {}
-    env = factory(**{**config.kwargs, **size})
+    env = factory(**{**as_given(config.kwargs), **size})
     if hasattr(env, "possible_agents") and not isinstance(getattr(env, "observation_space", None), gymnasium.Space):
         raise _has_several_agents(config)
     if not all(hasattr(env, name) for name in ("observation_space", "action_space", "reset", "step")):
         raise ConfigError(f"{config.id} gave {env!r}, which is no env. Subclass gymnasium.Env, and set both spaces.")
     if not isinstance(env, VectorEnv):
-        env = adapt(env, config.old_api or not hasattr(env, "close"))
+        env = adapt(env, config.old_api or not hasattr(env, "close"), config, config.max_episode_steps)
         return gymnasium.wrappers.TimeLimit(env, **limit) if limit else env
     if limit:
         raise ConfigError(f"{config.id} gives a vector env, which keeps its own time limit. Set that in env.kwargs.")
@@ -161,11 +182,14 @@ def _explain(name: str, error: Exception) -> ConfigError:
 
 
 def wrap(env: Any, wrapper: Any) -> Any:
+    """`wrapper` is an entry of `env.wrappers`, or a function that rlexp has put among them."""
+    if callable(wrapper):
+        return wrapper(env)
     wrapper = wrapper if isinstance(wrapper, dict) else {"id": wrapper}
     if "id" not in wrapper or wrapper.keys() - {"id", "kwargs"}:
         raise ConfigError(f"env.wrappers holds {wrapper}. Write an import path, or {{id: PATH, kwargs: {{...}}}}.")
     factory = resolve(wrapper["id"], "env.wrappers")
     try:
-        return factory(env, **wrapper.get("kwargs") or {})
+        return factory(env, **as_given(wrapper.get("kwargs") or {}))
     except Exception as error:
         raise ConfigError(f"The wrapper {wrapper['id']} could not be made. {type(error).__name__}: {error}") from error

@@ -34,7 +34,9 @@ class GoalRules:
             arguments = (achieved[None], desired[None], [info]) if self._needs_a_batch else (achieved, desired, info)
             return np.asarray(method(*arguments)).item()
         except Exception as error:
-            if isinstance(error, IndexError) and not self._needs_a_batch:  # as with `axis=1`, in envs made for SB3
-                self._needs_a_batch = True
-                return self._call(method, achieved, desired, info)
-            raise BadDataError(f"The env's {method.__name__} must give one number for one goal: {error!r}") from error
+            if self._needs_a_batch:
+                raise BadDataError(
+                    f"The env's {method.__name__} must give one number for one goal, or for a batch of one: {error!r}"
+                ) from error
+            self._needs_a_batch = True  # as envs that are made for SB3 do
+            return self._call(method, achieved, desired, info)

@@ -2,7 +2,6 @@
 
 import reprlib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -17,9 +16,9 @@ from rlexp.core.seeds import derive_seed
 from rlexp.core.spaces import Spaces
 from rlexp.envs.attributes import set_attributes
 from rlexp.envs.batched import BatchedEnv, close_all
-from rlexp.envs.diagnostics import PrecisionCheck
 from rlexp.envs.goals import GoalRules
-from rlexp.envs.masks import find_mask, hint_at_masks, read_mask
+from rlexp.envs.layers import layers
+from rlexp.envs.masks import UnexpectedMaskError, find_mask, read_mask, shows_masks, stacks_frames
 
 Env = gymnasium.Env[Any, Any]
 OLD = "For an env with the old Gym API, say env.old_api=true."
@@ -30,10 +29,6 @@ def declared_columns(env: Any) -> Sequence[Column]:
     return getattr(env, "declared_columns", None) or (declared_columns(env.env) if isinstance(env, Wrapper) else ())
 
 
-def _has_time_limit(env: Any) -> bool:
-    return isinstance(env, Wrapper) and (isinstance(env, gymnasium.wrappers.TimeLimit) or _has_time_limit(env.env))
-
-
 class GymEnvs(BatchedEnv):
     steps_each_env = True
 
@@ -41,19 +36,31 @@ class GymEnvs(BatchedEnv):
         self,
         envs: Sequence[Env],
         log_info: Sequence[str] = (),
-        masked: bool | None = False,
+        masked: bool | str = False,
         spaces: Spaces | None = None,
     ) -> None:
         """`masked` is the value of `env.action_mask`."""
         first = envs[0]
-        spaces = spaces or Spaces(first.observation_space, first.action_space, declared_columns(first), bool(masked))
-        self._may_hint = masked is None and bool(spaces.choices)
+        if spaces is None:
+            own = first.observation_space, first.action_space
+            has_masks = shows_masks(first, *own) if masked == "auto" else bool(masked)
+            spaces = Spaces(*own, declared_columns(first), has_masks)
+            if spaces.masks:
+                spaces.masks.is_stacked = stacks_frames(first)
         super().__init__(spaces, len(envs), log_info)
-        self.has_time_limit = _has_time_limit(envs[0])
+        self.has_time_limit = any(isinstance(each, gymnasium.wrappers.TimeLimit) for each in layers(first))
         self._attributes: Mapping[str, Any] = {}
-        self._envs, self._precision = envs, PrecisionCheck(spaces.layout)
-        # A vector of floats, with no mask or column beside it, is its own row.
-        self._is_plain, self._row_shape = spaces.layout.is_plain and not spaces.columns, (spaces.layout.size,)
+        self._envs, self._masked = envs, masked
+
+    def apart(self) -> list[BatchedEnv]:
+        singles: list[BatchedEnv] = [GymEnvs([env], (), self._masked, self.spaces) for env in self._envs[:2]]
+        for each in singles:
+            each.precision, each.is_strict = self.precision, self.is_strict
+        return singles
+
+    @property
+    def _watches_for_masks(self) -> bool:
+        return self._masked == "auto" and bool(self.spaces.choices) and not self.spaces.masks
 
     def set_attributes(self, values: Mapping[str, Any]) -> None:
         self._attributes = values
@@ -69,22 +76,24 @@ class GymEnvs(BatchedEnv):
             reply = env.reset(seed=derive_seed(seed, i) % 2**31)
             if not isinstance(reply, tuple) or len(reply) != 2:
                 raise BadDataError(f"reset of {env} must return (observation, info), not {reprlib.repr(reply)}. {OLD}")
-            self._write(self.inputs, i, *reply)
-        if self._may_hint:
-            self._may_hint = False
-            with suppress(Exception):  # it is only a hint, and the run has not asked for the env's method
-                if find_mask(env, *reply) is not None:
-                    hint_at_masks()
+            self._write(self.inputs, i, *reply, is_first=True)
+            if self._watches_for_masks and find_mask(None, None, reply[1]) is not None:
+                raise UnexpectedMaskError(env)
+            self._look_at_precision(reply[0], 1)
 
     def step(self, actions: np.ndarray) -> None:
-        each = actions if self.spaces.action_shape else actions.tolist()
+        spaces, watches_for_masks = self.spaces, self._watches_for_masks
+        each = actions if spaces.action_shape else actions.tolist()
+        is_row = spaces.layout.is_plain and not spaces.columns and spaces.observation.shape == (spaces.layout.size,)
+        row_shape = spaces.observation.shape if is_row else None
         for i, env in enumerate(self._envs):
             reply = env.step(each[i])
             if len(reply) != 5:
                 raise BadDataError(f"step of {env} must return 5 values, not {len(reply)}. {OLD}")
             observation, reward, terminated, truncated, info = reply
-            # A slice also takes the array of one number that some envs return.
-            self.reward[i if isinstance(reward, float) else slice(i, i + 1)] = reward
+            self.reward[i] = reward if isinstance(reward, float) else one_number(reward, env)
+            if watches_for_masks and info and info.get(MASK) is not None:
+                raise UnexpectedMaskError(env)
             self.terminated[i], self.truncated[i], self.step_infos[i] = terminated, truncated, info
             if terminated or truncated:
                 self._note_info(i, info or {}, True)
@@ -94,14 +103,14 @@ class GymEnvs(BatchedEnv):
                 observation, info = env.reset()
             elif self._log_info:
                 self._note_info(i, info or {}, False)
-            if self._is_plain and type(observation) is np.ndarray and observation.shape == self._row_shape:
+            if type(observation) is np.ndarray and observation.shape == row_shape:
                 self.observation[i] = observation
             else:
-                self._write(self.inputs, i, observation, info)
+                self._write(self.inputs, i, observation, info, is_first=terminated or truncated)
             watchdog.begin(watchdog.STEP, 1)
-        self._precision.look(observation)
+        self._look_at_precision(observation, 1, self.reward)
 
-    def _write(self, inputs: dict[str, np.ndarray], i: int, observation: Any, info: Any) -> None:
+    def _write(self, inputs: dict[str, np.ndarray], i: int, observation: Any, info: Any, is_first: bool = False) -> None:
         try:
             inputs["observation"][i] = self.spaces.encode(observation)
         except (ValueError, TypeError, LookupError) as error:
@@ -110,7 +119,7 @@ class GymEnvs(BatchedEnv):
             ) from error
         if reader := self.spaces.masks:
             mask = find_mask(self._envs[i], observation, info)
-            inputs[MASK][i] = read_mask(reader, mask, inputs is self.final_inputs, self._envs[i])
+            inputs[MASK][i] = read_mask(reader, mask, inputs is self.final_inputs, self._envs[i], is_first)
         for column in self.spaces.own_columns:
             if column.name not in info or np.shape(info[column.name]) != tuple(column.shape):
                 raise BadDataError(f"The env {self._envs[0]} declares {column}, so each info must hold such a value.")
@@ -119,3 +128,13 @@ class GymEnvs(BatchedEnv):
     def close(self) -> None:
         close_all(env.close for env in self._envs)
         self._envs = []
+
+
+def one_number(reward: Any, env: Any) -> float:
+    try:
+        return float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise BadDataError(
+            f"The env {env} gave the reward {reprlib.repr(reward)}, and a reward must be one number. Combine several "
+            "objectives in a wrapper, under env.wrappers. For several agents, write a PettingZoo env."
+        ) from None

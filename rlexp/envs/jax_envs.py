@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.experimental.functional import FuncEnv
 
 from rlexp import runtime
+from rlexp.config.arguments import as_given
 from rlexp.config.env_schema import EnvConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import require
@@ -60,8 +61,8 @@ def _gymnax(make: Callable[..., Any], kwargs: dict[str, Any]) -> Functions:
 def _find(config: EnvConfig) -> Functions:
     if factory := find_factory(config.id):
         if isinstance(factory, type) and issubclass(factory, FuncEnv):
-            return _functional(factory(**config.kwargs), None)
-        return _gymnax(factory, config.kwargs)
+            return _functional(factory(**as_given(config.kwargs)), None)
+        return _gymnax(factory, as_given(config.kwargs))
     if "/" in config.id or ":" in config.id:
         env = make_single_env(config)
         if not hasattr(env.unwrapped, "func_env"):
@@ -75,7 +76,7 @@ def _find(config: EnvConfig) -> Functions:
         raise ConfigError(
             f"gymnax has no env {config.id}. {suggest(config.id, [*gymnax.registered_envs, *functional])}"
         )
-    return _gymnax(lambda **kwargs: gymnax.make(config.id, **kwargs)[0], config.kwargs)
+    return _gymnax(lambda **kwargs: gymnax.make(config.id, **kwargs)[0], as_given(config.kwargs))
 
 
 class JaxEnvs(BatchedEnv):

@@ -1,27 +1,27 @@
 """Envs with the API of gym before 0.26, or with a `reset` that takes no `seed` or `options`."""
 
 import inspect
-import logging
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rlexp.core.errors import ConfigError
+from rlexp.config.env_schema import EnvConfig
+from rlexp.core.errors import BadDataError, ConfigError
 
-log = logging.getLogger(__name__)
+ALIKE_BY_NO_CHANCE = 8  # episodes that end at the same step, when none has been longer
 
 
-def adapt(env: Any, force: bool) -> Any:
+def adapt(env: Any, force: bool, config: EnvConfig, limit: int | None) -> Any:
     """Put an adapter around the innermost env, if it needs one or if `force`. Wrappers stay around that."""
     if isinstance(env, gymnasium.Wrapper):
-        env.env = adapt(env.env, force)
+        env.env = adapt(env.env, force, config, limit)
         return env
     has_our_spaces = all(isinstance(each, gymnasium.Space) for each in (env.observation_space, env.action_space))
     if has_our_spaces and _takes(env.reset, "seed") and _takes(env.reset, "options") and not force:
         return env
-    return OldApi(env)
+    return OldApi(env, limit, config.done_terminates)
 
 
 def _takes(method: Any, name: str) -> bool:
@@ -30,11 +30,14 @@ def _takes(method: Any, name: str) -> bool:
 
 
 class OldApi(gymnasium.Env[Any, Any]):
-    def __init__(self, env: Any) -> None:
+    """The old `done` is a time limit if `info` says so, or if it comes at the step `limit`."""
+
+    def __init__(self, env: Any, limit: int | None, done_terminates: bool) -> None:
         self._env, self.spec = env, env.spec if isinstance(env, gymnasium.Env) else None
         self.observation_space, self.action_space = _convert(env.observation_space), _convert(env.action_space)
         self.metadata, self.render_mode = getattr(env, "metadata", self.metadata), getattr(env, "render_mode", None)
-        self._has_said = False
+        self._limit, self._done_terminates = limit, done_terminates
+        self._steps = self._longest = self._as_long = 0
         # The old wrappers take any keyword and pass it on, so the env inside them decides.
         self._takes_seed = "seed" in inspect.signature(getattr(env, "unwrapped", env).reset).parameters
 
@@ -43,10 +46,19 @@ class OldApi(gymnasium.Env[Any, Any]):
             raise AttributeError(name)
         return getattr(self._env, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A curriculum or a wrapper that sets an attribute of the unwrapped env means the one inside."""
+        is_ours = name.startswith("_") or name in vars(self) or hasattr(type(self), name) or name.endswith("_space")
+        if is_ours:
+            super().__setattr__(name, value)
+        else:
+            setattr(getattr(self._env, "unwrapped", self._env), name, value)
+
     def __str__(self) -> str:
         return str(self._env)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._steps = 0
         if seed is not None and not self._takes_seed:
             if callable(getattr(self._env, "seed", None)):
                 self._env.seed(seed)
@@ -62,15 +74,29 @@ class OldApi(gymnasium.Env[Any, Any]):
         if len(reply := self._env.step(action)) != 4:
             return reply
         observation, reward, done, info = reply
-        truncated = bool(done and info and info.get("TimeLimit.truncated"))
-        if done and not truncated and not self._has_said:
-            self._has_said = True
-            log.warning(
-                "The env has the old Gym API, so each `done` counts as a termination. If some are time limits, set "
-                "info['TimeLimit.truncated'] on those, or leave the limit to env.max_episode_steps.",
-                extra={"once": "old-api"},
+        self._steps += 1
+        if not done:
+            return observation, reward, False, False, info or {}
+        if info and "TimeLimit.truncated" in info:
+            truncated, self._done_terminates = bool(info["TimeLimit.truncated"]), True
+        else:
+            truncated = not self._done_terminates and self._is_time_limit()
+        return observation, reward, not truncated, truncated, info or {}
+
+    def _is_time_limit(self) -> bool:
+        if self._steps == self._limit:
+            self._longest, self._as_long = self._steps, 0
+            return True
+        if self._steps >= self._longest:
+            self._as_long = self._as_long + 1 if self._steps == self._longest else 1
+            self._longest = self._steps
+        if self._as_long == ALIKE_BY_NO_CHANCE and self._longest > 1:
+            raise BadDataError(
+                f"The env {self._env} has the old Gym API, and its `done` keeps coming at step {self._longest}. If that "
+                f"is a time limit, say env.max_episode_steps={self._longest}. If the task really ends there, say "
+                "env.done_terminates=true."
             )
-        return observation, reward, bool(done) and not truncated, truncated, info or {}
+        return False
 
     def render(self) -> Any:
         return self._env.render(mode="rgb_array") if _takes(self._env.render, "mode") else self._env.render()

@@ -1,5 +1,6 @@
 """PettingZoo's two kinds of env behind one interface: some agents act, and then some agents see something."""
 
+import copy
 import inspect
 import warnings
 from abc import ABC, abstractmethod
@@ -9,9 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlexp.config.arguments import as_given
 from rlexp.config.env_schema import EnvConfig
+from rlexp.config.schema import AgentsConfig
 from rlexp.core.errors import BadDataError, ConfigError, suggest
-from rlexp.core.importing import require, resolve
+from rlexp.core.importing import exited, require, resolve
 from rlexp.core.observations import Layout
 from rlexp.envs.attributes import set_attributes, set_last_values
 from rlexp.envs.factory import wrap
@@ -26,16 +29,25 @@ class Sight(NamedTuple):
     reward: float = 0.0
     terminated: bool = False
     truncated: bool = False
+    state: np.ndarray | None = None  # the game's at that moment, if it is gone by the end of the step
 
 
 class Game(ABC):
-    def __init__(self, env: Any, limit: int | None) -> None:
+    def __init__(self, env: Any, limit: int | None, late_reward_frames: int) -> None:
         self.attributes: dict[str, Any] = {}  # set before each reset
         self.env, self._limit, self._frames = env, limit, 0
         self._ids = {str(agent): agent for agent in env.possible_agents}
         self.agents = list(self._ids)
         self.is_over = False
+        self.gives_states = False
+        """Whether a critic needs the state at each time limit."""
+        self.late_reward_frames = late_reward_frames
+        """How long the last sight of an agent that has terminated is kept back, for rewards that it is paid later."""
         self._layouts: dict[str, Layout] = {}
+
+    def kept_back(self) -> dict[str, float]:
+        """The rewards in those sights."""
+        return {}
 
     def spaces_of(self, agent: str) -> tuple[Any, Any]:
         return self.env.observation_space(self._ids[agent]), self.env.action_space(self._ids[agent])
@@ -95,12 +107,14 @@ class ParallelGame(Game):
     def _reset(self, seed: int | None) -> list[Sight]:
         observations, infos = self.env.reset(seed=seed)
         self._latest = {agent: observations[agent] for agent in self.env.agents}
+        self._kept: dict[Any, tuple[Sight, int]] = {}  # with the frame of the agent's end
+        self._released: set[Any] = set()
         self.is_over = not self._latest
         return [Sight(str(agent), seen, infos.get(agent) or {}) for agent, seen in self._latest.items()]
 
     def _step(self, actions: dict[Any, Any], is_out_of_time: bool) -> list[Sight]:
         observations, rewards, terminations, truncations, infos = self.env.step(actions)
-        present, before, sights = set(self.env.agents), self._latest, []
+        present, before, sights = set(self.env.agents), self._latest, {}
         self._latest = {}
         for agent in dict.fromkeys([*actions, *self.env.agents]):
             terminated, truncated = bool(terminations.get(agent)), bool(truncations.get(agent))
@@ -111,9 +125,34 @@ class ParallelGame(Game):
                 raise BadDataError(f"The env {self.env} gave no observation for {agent}, which has not terminated.")
             seen = self._latest[agent] = observations[agent] if agent in observations else before[agent]
             ending = terminated, truncated or is_out_of_time
-            sights.append(Sight(str(agent), seen, infos.get(agent) or {}, rewards.get(agent, 0.0), *ending))
-        self.is_over = all(sight.terminated or sight.truncated for sight in sights)
-        return sights
+            sights[agent] = Sight(str(agent), seen, infos.get(agent) or {}, rewards.get(agent, 0.0), *ending)
+        self.is_over = all(sight.terminated or sight.truncated for sight in sights.values())
+        released = self._settle(rewards, sights) if self._kept or self._released else []
+        for agent in [] if self.is_over else [agent for agent, sight in sights.items() if sight.terminated]:
+            self._kept[agent] = copy.deepcopy(sights.pop(agent)), self._frames
+        return [*released, *sights.values()]
+
+    def _settle(self, rewards: Mapping[Any, Any], sights: Mapping[Any, Sight]) -> list[Sight]:
+        """Credit what agents are paid after their end to their last step. Returns the sights that wait no longer."""
+        self._released -= sights.keys()
+        for agent in self._released:
+            if rewards.get(agent):
+                raise BadDataError(
+                    f"The env {self.env} paid {agent} more than {self.late_reward_frames} frames after it had "
+                    "terminated, when its last step had gone to the learner. Raise agents.late_reward_frames."
+                )
+        released = []
+        for agent, (sight, ended_at) in list(self._kept.items()):
+            if agent not in sights:  # or else it has come back, and the reward is its next life's
+                sight = sight._replace(reward=sight.reward + rewards.get(agent, 0.0))
+            self._kept[agent] = sight, ended_at
+            if self.is_over or agent in sights or self._frames - ended_at >= self.late_reward_frames:
+                released.append(self._kept.pop(agent)[0])
+                self._released |= {agent} - sights.keys()
+        return released
+
+    def kept_back(self) -> dict[str, float]:
+        return {sight.agent: float(sight.reward) for sight, _ in self._kept.values()}
 
     def _observations(self) -> dict[str, Any]:
         return {str(agent): seen for agent, seen in self._latest.items()}
@@ -122,28 +161,47 @@ class ParallelGame(Game):
 class TurnGame(Game):
     def _reset(self, seed: int | None) -> list[Sight]:
         self.env.reset(seed=seed)
+        self._waiting: dict[Any, Any] = {}  # the agents that have moved and not ended, with what each last saw
         return self._until_a_move()
 
     def _step(self, actions: dict[Any, Any], is_out_of_time: bool) -> list[Sight]:
         env = self.env
         env.step(*actions.values())
+        left = self._those_that_left()
         if not is_out_of_time:
-            return self._until_a_move()
+            return left + self._until_a_move()
         self.is_over, owed = True, env._cumulative_rewards  # what `last` gives, for every agent at once
         endings = {agent: (bool(env.terminations[agent]), True) for agent in env.agents}
-        return [Sight(str(x), env.observe(x), env.infos[x], owed[x], *ending) for x, ending in endings.items()]
+        return left + [Sight(str(x), env.observe(x), env.infos[x], owed[x], *end) for x, end in endings.items()]
+
+    def _those_that_left(self) -> list[Sight]:
+        """An agent may leave `env.agents` with no last turn, on which `last` would have given its reward."""
+        env, sights = self.env, []
+        for agent in [agent for agent in self._waiting if agent not in env.agents]:
+            owed = env._cumulative_rewards.get(agent, env.rewards.get(agent, 0.0))
+            seen = self._waiting.pop(agent)
+            if truncated := bool(env.truncations.get(agent)) and not env.terminations.get(agent):
+                seen = env.observe(agent)
+            sights.append(Sight(str(agent), seen, env.infos.get(agent) or {}, owed, not truncated, truncated))
+        return sights
 
     def _until_a_move(self) -> list[Sight]:
         """Step past the agents whose episodes have ended, up to one that has a move to make."""
-        env, sights = self.env, []
+        env, sights, state = self.env, [], None
         while env.agents:
+            agent = env.agent_selection
             observation, reward, terminated, truncated, info = env.last()
-            sights.append(Sight(str(env.agent_selection), observation, info, reward, bool(terminated), bool(truncated)))
+            if truncated and self.gives_states and state is None:
+                state = self.state(self.has_state())
+            sights.append(Sight(str(agent), observation, info, reward, bool(terminated), bool(truncated), state))
             if not (terminated or truncated):
+                self._waiting[agent] = observation
                 return sights
+            self._waiting.pop(agent, None)
             if len(sights) > len(self.agents):
                 raise BadDataError(f"The env {env} keeps an agent that has ended. Its step must call _was_dead_step.")
             env.step(None)
+            sights += self._those_that_left()
         self.is_over = True
         return sights
 
@@ -151,12 +209,14 @@ class TurnGame(Game):
         return {str(agent): self.env.observe(agent) for agent in self.env.agents}
 
 
-def make_game(config: EnvConfig) -> Game:
+def make_game(config: EnvConfig, late_reward_frames: int = AgentsConfig.late_reward_frames) -> Game:
     require("pettingzoo", "env=pettingzoo", "pettingzoo")
     try:
-        env = _find_factory(config.id)(**config.kwargs)
+        env = _find_factory(config.id)(**as_given(config.kwargs))
     except ConfigError:
         raise
+    except SystemExit as error:
+        raise exited(f"Making the env {config.id}", error) from error
     except ModuleNotFoundError as error:
         raise ConfigError(f"The env {config.id} needs the package {error.name}. Install it with pip.") from error
     except Exception as error:
@@ -169,7 +229,7 @@ def make_game(config: EnvConfig) -> Game:
             env = wrap(env, wrapper)
         set_last_values(env, config.schedule)
         on_failure.pop_all()
-    return (TurnGame if hasattr(env, "last") else ParallelGame)(env, config.max_episode_steps)
+    return (TurnGame if hasattr(env, "last") else ParallelGame)(env, config.max_episode_steps, late_reward_frames)
 
 
 def _find_factory(name: str) -> Any:

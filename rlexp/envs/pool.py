@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rlexp.config.arguments import as_given
 from rlexp.config.env_schema import EnvConfig
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.core.importing import require
@@ -30,7 +31,7 @@ class PoolEnvs(BatchedEnv):
         # A job has this variable from its `cpus_per_task`. To EnvPool, 0 means every core.
         self._kwargs = {
             "num_threads": int(os.environ.get("OMP_NUM_THREADS", "0").partition(",")[0] or 0),
-            **config.kwargs,
+            **as_given(config.kwargs),
         }
         self._kwargs |= {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
         self._id = config.id
@@ -57,6 +58,7 @@ class PoolEnvs(BatchedEnv):
     def step(self, actions: np.ndarray) -> None:
         observations, self.reward[:], self.terminated[:], self.truncated[:], infos = self._pool.step(actions)
         self._observe(observations, infos)
+        self._look_at_precision(observations, self.count, self.reward)
         done = self.terminated | self.truncated
         self._note_infos({key: x for key, x in infos.items() if key not in ("env_id", "players", "elapsed_step")}, done)
         if np.count_nonzero(done):  # left alone, it would spend the next step on the reset

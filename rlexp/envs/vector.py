@@ -1,7 +1,6 @@
 """A Gymnasium vector env, in any of its three ways to reset."""
 
 import copy
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,25 +9,26 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from gymnasium.wrappers import TransformObservation
 
-from rlexp.core.errors import BadDataError
+from rlexp.core.errors import BadDataError, distrust
 from rlexp.core.masks import MASK, mask_inside
 from rlexp.core.spaces import Spaces
 from rlexp.envs.batched import BatchedEnv, close_all, row_of
-from rlexp.envs.diagnostics import PrecisionCheck
 from rlexp.envs.goals import GoalRules
-from rlexp.envs.masks import find_mask, hint_at_masks, read_mask
+from rlexp.envs.masks import UnexpectedMaskError, find_mask, read_mask, shows_masks, stacks_frames
 
-log = logging.getLogger(__name__)
+ALIKE_BY_NO_CHANCE = 8  # time limits in a row
 
 
 class VectorEnvs(BatchedEnv):
     has_time_limit = False  # that rlexp knows of
 
-    def __init__(self, envs: VectorEnv[Any, Any, Any], log_info: Sequence[str] = (), masked: bool | None = False):
-        spaces = Spaces(envs.single_observation_space, envs.single_action_space, masked=bool(masked))
+    def __init__(self, envs: VectorEnv[Any, Any, Any], log_info: Sequence[str] = (), masked: bool | str = False):
+        own = envs.single_observation_space, envs.single_action_space
+        spaces = Spaces(*own, masked=shows_masks(envs, *own) if masked == "auto" else bool(masked))
+        if spaces.masks:
+            spaces.masks.is_stacked = stacks_frames(envs)
         super().__init__(spaces, envs.num_envs, log_info)
-        self._may_hint = masked is None and bool(spaces.choices)
-        self._envs, self._precision = envs, PrecisionCheck(self.spaces.layout)
+        self._envs, self._may_find_masks = envs, masked == "auto" and bool(spaces.choices)
         # Prefer the attribute, since Gymnasium keeps the mode in metadata that all envs of one class share.
         declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
@@ -46,60 +46,77 @@ class VectorEnvs(BatchedEnv):
 
     def reset(self, seed: int) -> None:
         observations, infos = self._envs.reset(seed=seed % 2**30)
-        self._observe(observations, infos)
-        if self._may_hint and (mask_inside(observations) is not None or MASK in infos):
-            hint_at_masks()
         self._resetting[:] = False
+        self._observe(observations, infos, first=np.ones(self.count, bool))
 
     def step(self, actions: np.ndarray) -> None:
         if self.spaces.nested:
             space = self.spaces.action
             actions = concatenate(space, actions, create_empty_array(space, self.count))  # type: ignore[assignment]
         observations, reward, terminated, truncated, infos = self._envs.step(actions)
-        self.reward[:], self.terminated[:], self.truncated[:] = reward, terminated, truncated
+        if np.size(reward) != self.count:
+            raise BadDataError(
+                f"{self._envs} gave rewards of shape {np.shape(reward)}, and a reward must be one number for each env. "
+                "Combine several objectives in a wrapper."
+            )
+        self.reward[:], self.terminated[:], self.truncated[:] = np.ravel(reward), terminated, truncated
         if self.valid is not None:
             self.valid[:] = ~self._resetting
             for array in (self.reward, self.terminated, self.truncated):
                 array[self._resetting] = 0
         done = self.terminated | self.truncated
         self._note_infos(infos, done)
-        self._observe(observations, infos, None if self._mode == AutoresetMode.SAME_STEP else done)
+        self._look_at_precision(observations, self.count, self.reward if self.valid is None or self.valid.all() else None)
+        if self._mode == AutoresetMode.SAME_STEP:
+            before = self.observation[done]
+            self._observe(observations, infos, first=done)
+        else:
+            self._observe(observations, infos, final=done, first=self._resetting)
         for name, values in self.inputs.items():
             self.final_inputs[name][done] = values[done]
         if self._mode == AutoresetMode.SAME_STEP:
-            for i in np.flatnonzero(done):
+            for i, previous in zip(np.flatnonzero(done), before, strict=True):
                 self.final_observation[i] = self.spaces.encode(infos["final_obs"][i])
                 self._read_final_mask(int(i), infos)
-                self._watch_for_overwriting(np.array_equal(self.final_observation[i], self.observation[i]))
+                if not self.terminated[i] and not np.array_equal(previous, self.observation[i]):
+                    self._watch_for_overwriting(np.array_equal(self.final_observation[i], self.observation[i]))
         elif self._mode == AutoresetMode.DISABLED:
             if done.any():
-                self._observe(*self._envs.reset(options={"reset_mask": done}), only=done)
+                self._observe(*self._envs.reset(options={"reset_mask": done}), first=done, only=done)
         elif done.all():  # so that every step has a transition
             observations, *_, infos = self._envs.step(actions)
-            self._observe(observations, infos)
+            self._observe(observations, infos, first=done)
         else:
             self._resetting = done
 
     def _watch_for_overwriting(self, alike: bool) -> None:
         self._alike = self._alike + 1 if alike and self._alike >= 0 else -1
-        if self._alike == 20:
-            log.warning(
-                "Each final observation of %s equals the next episode's first. If its envs reuse a buffer, time limits "
-                "bootstrap from the wrong state: return copies, or use another autoreset mode.",
-                self._envs,
+        if self._alike == ALIKE_BY_NO_CHANCE:
+            distrust(
+                self.is_strict,
+                "final-observation",
+                f"At each time limit, the final observation of {self._envs} equals the next episode's first. Its envs "
+                "seem to reuse a buffer, so time limits bootstrap from the wrong state. Return copies, or use another "
+                "autoreset mode.",
             )
 
-    def _observe(self, observations: Any, infos: Any, final: Any = None, only: Any = None) -> None:
-        """`final` marks the envs whose observation ends an episode, and `only` those that `infos` speaks of."""
-        self.observation[:] = self.spaces.layout.encode_batch(observations, self.count)
-        self._precision.look(observations, row=0)
+    def _observe(self, observations: Any, infos: Any, first: Any, final: Any = None, only: Any = None) -> None:
+        """`first` and `final` mark the envs that begin and end an episode, and `only` those that `infos` speaks of."""
+        try:
+            self.observation[:] = self.spaces.layout.encode_batch(observations, self.count)
+        except (ValueError, TypeError, LookupError) as error:
+            raise BadDataError(
+                f"The env {self._envs} gave an observation that is not of {self.spaces.observation}: {error!r}"
+            ) from error
         if not (reader := self.spaces.masks):
+            if self._may_find_masks and MASK in infos:
+                raise UnexpectedMaskError(self._envs)
             return
-        masks = self._find_masks(observations, infos)
+        masks = self._find_masks(observations, infos, first.all())
         for i in range(self.count) if only is None else np.flatnonzero(only).tolist():
-            self.inputs[MASK][i] = read_mask(reader, masks[i], final is not None and final[i], self._envs)
+            self.inputs[MASK][i] = read_mask(reader, masks[i], final is not None and final[i], self._envs, first[i])
 
-    def _find_masks(self, observations: Any, infos: Any) -> Sequence[Any]:
+    def _find_masks(self, observations: Any, infos: Any, is_first: bool) -> Sequence[Any]:
         if (inside := mask_inside(observations)) is not None:
             return list(iterate(self._envs.observation_space[MASK], inside))  # type: ignore[index]
         self._masks_are_in_infos |= MASK in infos
@@ -108,7 +125,7 @@ class VectorEnvs(BatchedEnv):
                 row_of({key: infos[key] for key in infos.keys() & {MASK, f"_{MASK}"}}, i).get(MASK)
                 for i in range(self.count)
             ]
-        if self._mode == AutoresetMode.SAME_STEP:
+        if self._mode == AutoresetMode.SAME_STEP and not is_first:
             raise BadDataError(
                 f"{self._envs} resets before action_masks() could be asked about an episode's last step. Give the "
                 'mask in info["action_mask"], or use another autoreset mode.'

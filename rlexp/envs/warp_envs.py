@@ -4,6 +4,7 @@ import numpy as np
 import warp
 
 from rlexp import runtime
+from rlexp.config.arguments import as_given
 from rlexp.config.env_schema import EnvConfig
 from rlexp.core.errors import ConfigError
 from rlexp.core.importing import resolve
@@ -18,7 +19,7 @@ class WarpEnvs(BatchedEnv):
         warp.init()
         self._device, self._key, factory = runtime.warp.device, runtime.warp.key, resolve(config.id, "env.id")
         try:
-            self._env = env = factory(num_envs=count, device=self._device, **config.kwargs)
+            self._env = env = factory(num_envs=count, device=self._device, **as_given(config.kwargs))
             spaces = env.observation_space, env.action_space
         except Exception as error:
             raise ConfigError(f"The env {config.id} could not be made. {type(error).__name__}: {error}") from error

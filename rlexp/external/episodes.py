@@ -20,7 +20,7 @@ from rlexp.core.columns import LOG_PROB
 from rlexp.core.episode import Episode, InfoTally
 from rlexp.core.errors import RequestRefused
 from rlexp.core.masks import MASK, mask_inside
-from rlexp.envs.diagnostics import PrecisionCheck
+from rlexp.core.precision import Precision
 from rlexp.external.parsing import read_info, read_number, read_object, read_value
 from rlexp.external.step_queue import Step, StepQueue
 
@@ -67,14 +67,14 @@ class Turn(NamedTuple):
 
 
 class Episodes:
-    def __init__(self, policy: Policy, exploration: Exploration, rules: Rules) -> None:
+    def __init__(self, policy: Policy, exploration: Exploration, rules: Rules, is_strict: bool = False) -> None:
         self.policy, self.exploration, self.rules, self.version = policy, exploration, rules, 0
         self.runner, self.queue = PolicyRunner(policy), StepQueue()
         # One trial step shows which columns come from acting, and so must travel with each step.
         trial = PolicyRunner(policy).act(policy.spaces.blank_inputs(1), exploration, [0])
         known = {column.name: column for column in (LOG_PROB, *policy.declared_columns)}
         self.recorded = [known[name] for name in trial if name != "action"]
-        self._precision = PrecisionCheck(policy.spaces.layout)
+        self._precision, self.is_strict = Precision(policy.spaces.layout), is_strict
         self.open: dict[str, _Episode] = {}
         self._closed: OrderedDict[str, int | None] = OrderedDict()  # the length, or None for one that expired
 
@@ -123,7 +123,9 @@ class Episodes:
                 raise RequestRefused("action is one that action_mask forbids.")
         except RequestRefused as error:
             raise RequestRefused(f"In episode {name!r}, {error}", episode_id=name) from None
-        self._precision.look(given)
+        if self.is_strict and self._precision.is_due() and (loss := self._precision.look(given)):
+            hint = "Or give it narrow bounds in env.observation_space, on which rlexp centres it."
+            raise RequestRefused(f"{loss} {hint}", episode_id=name)
         info = read_info(fields["info"]) if "info" in fields else {}
         return Turn(name, fields.get("step"), spaces.encode(given).copy(), reward, info, logged, mask)
 
@@ -206,7 +208,13 @@ class Episodes:
             return  # a retry
         episode = self._find(turn.episode_id)
         _check_order(episode, turn)
-        truncated = fields.get("truncated", False) or (limit is not None and episode.steps >= limit)
+        truncated = fields.get("truncated", False) or episode.steps == limit
+        if episode.training and not truncated and episode.steps > (limit or episode.steps) and self.is_strict:
+            message = (
+                f"The episode {turn.episode_id!r} ran past the time limit of {limit} steps, so rlexp cannot tell whether "
+                "a limit ended it. Set env.max_episode_steps to the simulator's own limit, or above every episode."
+            )
+            raise RequestRefused(message, 409, "past_time_limit", turn.episode_id)
         self._complete(episode, turn, not truncated, truncated)
         if episode.steps and self.rules.learning:
             info = episode.tally.finish(turn.info)

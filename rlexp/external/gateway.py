@@ -4,7 +4,7 @@ import logging
 import socket
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,6 @@ from rlexp.collect.hindsight import Hindsight
 from rlexp.config.env_schema import ExternalEnvConfig
 from rlexp.config.schema import Config, ExternalConfig
 from rlexp.core.arrays import Arrays, as_tensors
-from rlexp.core.episode import Episode
 from rlexp.core.errors import RunError
 from rlexp.core.fragment import Fragment
 from rlexp.core.seeds import derive_seed
@@ -55,7 +54,7 @@ class Gateway(Worker):
             self._policy = config.algorithm.make_policy(self.spaces, device)
             policies = {"": self._policy}
         else:
-            self.spaces, time_limit = probe(config, config.env), None
+            self.spaces, time_limit = probe(config, config.env), config.env.max_episode_steps
             self._teams = {name: team.agents for name, team in self.spaces.teams.items()}
             self._policy = PolicyGroup(self.spaces, dict.fromkeys(self._teams, config.algorithm), device, False)
             policies = self._policy.policies
@@ -67,18 +66,19 @@ class Gateway(Worker):
         self._frames, self._lock = config.env.num_envs * config.algorithm.rollout_length, threading.Condition()
         self._handlers: dict[str, Handlers] = {}  # for each policy
         for name, policy in policies.items():
-            episodes = Episodes(policy, Exploration(rng, collector=index, collectors=topology.collectors), self._rules)
+            exploration = Exploration(rng, collector=index, collectors=topology.collectors)
+            episodes = Episodes(policy, exploration, self._rules, config.env.strict)
             self._handlers[name] = Handlers(episodes, config.algorithm, topology, self._frames, self._lock)
         self._max_lag, self._stale_lag = topology.max_lag, STALE_LAG * topology.collectors
         self._listener = _listen(config, topology, index, last_port)
         self._token, self._announce = token, announce
         self._server: GatewayServer | None = None
         self._returns = {name: RunningReturns(config.algorithm.gamma) for name in policies}
-        self._has_warned = self._is_finished = False
+        self._is_finished = False
         self._hindsight: Hindsight | None = None
         if config.algorithm.built_in("hindsight"):  # the env that lends its spaces also lends its rules
             rules, goals = GoalRules(make_single_env(config.env)), np.random.default_rng(derive_seed(seed, "goals"))
-            self._hindsight = Hindsight(config.algorithm, self._policy, rules, goals)
+            self._hindsight = Hindsight(config.algorithm, self._policy, rules, goals, config.env.strict)
 
     def joined(self, index: int) -> None:
         """Count the frames that are held here as newly accepted, since a restarted learner does not know of them."""
@@ -127,7 +127,6 @@ class Gateway(Worker):
         report: dict[str, Any] = {"counts": Counter(), "endings": [], "held": 0, "open": 0, "active": False}
         for name, handlers in self._handlers.items():
             episodes, queue = handlers.episodes, handlers.episodes.queue
-            self._look_for_overlong(queue.endings)
             for ending in queue.endings:
                 ending.info |= {f"train/return/{name}": ending.total_reward} if self._teams else {}
                 report["endings"].append(vars(ending))
@@ -159,16 +158,6 @@ class Gateway(Worker):
                 self._hindsight.add(last.episode, own, [{}] * len(piece), last.terminated or last.truncated)
             self._hindsight.attach(fragment)
         return fragment
-
-    def _look_for_overlong(self, endings: Iterable[Episode]) -> None:
-        limit = self._rules.max_episode_steps
-        if limit and not self._has_warned and any(episode.length > limit for episode in endings):
-            self._has_warned = True
-            log.warning(
-                "An episode ran past the time limit of %d steps, so its end counts as truncated even if it was a "
-                "termination. Set env.max_episode_steps to the simulator's own limit.",
-                limit,
-            )
 
     def close(self, finished: bool = False) -> None:
         if self._server:

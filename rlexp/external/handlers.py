@@ -12,7 +12,7 @@ from rlexp.core.errors import RequestRefused
 from rlexp.external.episodes import REMEMBERED, Episodes, Turn
 from rlexp.external.parsing import MOST_DEPTH, read_object
 from rlexp.external.step_queue import read_ending, read_steps
-from rlexp.training.saved_policy import pack_policy
+from rlexp.training.saved_policy import oldest_format, pack_policy
 
 HOLD_S = 2.0  # a request waits this long for room, and is then told to ask again
 
@@ -60,6 +60,7 @@ class Handlers:
             "patience_s": self._topology.patience_s,
         }
         described = {"observation_space": spaces["observation"], "action_space": spaces["action"]}
+        described |= {"env_keys": spaces.get("env_keys", []), "strict": self.episodes.is_strict}
         return {**described, **dataclasses.asdict(self.episodes.rules), **limits, "version": self.episodes.version}
 
     async def policy(self, body: Any) -> bytes:
@@ -68,7 +69,8 @@ class Handlers:
             exploration = {
                 key: value for key, value in vars(episodes.exploration).items() if key not in ("rng", "noise")
             }
-            return pack_policy(episodes.policy, self._algorithm, version=episodes.version, exploration=exploration)
+            notes = {"format": oldest_format(episodes.policy, self._algorithm), "version": episodes.version}
+            return pack_policy(episodes.policy, self._algorithm, exploration=exploration, **notes)
 
     async def start(self, body: Any) -> dict[str, Any]:
         with self.lock:

@@ -96,6 +96,7 @@ class TeamClient:
         return episode.parts[agent]
 
     def _shown(self, agent: str, observation: Any) -> Any:
-        space = self._client(agent)._connection.info["observation_space"]
-        keys = dict(space["spaces"]) if space["type"] == "Dict" else ()
+        info = self._client(agent)._connection.info
+        space = info["observation_space"]
+        keys = dict(space["spaces"]).keys() - info.get("env_keys", ()) if space["type"] == "Dict" else ()
         return shown(keys, self._teams[self._team_of[agent]], agent, observation)

@@ -14,6 +14,7 @@ from rlexp.core.process import tuned_torch
 from rlexp.core.seeds import derive_seed
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json, write_json
+from rlexp.run.stored_spaces import keep_stored_spaces
 from rlexp.training.background import POLICY, POLL_S, REPLY, REQUEST, STATUS
 from rlexp.training.evaluation import play_and_film
 from rlexp.training.evaluation_envs import EvaluationEnvs
@@ -26,6 +27,7 @@ class EvaluatorJob:
     def __init__(self, run: RunDirectory, config: Config, is_wanted: Callable[[], bool]) -> None:
         self._run, self._folder, self._config, self._is_wanted = run, run.evaluations, config, is_wanted
         self._folder.mkdir(exist_ok=True)
+        keep_stored_spaces(config, run.stored_spaces())
         self._restarts = read_json(self._folder / STATUS).get("restarts", -1) + 1
         self._looked_at = 0.0
         self._write_status(0)
@@ -49,14 +51,12 @@ class EvaluatorJob:
     def _answer(self, envs: EvaluationEnvs, id: str, seed: int, **request: Any) -> None:
         if (file := read_policy(self._folder / POLICY)).about["id"] != id:  # a restarted learner is writing another
             return time.sleep(POLL_S)
-        if self._restarts:  # the same episodes may be what ended the last evaluator
-            seed = derive_seed(seed, self._restarts)
         if reply := play_and_film(
             envs, file.policy(), self._run, lambda: self._should_abandon(envs, id), seed, **request
         ):
             self._write_status(envs.restarts)
             write_json(self._folder / REPLY, {"id": id, **reply}, durable=False)
-            watchdog.reached(watchdog.ENDED_EPISODE)
+            watchdog.reached(watchdog.SETTLED)
 
     def _should_abandon(self, envs: EvaluationEnvs, id: str) -> bool:
         if time.monotonic() - self._looked_at < LOOK_S:

@@ -24,9 +24,13 @@ from rlexp.core.roster import Roster
 from rlexp.core.seeds import derive_seed
 from rlexp.core.signals import Interrupt
 from rlexp.jobs import topologies
+from rlexp.jobs.spaces import find_spaces, wait_for_spaces
+from rlexp.run.stored_spaces import keep_stored_spaces
+from rlexp.training.kept_state import KeptState
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json
 from rlexp.run.locks import is_superseded
+from rlexp.run.manifest import list_checkpoints
 from rlexp.run.mirror import Mirror
 from rlexp.run.result import Result, unfinished_result, write_result
 from rlexp.run.wandb_mirror import WandbMirror
@@ -97,21 +101,24 @@ class LearnerJob:
 
     def _make_loop(self, mirror: Mirror, earlier_starts: int) -> Loop:
         run, config, interrupt = self.run, self.config, self.interrupt
-        if topologies.spaces_come_from_collectors(config):
+        stored = self.ranks.gather(run.stored_spaces() if self._is_rank_zero and list_checkpoints(run.checkpoints) else None)[0]
+        keep_stored_spaces(config, stored)
+        if config.spaces_come_from_collectors:
             dispatcher = self._open_source(Counters(), earlier_starts)
             assert isinstance(dispatcher, Dispatcher)
             run.set_phase(Phase.WAITING_FOR_COLLECTORS)
-            spaces = topologies.wait_for_spaces(dispatcher, config, interrupt)
+            spaces = wait_for_spaces(dispatcher, config, interrupt)
         else:
-            spaces = topologies.find_spaces(config, self.ranks)
-        if isinstance(spaces, Roster):
-            learner, counters = start_group(run, config, self.ranks, spaces)
-        else:
-            learner, counters = start_learner(run, config, self.ranks, spaces)
+            spaces = find_spaces(config, self.ranks, stored)
+        callbacks = Callbacks(config, self._is_rank_zero, interrupt.halt)
+        kept = KeptState(config)
+        for path, callback in callbacks.by_path.items():
+            kept.follow(f"callback {path}", callback)
+        start: Any = start_group if isinstance(spaces, Roster) else start_learner
+        learner, counters = start(run, config, self.ranks, spaces, kept)
         tracker = Tracker(counters)
         reporter = self._reporter = Reporter(run, learner, tracker, mirror, earlier_starts, self._watch)
-        checkpointer = Checkpointer(run, config, learner, tracker)
-        callbacks = Callbacks(config, self._is_rank_zero, interrupt.halt)
+        checkpointer = Checkpointer(run, config, learner, tracker, kept)
         evaluator = topologies.make_evaluator(run, config, counters, learner, interrupt)
         self._stack.callback(evaluator.close)
         source = self._source or self._open_source(counters, earlier_starts)

@@ -20,10 +20,15 @@ from rlexp.config.building import config_values
 from rlexp.config.schema import Config, DecentralizedConfig, ExternalConfig
 from rlexp.core import clock
 from rlexp.core.errors import EnvInterruptedError, RunError
+from rlexp.core.goals import centre_goals_alike
+from rlexp.core.precision import Precision
 from rlexp.core.ranks import Ranks
 from rlexp.core.roster import Roster
 from rlexp.core.signals import Interrupt
 from rlexp.core.spaces import Spaces
+from rlexp.datasets import open_dataset
+from rlexp.envs import make_envs
+from rlexp.envs.trial import try_out
 from rlexp.external.evaluation import ReportedEvaluator
 from rlexp.external.source import SimulatorSource
 from rlexp.run.directory import RunDirectory
@@ -36,35 +41,6 @@ from rlexp.transport.link import Server
 from rlexp.transport.network import listening_interface
 
 log = logging.getLogger(__name__)
-
-
-def spaces_come_from_collectors(config: Config) -> bool:
-    """With `env.index_kwarg` and an evaluator job, every index is some job's, and the learner has none to try."""
-    has_no_index = bool(config.env.index_kwarg) and config.eval.background and config.topology.remote
-    return config.env.only_on_collectors or has_no_index
-
-
-def wait_for_spaces(dispatcher: Dispatcher, config: Config, interrupt: Interrupt) -> Spaces | Roster:
-    deadline = clock.now() + config.topology.patience_s
-    while dispatcher.spaces is None:
-        if interrupt:
-            raise EnvInterruptedError
-        if clock.now() > deadline:
-            raise RunError(
-                f"No collector has made its envs within {config.topology.patience_s:g} s (topology.patience_s)."
-            )
-        time.sleep(0.05)
-    return spaces_from_json(config, dispatcher.spaces)
-
-
-def find_spaces(config: Config, ranks: Ranks) -> Spaces | Roster:
-    """Make an env here. If it needs an index, only rank 0 does, with one that no running env has."""
-    if not config.env.index_kwarg:
-        return probe(config, config.env)
-    index = 0 if config.eval.background else config.first_env_index(None)
-    spaces = probe(config, config.env, index) if ranks.rank == 0 else None
-    stored: Any = ranks.gather(spaces.to_json() if spaces else {})[0]
-    return spaces or spaces_from_json(config, stored)
 
 
 def make_evaluator(
@@ -99,7 +75,7 @@ def make_source(config: Config, counters: Counters, ranks: Ranks, earlier_starts
         stragglers = Stragglers(topology, ranks, length) if isinstance(topology, DecentralizedConfig) else None
         return InlineSource(make_collector, indices, config.launcher.max_restarts, interrupt, stragglers)
     welcome = {"config": config_values(config), "patience_s": topology.patience_s, "num_envs": config.env.num_envs}
-    welcome["wants_spaces"] = spaces_come_from_collectors(config)
+    welcome["wants_spaces"] = config.spaces_come_from_collectors
     if isinstance(topology, ExternalConfig):
         return SimulatorSource(counters.gateways, topology, ranks, welcome, seed_for, interrupt.halt)
     one_at_a_time = config.algorithm.gradients_on_collectors and topology.allows_lag

@@ -8,7 +8,7 @@ from typing import Any
 
 from rlexp.algorithms.config import OwnLoop
 from rlexp.core.phase import Phase
-from rlexp.core.retrying import FailureStreak
+from rlexp.core.retrying import SETTLED_S, FailureStreak
 from rlexp.core.watchdog import WatchdogReport, read_watchdog
 from rlexp.launch.backend import EVALUATOR, Backend, Jobs, job_name, role_of
 from rlexp.launch.point import Point
@@ -21,7 +21,6 @@ from rlexp.run.manifest import list_checkpoints
 from rlexp.run.result import read_result, unfinished_result, write_result
 
 ENDED = (Phase.FINISHED, Phase.INTERRUPTED)
-SETTLED_S = 300.0  # a collector that has lived this long has made progress
 
 
 def should_restart(run: RunDirectory, preempted: bool = False) -> bool:
@@ -124,9 +123,9 @@ class CollectorJobs:
         error, (began, before) = error or report.error, self._began[index]
         if report.hung and _hung_at_first_step([report, *others], frames):
             return self._run.ask_to_halt(f"The env of {name.lower()} never made a step. {error}")
-        # An error that comes back before any episode has ended is a bug, however much is collected in between.
+        # An error that comes back within the first few episodes is a bug, however much is collected in between.
         has_settled = time.monotonic() - began > SETTLED_S
-        if self._deaths[index].allows_restart(report.ended_episode or has_settled or (not error and frames > before)):
+        if self._deaths[index].allows_restart(report.settled or has_settled or (not error and frames > before)):
             how = f"failed ({error.splitlines()[-1]})" if error else "died"
             tell(self._run, f"{name} {how}, and is being replaced.")
             try:

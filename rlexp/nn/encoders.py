@@ -1,5 +1,6 @@
 """Encoders: they turn normalised observations into the features that a network's hidden layers take."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -141,7 +142,7 @@ class ModuleEncoder(Encoder):
     def _make(self, seed: int) -> torch.nn.Module:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return self._cls(self._spaces.layout.space, **self._kwargs).eval()
+            return self._cls(self._spaces.layout.space, **copy.deepcopy(self._kwargs)).eval()
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
         fresh = self._make(int(torch.randint(2**31, (), generator=generator)))

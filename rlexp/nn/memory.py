@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from rlexp.core.arrays import to_device
-from rlexp.core.columns import Column
+from rlexp.core.columns import POSITION, Column
 from rlexp.nn.parameters import Params
 
 NAMES = ("memory.weight_ih", "memory.weight_hh", "memory.bias_ih", "memory.bias_hh")  # as in torch's own cells
@@ -25,7 +25,7 @@ class Memory:
         """A sequence also starts wherever the position is a multiple of `longest`."""
         self.is_lstm, self.inputs, self.size, self.longest = kind == "lstm", inputs, size, longest
         self.state_size = 2 * size if self.is_lstm else size
-        self.columns = Column("state", (self.state_size,)), Column("position", dtype=np.int64)
+        self.columns = Column("state", (self.state_size,)), POSITION
 
     def initial(self, generator: torch.Generator) -> dict[str, Tensor]:
         gates = 4 if self.is_lstm else 3

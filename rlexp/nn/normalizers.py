@@ -1,5 +1,6 @@
 """Running statistics of observations and returns. Only learners update them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,9 @@ from rlexp.core.observations import Layout
 from rlexp.core.ranks import Ranks
 from rlexp.nn.outliers import OutlierGuard, RewardGuard
 
-CLIP = 10.0
+FAR = 10.0  # in standard deviations
+LARGEST = 1e38
+TINY, ROUNDING_NOISE = 1e-3, 1e-12
 
 
 class Moments:
@@ -49,27 +52,44 @@ class Moments:
 
 
 class ObservationNormalizer(Moments):
-    """Observations -> clipped z-scores, or unchanged if not `enabled`. It travels with the policy's weights.
+    """Observations -> what the networks take, by a strictly rising function of each number. It travels with the
+    policy's weights, and carries the layout's centre along.
 
-    Pixels are left as they are. If there is more than pixels, the result is floats: the pixels, then the rest.
+    If `enabled`, that is the z-score, which is squashed beyond FAR. If not, it is the number itself, which is squashed
+    only outside a fence: a dimension gets one when it has had a wild value.
+
+    Pixels, and numbers that are always 0 or 1, are left as they are. If there is more than pixels, the result is
+    floats: the pixels, then the rest.
     """
 
     def __init__(self, layout: Layout, enabled: bool, device: torch.device) -> None:
         super().__init__(layout.floats)
-        self.enabled, self._layout, self._device = enabled and bool(layout.floats), layout, device
+        self.enabled, self._layout = enabled and bool(layout.floats), layout
+        self.clips = False
+        """Whether z-scores stop at FAR, as they do for a policy that was stored before format 3."""
         self._guard = OutlierGuard()
-        self._fence: list[Tensor] = []
+        self._is_all_binary = bool(layout.binary.all())
+        self._fence: Tensor | None = None  # [2, floats], and infinite where there is none
         # These change in place, since the row machine reads them where they are.
-        self._shift, self._scale = torch.zeros(layout.floats, device=device), torch.ones(layout.floats, device=device)
+        self._shift = torch.zeros(layout.floats, device=device)
+        self._scale, self._unit = (torch.ones(layout.floats, device=device) for _ in range(2))
+        self._high = torch.full([layout.floats], FAR if self.enabled else math.inf, device=device)
+        self._low = -self._high
         self._refresh()
 
+    @property
+    def _changes_nothing(self) -> bool:
+        return not self.enabled and self._fence is None
+
     def __call__(self, observation: Tensor) -> Tensor:
-        if not self._layout.images:
-            return self.of_floats(observation)
         if not self._layout.floats:
             return observation
-        pixels = observation[..., : self._layout.pixels].float()
-        return torch.cat([pixels, self.of_floats(self._floats(observation))], -1)
+        floats = self._floats(observation)
+        if not self._changes_nothing:
+            floats = self._with_shortcut(floats)
+        if not self._layout.images:
+            return floats
+        return torch.cat([observation[..., : self._layout.pixels].float(), floats], -1)
 
     def _floats(self, rows: Tensor) -> Tensor:
         if not self._layout.images:
@@ -77,53 +97,131 @@ class ObservationNormalizer(Moments):
         packed = rows[..., self._layout.pixels :].reshape(-1).clone()  # a copy is aligned for floats
         return packed.view(torch.float32).view(*rows.shape[:-1], self._layout.floats)
 
+    def _with_shortcut(self, floats: Tensor) -> Tensor:
+        """`of_floats`, which is mostly spent on a squash that few batches need."""
+        if self.enabled and floats.is_cpu and floats.numel():
+            scores = (floats - self._shift).mul_(self._scale)
+            least, most = torch.aminmax(scores)
+            if -FAR <= float(least) and float(most) <= FAR:
+                return scores
+        return self.of_floats(floats)
+
     def of_floats(self, floats: Tensor) -> Tensor:
-        if self._fence:
-            floor, ceiling, low, high = self._fence
-            return torch.where((floats < floor) | (floats > ceiling), floats.clamp(low, high), floats)
-        if not self.enabled:
+        """[..., floats] -> the same shape. It has no branch that statistics could change, so it can be traced."""
+        if self.enabled:
+            floats = (floats - self._shift) * self._scale
+        elif self._is_all_binary:
             return floats
-        return (floats - self._shift).mul_(self._scale).clamp_(-CLIP, CLIP)
+        near = torch.minimum(torch.maximum(floats, self._low), self._high)
+        if self.clips:
+            return near
+        beyond = floats - near
+        # A z-score can overflow where the number itself does not.
+        tail = self._unit * (beyond.abs() / self._unit).clamp(max=LARGEST).log1p()
+        return near + torch.where(beyond < 0, -tail, tail)
 
     def in_numpy(self, observation: np.ndarray) -> np.ndarray:
         """The same as calling it, but in NumPy. It is only for observations with no image."""
-        if not self.enabled:
+        if self._changes_nothing:
             return observation
-        return np.minimum(np.maximum((observation - self._arrays[0]) * self._arrays[1], -CLIP), CLIP)
+        if self.enabled:
+            scores = (observation - self._arrays[0]) * self._arrays[1]
+            if abs(scores).max(initial=0) <= FAR:
+                return scores
+        return self.of_floats(torch.tensor(observation)).numpy()
 
     def update(self, rows: Tensor, ranks: Ranks) -> None:
-        floats = self.watch(rows)
+        if self._is_all_binary:
+            return
+        tamed = self.watch(rows)
         if self.enabled:
-            super().update(floats, ranks)
+            self._update_moments(tamed, ranks)
+            self._refresh()
+        elif ranks.total(len(ranges := self._guard.wild_ranges()))[0]:
+            self._move_fence([each for own in ranks.gather(ranges) for each in own])
             self._refresh()
 
     def watch(self, rows: Tensor) -> Tensor:
-        """The floats of `rows`, with wild values tamed. Once there has been one, the networks are spared them too."""
-        if not self._layout.floats:
-            return rows[..., :0]
-        if self._layout.is_binary:
-            return self._floats(rows)
-        floats = torch.from_numpy(self._guard.tame(self._floats(rows).numpy()))
-        if self._guard.has_seen_wild and not self.enabled:  # z-scores are clipped anyway
-            bounds = *self._guard.limits(), self._guard.low, self._guard.high
-            self._fence = [torch.tensor(each, dtype=torch.float32, device=self._device) for each in bounds]
-        return floats
+        """Learn the usual range from `rows`. Returns their floats, as the statistics may see them."""
+        return torch.from_numpy(self._guard.tame(self._floats(rows).numpy()))
+
+    def _update_moments(self, floats: Tensor, ranks: Ranks) -> None:
+        mean, variance = self.mean, self.variance
+        super().update(floats, ranks)
+        if self._layout.binary.any():
+            binary = torch.from_numpy(self._layout.binary)
+            self.mean = torch.where(binary, mean, self.mean)
+            self.variance = torch.where(binary, variance, self.variance)
+
+    def _move_fence(self, ranges: Sequence[tuple[int, float, float]]) -> None:
+        """A fence stands one range outside its dimension's usual range, and only ever moves outward."""
+        fence = torch.stack([self._low, self._high]).cpu()
+        for i, low, high in ranges:
+            ends = [-FAR, FAR, 2 * low - high, 2 * high - low, *filter(math.isfinite, fence[:, i].tolist())]
+            fence[:, i] = torch.tensor([min(ends), max(ends)])
+        self._fence = fence
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict() | {"clips": float(self.clips)}
+        if self._fence is not None:
+            state["fence"] = self._fence
+        if self._layout.centres:
+            state["centre"] = torch.from_numpy(self._layout.centre)
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
+        self.clips = bool(state.get("clips", True))
+        if "fence" in state:
+            self._fence = state["fence"].float()
+        elif self._fence is not None:
+            self._fence = torch.stack([torch.full_like(self._fence[0], end) for end in (-math.inf, math.inf)])
+        if "centre" in state or self._layout.centres:
+            self._layout.centre = state["centre"].numpy() if "centre" in state else np.zeros(self._layout.floats)
         self._refresh()
 
     def _refresh(self) -> None:
-        if not self.enabled:
-            return
-        shift, scale = self.mean.float(), (self.variance + 1e-8).rsqrt().float()
-        self._shift.copy_(shift)
-        self._scale.copy_(scale)
-        self._arrays = shift.numpy(), scale.numpy()
+        if self.enabled:
+            self._arrays = self.mean.float().numpy(), self._inverse_spread().astype(np.float32)
+            self._shift.copy_(torch.from_numpy(self._arrays[0]))
+            self._scale.copy_(torch.from_numpy(self._arrays[1]))
+        elif self._fence is not None:
+            low, high = self._fence
+            self._low.copy_(low)
+            self._high.copy_(high)
+            self._unit.copy_(((high - low) / (2 * FAR)).nan_to_num(posinf=1.0))
+
+    def _inverse_spread(self) -> np.ndarray:
+        variance = self.variance.numpy()
+        # The floor under the variance follows a number whose unit makes it tiny, such as a current in amperes.
+        size = variance + self.mean.numpy() ** 2
+        is_tiny = (size > ROUNDING_NOISE**2) & (size < TINY**2) & (not self.clips)
+        return 1 / np.sqrt(variance + 1e-8 * np.where(is_tiny, size, 1.0))
+
+
+class LearningNormalizer(ObservationNormalizer):
+    """A learner's normaliser. It never clips, whatever statistics it starts from."""
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.clips and self.enabled:
+            self._fold_clip_into_binary_columns()
+        self.clips = False
+        self._refresh()
+
+    def _fold_clip_into_binary_columns(self) -> None:
+        """The stored networks have learned from the clipped scores of 0 and 1, so those two keep their scores."""
+        binary = torch.from_numpy(self._layout.binary)
+        zero, one = (((x - self.mean) * (self.variance + 1e-8).rsqrt()).clamp(-FAR, FAR) for x in (0, 1))
+        self.mean = torch.where(binary, zero / (zero - one), self.mean)
+        self.variance = torch.where(binary, (one - zero) ** -2, self.variance)
 
 
 class RewardNormalizer(Moments):
-    """Divides rewards by the standard deviation of the discounted return so far, which keeps values near 1."""
+    """Divides rewards by the standard deviation of the discounted return so far, which keeps values near 1.
+
+    All rewards of a batch get the one factor, so the best policy stays the best.
+    """
 
     def __init__(self, gamma: float, enabled: bool) -> None:
         super().__init__()
@@ -134,9 +232,9 @@ class RewardNormalizer(Moments):
     def __call__(self, reward: Tensor) -> Tensor:
         if not self._enabled:
             return reward
-        # Returns that have never varied say nothing about scale.
-        scale = float(self.variance.rsqrt()) if self.variance > 1e-16 else 1.0
-        return (reward * scale).clamp(-CLIP, CLIP)
+        # Returns that hardly vary beside their size would otherwise ask the critic for huge values.
+        spread = max(math.sqrt(self.variance), abs(float(self.mean)) / FAR)
+        return reward / spread if spread > ROUNDING_NOISE else reward
 
     def observe(self, fragments: Sequence[Fragment], ranks: Ranks) -> None:
         if self._enabled:

@@ -1,4 +1,7 @@
-"""Keeping a wild value, such as a sensor's -9999 for "no reading", out of running statistics."""
+"""Keeping a wild value, such as a sensor's -9999 for "no reading", out of running statistics.
+
+Only the statistics are spared it. The sample itself goes on to the learner.
+"""
 
 import logging
 
@@ -22,21 +25,22 @@ class OutlierGuard:
 
     def __init__(self) -> None:
         self.low = self.high = np.zeros(0)
-        self.has_seen_wild = False
+        self._wild_dimensions: set[int] = set()
         self._rows, self._recent = 0, np.zeros(0)
         self._last_wild: dict[int, set[float]] = {}
 
-    def limits(self) -> tuple[np.ndarray, np.ndarray]:
-        """Beyond these, a value is wild. A dimension that has never varied has none."""
-        return self._limits_of(self.low, self.high)
+    def wild_ranges(self) -> list[tuple[int, float, float]]:
+        """Each dimension that has had a wild value, with the two ends of its usual range."""
+        return [(i, float(self.low[i]), float(self.high[i])) for i in sorted(self._wild_dimensions)]
 
     def _limits_of(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Beyond these, a value is wild. A dimension that has never varied has none."""
         factor = self.factor if self._rows >= ENOUGH_ROWS else UNSURE_FACTOR
         margin = np.where(high > low, factor * (high - low), np.inf)
         return low - margin, high + margin
 
     def tame(self, rows: np.ndarray) -> np.ndarray:
-        """Rows [B, D], with each wild value replaced by the nearest end of the usual range."""
+        """Rows [B, D] for the statistics: a copy in which each wild value is the nearest end of the usual range."""
         if not rows.size:
             return rows
         by_dimension = np.ascontiguousarray(rows.T)  # NumPy is slow to reduce along the other axis
@@ -44,7 +48,7 @@ class OutlierGuard:
         if not self._rows:
             self.low, self.high = _usual_range(by_dimension)
             self._recent = np.zeros(len(least))
-        floor, ceiling = self.limits()
+        floor, ceiling = self._limits_of(self.low, self.high)
         suspects = np.flatnonzero((least < floor) | (most > ceiling) | ((self.low == self.high) & (least < most)))
         by_dimension = by_dimension.copy() if len(suspects) else by_dimension
         for i in suspects.tolist():
@@ -62,11 +66,11 @@ class OutlierGuard:
         wild = (values < floor) | (values > ceiling)
         if not wild.any() or self._is_real(i, values[wild]):
             return values
-        self.has_seen_wild = True
+        self._wild_dimensions.add(i)
         place = f"Number {i} of an observation" if self.topic == "observation" else "A reward"
         log.warning(
-            f"{place} was {values[wild][0]:g}, where the usual range is {low:.3g} to {high:.3g}. Such values are kept "
-            "out of the running statistics, unless they keep coming. If it is an error code, mend it in the env.",
+            f"{place} was {values[wild][0]:g}, where the usual range is {low:.3g} to {high:.3g}. It is learned from, "
+            "but kept out of the running statistics. If it is an error code, mend it in the env.",
             extra={"once": f"wild-{self.topic}"},
         )
         return np.where(wild, values.clip(low, high), values)

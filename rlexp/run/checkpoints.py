@@ -147,7 +147,7 @@ def load_newest(root: Path, ranks: Ranks) -> Checkpoint | None:
     """Load the newest undamaged checkpoint. Rank 0 reads it, and sends it to the other ranks."""
     folders = list_checkpoints(root) if ranks.rank == 0 else []
     if (folder := newest_sound(folders)) is None and folders:
-        raise RunError(f"Every checkpoint in {root} is damaged. To start this run again from nothing, remove them.")
+        raise RunError(f"Every checkpoint in {root} is damaged. To start it again from nothing, use `rlexp rerun`.")
     found = folder and [folder.name, sum(name.startswith("replay-") for name in read_manifest(folder)["sha256"])]
     if not (found := ranks.gather(found)[0]):
         return None
@@ -155,7 +155,7 @@ def load_newest(root: Path, ranks: Ranks) -> Checkpoint | None:
     return Checkpoint(root / str(found[0]), unpack_state(*map(ranks.broadcast, files)), int(found[1]))
 
 
-def deal_replay(checkpoint: Checkpoint, ranks: Ranks) -> Iterator[dict[str, Tensor]]:
+def deal_replay(checkpoint: Checkpoint, ranks: Ranks, may_refill: bool) -> Iterator[dict[str, Tensor]]:
     """This rank's part of the stored replay, oldest rows first. Called on every rank."""
     shares = range(checkpoint.replay_shares)
     files = {share: checkpoint.folder / f"replay-{share}.safetensors" for share in shares}
@@ -163,6 +163,11 @@ def deal_replay(checkpoint: Checkpoint, ranks: Ranks) -> Iterator[dict[str, Tens
     reach = ranks.gather([share for share in own if _is_sound(files[share], ranks)])
     for share in shares:
         readers = [rank for rank in range(ranks.size) if share in reach[rank]]
+        if not readers and not may_refill:
+            raise RunError(
+                f"No learner can read {files[share]}, which holds a share of replay. Put it back, or run on the "
+                "machine that has it. To go on without it, resume with checkpoint.refill_replay=true."
+            )
         if not readers and ranks.rank == 0:
             log.warning("No learner can reach %s. That share of replay starts empty and refills.", files[share])
         if ranks.rank in readers:

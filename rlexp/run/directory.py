@@ -18,6 +18,9 @@ from rlexp.core.errors import ConfigError
 from rlexp.core.phase import Phase
 from rlexp.run.files import read_json, write_atomic, write_json
 from rlexp.run.locks import hold_lock, is_locked
+from rlexp.run.manifest import POLICY, list_checkpoints
+from rlexp.run.migrations import migrate_config
+from rlexp.run.stored_spaces import spaces_in
 
 
 class RunDirectory:
@@ -94,7 +97,12 @@ class RunDirectory:
             raise ConfigError(f"{self.config} is not valid YAML: {error}") from None
         if not isinstance(values, dict) or not isinstance(values.get("algorithm"), dict):
             raise ConfigError(f"{self.config} is not the config of an rlexp run. Name a run's folder.")
-        return values
+        return migrate_config(values, self.stored_spaces)
+
+    def stored_spaces(self) -> dict[str, Any] | None:
+        """Those that it began with, as JSON. None if it has saved no policy."""
+        files = [*(folder / POLICY for folder in list_checkpoints(self.checkpoints)), self.policy]
+        return next(filter(None, map(spaces_in, files)), None)
 
     def write_config(self, values: dict[str, Any]) -> None:
         write_atomic(self.config, yaml.safe_dump(values, sort_keys=False, allow_unicode=True, encoding="utf-8"))

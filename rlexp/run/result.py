@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json, write_json
@@ -42,6 +43,8 @@ class Result:
     eval_horizon: int | None = None
     """The steps at which episodes of the final evaluation were cut, if any was."""
     time_shares: dict[str, float] = field(default_factory=dict)
+    eval_basis: dict[str, Any] = field(default_factory=dict)
+    """What the final evaluation found that its score means: `first_steps`, `against` or `reward`. Often nothing."""
 
     @property
     def returns(self) -> list[float]:

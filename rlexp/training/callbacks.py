@@ -34,10 +34,10 @@ class Callbacks:
     def __init__(self, config: Config, is_rank_zero: bool, on_fault: Callable[[str], None]) -> None:
         """Callbacks run on rank 0 only. If one raises, `on_fault` makes the run checkpoint and then fail."""
         found = {path: find_callback(path) for path in config.callbacks if is_rank_zero}
-        self._callbacks = {path: each() if isinstance(each, type) else each for path, each in found.items()}
+        self.by_path = {path: each() if isinstance(each, type) else each for path, each in found.items()}
         self._keys, self._on_fault = config.env.log_info if is_rank_zero else [], on_fault
         self.want_episodes = bool(config.callbacks or config.env.log_info or config.has_agents)
-        self.set_attributes = any(hasattr(each, CURRICULUM) for each in self._callbacks.values())
+        self.set_attributes = any(hasattr(each, CURRICULUM) for each in self.by_path.values())
         self._has_agents = config.has_agents
         self._values: dict[str, list[float]] = defaultdict(list)
         self._seen: set[str] = set()
@@ -80,11 +80,11 @@ class Callbacks:
         return chosen
 
     def _call(self, hook: str, arguments: Sequence[Any], take: Callable[[Any], None]) -> None:
-        for path, callback in list(self._callbacks.items()):
+        for path, callback in list(self.by_path.items()):
             try:
                 take(getattr(callback, hook)(*arguments) if hasattr(callback, hook) else None)
             except Exception as error:
-                del self._callbacks[path]
+                del self.by_path[path]
                 self._on_fault(f"{hook} of the callback {path} failed. {describe(error)}")
 
     def _note(self, metrics: Any) -> None:

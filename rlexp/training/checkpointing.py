@@ -13,6 +13,7 @@ from rlexp.run.directory import RunDirectory
 from rlexp.run.files import write_atomic
 from rlexp.run.manifest import DamagedError
 from rlexp.training.evaluation import Score, Snapshot
+from rlexp.training.kept_state import KeptState
 from rlexp.training.metrics import Interval, Tracker
 from rlexp.training.saved_policy import pack_policy, read_policy
 
@@ -22,13 +23,14 @@ log = logging.getLogger(__name__)
 class Checkpointer:
     """Every rank makes the same calls. Rank 0 writes everything, and the others add their share of replay."""
 
-    def __init__(self, run: RunDirectory, config: Config, learner: Learner, tracker: Tracker) -> None:
+    def __init__(self, run: RunDirectory, config: Config, learner: Learner, tracker: Tracker, kept: KeptState) -> None:
         self._run, self._config, self._learner, self._tracker = run, config, learner, tracker
         self._counters, self._is_rank_zero = tracker.counters, learner.ranks.rank == 0
         self._policy = learner.blank_policy()
         self._interval = Interval(config.checkpoint.every_frames, self._counters)
         self._saved_frames, self._saved_at = self._counters.frames, self._counters.seconds
-        self._best = -math.inf
+        self._best, self._basis = -math.inf, dict[str, Any]()
+        self._kept = kept
         self.has_died_before = learner.ranks.gather(run.deaths.exists())[0]
         if self._is_rank_zero:
             run.policy.unlink(missing_ok=True)  # it is no longer final, and its checkpoint has a copy
@@ -39,7 +41,12 @@ class Checkpointer:
 
     def _stored_best(self) -> float:
         about = read_policy(self._run.best).about
-        if about.get("evaluation", {}) == self._config.eval.task():
+        evaluation = self._config.eval
+        task = about.get("evaluation", {})
+        if about["format"] < 3 and self._config.eval_env.wrappers:
+            task |= {"reward": "wrapped"}
+        if task == evaluation.task() and about.get("max_steps", evaluation.max_steps) == evaluation.max_steps:
+            self._basis = about.get("basis", {"against": "random play"} if self._config.agents.self_play else {})
             return about["eval_return"]
         log.warning("best.safetensors was chosen under other settings of eval. The next evaluation replaces it.")
         return -math.inf
@@ -56,6 +63,7 @@ class Checkpointer:
         with self._tracker.spending("checkpointing"):
             counters = dataclasses.replace(self._counters, seconds=self._tracker.now())
             state = {"learner": learner.state_dict(), "counters": dataclasses.asdict(counters)}
+            state["kept"] = self._kept.state_dict() if self._is_rank_zero else {}
             root, policy = self._run.checkpoints, self._pack_policy()
             folder = save_checkpoint(root, frames, state, policy, learner.replay_rows(), learner.ranks)
             prune_checkpoints(root, frames, self._config.checkpoint.keep, learner.ranks)
@@ -66,9 +74,12 @@ class Checkpointer:
         """The final evaluation must stay unbiased, so it chooses the best policy only if there has been no other."""
         if score.value is None or not self._is_rank_zero:
             return
+        if score.basis != self._basis:  # such as whole episodes after cut ones, which cannot be compared
+            self._best, self._basis = -math.inf, dict(score.basis)
         if self._best == -math.inf if final else score.value > self._best:
-            self._best = score.value
-            policy = self._pack_policy(score.snapshot, eval_return=score.value, evaluation=self._config.eval.task())
+            self._best, evaluation = score.value, self._config.eval
+            scored = {"evaluation": evaluation.task(), "max_steps": evaluation.max_steps, "basis": self._basis}
+            policy = self._pack_policy(score.snapshot, eval_return=score.value, **scored)
             write_atomic(self._run.best, policy)
 
     def save_final_policy(self) -> None:

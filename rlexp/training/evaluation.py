@@ -1,7 +1,7 @@
 """Evaluation: how good the policy is, on envs that training never touches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from rlexp.algorithms.learner import Learner
 from rlexp.algorithms.policy import Policy, Weights
 from rlexp.config.schema import Config
 from rlexp.core.episode import Episode
-from rlexp.core.errors import EnvHungError, EnvInterruptedError
+from rlexp.core.errors import EnvHungError, EnvInterruptedError, describe
 from rlexp.core.seeds import derive_seed
 from rlexp.core.signals import Interrupt
 from rlexp.run.directory import RunDirectory
@@ -27,6 +27,7 @@ class Score(NamedTuple):
     source: str | None = None  # for a final score, the result's `objective_source`
     horizon: int | None = None  # the steps at which episodes were cut, if any was
     snapshot: Snapshot | None = None  # what was scored, unless that is the current policy
+    basis: Mapping[str, Any] = {}  # as `EvaluationEnvs.basis` gives it
 
 
 def return_metrics(name: str, returns: Sequence[float]) -> dict[str, float]:
@@ -55,7 +56,7 @@ def play_and_film(
     """Returns the reply that `score_of` reads, or None if `abandon()` came true."""
     if not (played := envs.play(policy, seed, has_ended_episode, abandon)):
         return None
-    reply = {"returns": played[0], "horizon": played[1], "metrics": envs.metrics()}
+    reply = {"returns": played[0], "horizon": played[1], "metrics": envs.metrics(), "basis": envs.basis()}
     envs.film(policy, seed, run.videos / name, abandon)
     return reply
 
@@ -65,7 +66,7 @@ def score_of(reply: dict[str, Any], final: bool) -> Score:
     metrics = return_metrics("eval/final_return" if final else "eval/return", returns)
     metrics |= {"eval/horizon": horizon} if horizon else {}
     metrics |= {f"eval/final_{key}" if final else f"eval/{key}": value for key, value in reply["metrics"].items()}
-    return Score(float(np.mean(returns)), metrics, "final_evaluation", horizon)
+    return Score(float(np.mean(returns)), metrics, "final_evaluation", horizon, basis=reply["basis"])
 
 
 class Evaluator(ABC):
@@ -143,6 +144,9 @@ class EnvEvaluator(Evaluator):
             self._interrupt.halt(str(error))
             return None
         except EnvInterruptedError:
+            return None
+        except Exception as error:  # what has been learned is saved before the run fails
+            self._interrupt.halt(f"An evaluation could not be played to its end. {describe(error)}")
             return None
         finally:
             self.counters.evaluation_restarts += envs.restarts - restarts

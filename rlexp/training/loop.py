@@ -5,6 +5,7 @@ same order whatever data each one has.
 """
 
 import dataclasses
+import re
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -35,6 +36,11 @@ PAUSE = "ensemble.evolve.every_frames"
 ROW_S = 10.0
 ROWS_A_RUN, FEWEST_FRAMES_A_ROW = 1000, 500
 BATCHES_TO_JUDGE_DROPS = 100
+# A learner's metric of such a name is logged under `algorithm/`.
+OWN_METRICS = re.compile(
+    r"frames|seconds|episodes|updates|collectors|dropped_frames|policy_lag"
+    r"|train/(return|length)|perf/fps|eval/(final_)?return|(time|share)/.*"
+)
 
 
 def limit_reached(stop: StopConfig, evaluator: Evaluator, learner: Learner, pause_at: int | None) -> str | None:
@@ -185,7 +191,7 @@ class Loop:
             if self.evaluator.can_crash and self.checkpointer.has_died_before:
                 self._save()
             if score := self._evaluate(final=False):
-                self.counters.eval_return = score.value
+                self._note_score(score)
             if self.evaluator.can_crash:
                 self.reporter.warn_of_slow_evaluation()
         frames, seconds = self.tracker.since_row()
@@ -194,6 +200,17 @@ class Loop:
             self._write_row(score.metrics if score else {})
         if self.checkpointer.is_due():
             self._save()
+
+    def _note_score(self, score: Score) -> None:
+        goal = self.config.stop.eval_return
+        if goal is None or "first_steps" not in score.basis or score.value is None or score.value < goal:
+            self.counters.eval_return = score.value
+            return
+        self.interrupt.halt(
+            f"The first {score.horizon:,} steps of the evaluation's episodes reach stop.eval_return, but no episode "
+            f"has ended yet. If that is the score that you mean, resume with eval.max_steps={score.horizon}. If "
+            "episodes are longer, set eval.max_steps above their length."
+        )
 
     def _evaluate(self, final: bool) -> Score | None:
         if not final:
@@ -208,7 +225,8 @@ class Loop:
     def _write_row(self, evaluation: dict[str, float]) -> None:
         self._source_metrics = self.source.metrics()
         row = {"collectors": self._health.alive, "dropped_frames": self.counters.dropped_frames, **self._source_metrics}
-        row |= self._metrics | evaluation | self._curriculum.metrics() | self.callbacks.take_metrics()
+        row |= evaluation | self._curriculum.metrics() | self.callbacks.take_metrics()
+        row |= {f"algorithm/{key}" if OWN_METRICS.fullmatch(key) else key: x for key, x in self._metrics.items()}
         self._curriculum.consult(self.reporter.write_row(row))
         self._metrics = {}
         if self.counters.version >= BATCHES_TO_JUDGE_DROPS:
@@ -242,6 +260,7 @@ class Loop:
         result = self._end(Phase.FINISHED)
         result.status = "paused" if is_paused else result.status
         result.stop_reason, result.eval_horizon = reason, score.horizon
+        result.eval_basis = dict(score.basis)
         result.objective, result.objective_source = score.value, score.source
         result.eval_return = None if score.source == "recent_training" else score.value
         return result

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rlexp.algorithms.config import Offline, check_algorithm
 from rlexp.algorithms.learner import Context, Learner
@@ -18,11 +19,13 @@ from rlexp.core.errors import ConfigError
 from rlexp.core.ranks import Ranks
 from rlexp.core.spaces import Spaces
 from rlexp.datasets import open_dataset
-from rlexp.envs.diagnostics import space_warnings
+from rlexp.envs.diagnostics import refuse_wide_bounds, space_warnings
 from rlexp.nn.devices import choose_compiler, resolve_device, uses_row_machine
+from rlexp.nn.parameters import TargetParameters
 from rlexp.run.checkpoints import Checkpoint, deal_replay, load_newest, pack_state, read_state, unpack_state
 from rlexp.run.directory import RunDirectory
 from rlexp.run.manifest import MANIFEST, POLICY, STATE, find_policy, list_checkpoints, newest_sound
+from rlexp.training.kept_state import KeptState
 from rlexp.training.metrics import Counters
 from rlexp.training.networks import check_networks, describe_networks, trained_shapes, warn_of_own_keys
 from rlexp.training.saved_policy import PolicyFile, read_policy
@@ -45,13 +48,16 @@ def make_learner(config: Config, context: Context, batch_steps: int) -> Learner:
     return learner
 
 
-def start_learner(run: RunDirectory, config: Config, ranks: Ranks, spaces: Spaces) -> tuple[Learner, Counters]:
+def start_learner(run: RunDirectory, config: Config, ranks: Ranks, spaces: Spaces, kept: KeptState) -> tuple[Learner, Counters]:
     learner = make_learner(config, make_context(config, ranks, spaces), config.batch_frames)
+    kept.follow("learner", learner)
     if checkpoint := load_newest(run.checkpoints, ranks):
         stored = read_policy(checkpoint.folder / POLICY).about["spaces"] if ranks.rank == 0 else {}
-        _keep_scaling(spaces, ranks.gather(stored)[0])
+        stored = ranks.gather(stored)[0]
+        _keep_scaling(spaces, stored)
+        spaces.layout.centre = stored.get("centre", np.zeros(spaces.layout.floats))
         _add_demonstrations(learner, config)  # first, since the checkpoint's statistics include them
-        return learner, resume_learner(learner, checkpoint)
+        return learner, resume_learner(learner, checkpoint, config, kept)
     begin_learner(learner, config)
     _add_demonstrations(learner, config)
     return learner, Counters()
@@ -61,7 +67,7 @@ def _add_demonstrations(learner: Learner, config: Config) -> None:
     """Their actions are put on the policy's scale, which must be settled by now."""
     if config.demos:
         dataset = open_dataset(config.demos)
-        pieces = dataset.pieces(learner.spaces)
+        pieces = dataset.pieces(learner.spaces, config.demo_clip)
         if isinstance(config.env, AtariConfig) and config.env.clip_rewards:  # a dataset has the game's own scores
             pieces = (steps | {"reward": np.sign(steps["reward"])} for steps in pieces)
         learner.add_demonstrations(pieces, dataset.steps, config.demo_share)
@@ -69,9 +75,10 @@ def _add_demonstrations(learner: Learner, config: Config) -> None:
             log.warning("Dataset: %s steps from %s", f"{dataset.steps:,}", config.demos)
 
 
-def resume_learner(learner: Learner, checkpoint: Checkpoint) -> Counters:
+def resume_learner(learner: Learner, checkpoint: Checkpoint, config: Config, kept: KeptState) -> Counters:
+    kept.load_state_dict(checkpoint.state.get("kept", {}))
     learner.load_state_dict(checkpoint.state["learner"])
-    for rows in deal_replay(checkpoint, learner.ranks):
+    for rows in deal_replay(checkpoint, learner.ranks, config.checkpoint.refill_replay):
         learner.restore_replay(rows)
     counters = Counters(**checkpoint.state["counters"])
     if learner.ranks.rank == 0:
@@ -85,15 +92,51 @@ def begin_learner(learner: Learner, config: Config, policy_name: str | None = No
     if config.init_from:
         files = pack_state(read_initial_weights(config, spaces, policy_name) if ranks.rank == 0 else {})
         weights = unpack_state(*map(ranks.broadcast, files.values()))
-        if weights.get("is_clone"):
+        stored, is_clone = json.loads(weights["spaces"]), bool(weights.get("is_clone"))
+        if is_clone and isinstance(config.algorithm, SAC):  # which could never act beyond the clone's scale
+            layer = f"actor.{len(config.algorithm.hidden)}"
+            parameters = _rescaled(weights["parameters"], layer, Spaces.from_json(stored), spaces)
+            learner.start_from_clone(parameters, weights["normalizers"]["observation"])
+        elif is_clone:
             learner.start_from_clone(weights["parameters"], weights["normalizers"]["observation"])
+            _keep_scaling(spaces, stored, always=True)
         else:
             learner.start_from(weights["parameters"], weights["normalizers"])
-        _keep_scaling(spaces, json.loads(weights["spaces"]), always=bool(weights.get("is_clone")))
+            _tell_namesakes_apart(learner, weights["parameters"], weights.get("networks", {}))
+            _keep_scaling(spaces, stored)
+    if not config.init_from or json.loads(weights["spaces"])["action"] != spaces.to_json()["action"]:
+        refuse_wide_bounds(spaces, config.env)
     if ranks.rank == 0:
         for line in (describe_networks(learner, policy_name), *space_warnings(spaces, config.algorithm.encoder)):
             log.warning(line)
         warn_of_own_keys(config.algorithm)
+
+
+def _rescaled(parameters: dict[str, Tensor], layer: str, theirs: Spaces, ours: Spaces) -> dict[str, Tensor]:
+    """A clone's parameters, with a last `layer` that gives the same actions on our scale."""
+    (their_middle, their_reach), (middle, reach) = theirs.scaling()[:2], ours.scaling()[:2]
+    reach = np.where(reach, reach, 1.0)
+    factor = torch.tensor(np.where(their_reach, their_reach / reach, 1.0), dtype=torch.float32)
+    shift = torch.tensor((their_middle - middle) / reach, dtype=torch.float32)
+    return parameters | {
+        f"{layer}.weight": parameters[f"{layer}.weight"] * factor,
+        f"{layer}.bias": parameters[f"{layer}.bias"] * factor + shift,
+        "actor.log_std": parameters["actor.log_std"] + factor.log(),
+    }
+
+
+def _tell_namesakes_apart(learner: Learner, by_name: dict[str, Tensor], networks: dict[str, dict[str, Tensor]]) -> None:
+    """Two networks may name their parameters alike, as a predictor and its prior do. Each gets its own."""
+    mended = []
+    for name, network in learner.networks.items():
+        if isinstance(network, TargetParameters):
+            if any(network.source is each for each in mended):
+                network.follow()
+            continue
+        for key, value in networks.get(name, {}).items():
+            if key in network.named and not (key in by_name and torch.equal(by_name[key], value)):
+                network.load_state_dict({**network.named, key: value})
+                mended.append(network)
 
 
 def _keep_scaling(spaces: Spaces, stored: dict[str, Any], always: bool = False) -> None:
@@ -132,7 +175,8 @@ def read_initial_weights(config: Config, spaces: Spaces, policy_name: str | None
         )
     # A target has the same names as the network that it follows, which comes before it and so wins here.
     networks = [network for name, network in state["networks"].items() if not name.startswith("target")]
-    return {"parameters": dict(ChainMap(*networks)), "normalizers": state["normalizers"], "spaces": stored}
+    weights = {"parameters": dict(ChainMap(*networks)), "networks": state["networks"]}
+    return weights | {"normalizers": state["normalizers"], "spaces": stored}
 
 
 def _check_that_it_fits(file: PolicyFile, config: Config, spaces: Spaces) -> None:
@@ -153,7 +197,7 @@ def _check_that_it_fits(file: PolicyFile, config: Config, spaces: Spaces) -> Non
         raise ConfigError(f"{refusal}: it needs {' '.join(needs)}.")
     shapes = [{name: x.shape for name, x in each.parameters.named.items()} for each in (their_policy, policy)]
     if not (spaces.has_shapes_of(their_policy.spaces) if is_converted else shapes[0] == shapes[1]):
-        raise ConfigError(f"{refusal}: its networks are for {their_policy.spaces}. Use an env with those.")
+        raise ConfigError(f"{refusal}: its networks are for {their_policy.spaces}. Use an env with those, and the same env.action_mask.")
     is_rescaled = config.env.action_scale and not spaces.discrete and their_policy.spaces.action == spaces.action
     if is_rescaled and not np.array_equal(their_policy.spaces.scaling(), spaces.scaling()):
         raise ConfigError(f"{refusal}: its actions have another scale. Give env.action_scale the value it had there.")

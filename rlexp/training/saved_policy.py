@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import reprlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ from rlexp.core.masks import MASK, mask_inside
 from rlexp.core.nesting import without
 from rlexp.core.roster import AGENT_ID, OWN, Roster, keys_of, shown
 from rlexp.core.spaces import Spaces
-from rlexp.run.manifest import FORMAT, NEWEST_FORMAT, DamagedError, check_format, find_policy
+from rlexp.run.manifest import NEWEST_FORMAT, DamagedError, check_format, find_policy
 
 
 def pack_policy(policy: Policy | PolicyGroup, algorithm: Algorithm, **notes: Any) -> bytes:
@@ -36,15 +37,20 @@ def pack_policy(policy: Policy | PolicyGroup, algorithm: Algorithm, **notes: Any
         return _pack_group(policy, algorithm, notes)
     tensors = {f"parameters/{name}": value for name, value in policy.parameters.named.items()}
     tensors |= policy.normalizer.tensors("normalizer/")
-    about = {"format": FORMAT, **_settings(algorithm), "spaces": policy.spaces.to_json(), **notes}
-    has_new_network = algorithm.built_in("layer_norm") or algorithm.has_memory or algorithm.unseen_keys
-    has_new_spaces = about["spaces"].keys() & {"scaling", "masked"} or policy.spaces.nested
-    if has_new_network or has_new_spaces or algorithm.encoder == "cnn":
-        about["format"] = NEWEST_FORMAT
+    about = {"format": NEWEST_FORMAT, **_settings(algorithm), "spaces": policy.spaces.to_json(), **notes}
     if not is_built_in(type(algorithm)):
         about["algorithm_module"] = type(algorithm).__module__
     copies = {name: value.to("cpu", copy=True) for name, value in tensors.items()}
     return safetensors.torch.save(copies, metadata={"rlexp": json.dumps(about)})
+
+
+def oldest_format(policy: Policy, algorithm: Algorithm) -> int:
+    """The oldest format with which a simulator's client, which may have an older rlexp, can collect for this policy."""
+    if policy.normalizer.state_dict().keys() & {"centre", "fence"}:
+        return 3
+    has_new_network = algorithm.built_in("layer_norm") or algorithm.has_memory or algorithm.unseen_keys
+    has_new_spaces = policy.spaces.to_json().keys() & {"scaling", "masked"} or policy.spaces.nested
+    return 2 if has_new_network or has_new_spaces or algorithm.encoder == "cnn" else 1
 
 
 def _pack_group(group: PolicyGroup, algorithm: Algorithm, notes: dict[str, Any]) -> bytes:
@@ -147,9 +153,8 @@ class SavedPolicy:
         self._agents, self._agent = agents, agent
         self._runner = PolicyRunner(policy)
         self._exploration = Exploration(np.random.default_rng(seed))
-        self.observation_space = without(
-            policy.spaces.observation, [*policy.unseen_keys, *([AGENT_ID] if agents else [])]
-        )
+        added = [AGENT_ID] if agents and AGENT_ID in keys_of(policy.spaces) else []
+        self.observation_space = without(policy.spaces.observation, [*policy.unseen_keys, *added])
         if agents and OWN in keys_of(policy.spaces):
             self.observation_space = self.observation_space[OWN]  # type: ignore[index]
         self.action_space = policy.spaces.action
@@ -166,9 +171,12 @@ class SavedPolicy:
         policy, spaces = self._runner.policy, self._runner.policy.spaces
         try:
             seen = shown(keys_of(spaces), self._agents, self._agent, observation) if self._agents else observation
-            inputs = {"observation": spaces.encode(spaces.completed(seen, policy.unseen_keys))[None].copy()}
+            seen = spaces.completed(seen, policy.unseen_keys)
+            _require_exact_shapes(spaces, seen)
+            inputs = {"observation": spaces.encode(seen)[None].copy()}
         except (ValueError, TypeError, KeyError, IndexError) as error:
-            raise ValueError(f"act takes one observation of {self.observation_space}, not {observation!r}") from error
+            reason = error if isinstance(error, ValueError) else f"It got {reprlib.repr(observation)}"
+            raise ValueError(f"act takes one observation of {self.observation_space}. {reason}.") from error
         if not np.isfinite(spaces.layout.floats_of(inputs["observation"])).all():
             raise ValueError(f"act takes finite numbers, not {observation!r}")
         if spaces.masks:
@@ -177,10 +185,18 @@ class SavedPolicy:
             except ValueError as error:
                 raise ValueError(f"This policy was trained with masks, and act got {error}.") from None
         elif action_mask is not None:
-            raise ValueError("This policy would ignore a mask, since it was trained without env.action_mask=true.")
+            raise ValueError("This policy would ignore a mask, since it was trained without masks.")
         outputs = self._runner.act(inputs, None if deterministic else self._exploration, [0])
         action = spaces.decode(outputs["action"])[0]
         return action if spaces.action_shape else int(action)
+
+
+def _require_exact_shapes(spaces: Spaces, observation: Any) -> None:
+    """A batch, or axes in another order, may have the right size too. A single number may come bare or in a list."""
+    for part in spaces.layout.parts:
+        given, wanted = np.shape(part.pick(observation)), part.space.shape or ()
+        if given != wanted and {given, wanted} != {(), (1,)}:
+            raise ValueError(f"{part.name} has the shape {given}, and must have {wanted}")
 
 
 def load_policy(path: str | os.PathLike[str], agent: str | None = None) -> SavedPolicy:

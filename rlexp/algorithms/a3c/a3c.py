@@ -77,7 +77,7 @@ class A3CLearner(Learner):
         self.rewards.observe(fragments, self.ranks)
         observations = [each.steps["observation"][each.steps["valid"]] for each in fragments]
         self.normalizer.update(torch.cat(observations), self.ranks)
-        return {**self.step.report(), "lr": lr}
+        return {"lr": lr, **self.step.report()}
 
     def weights(self) -> Weights:
         return {**super().weights(), **self.rewards.tensors("reward.")}

@@ -1,0 +1,89 @@
+"""Where a learner gets the spaces of its run: from its checkpoint, from a trial of the env, or from a collector."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from rlexp.agents.collector import AgentsCollector
+from rlexp.agents.evaluation import evaluation_class
+from rlexp.agents.teams import probe, spaces_from_json
+from rlexp.algorithms.config import OffPolicy
+from rlexp.algorithms.learner import Learner
+from rlexp.collect.collector import Collector, EnvWorker, Worker, collector_seed
+from rlexp.collect.dispatcher import Dispatcher
+from rlexp.collect.sources import InlineSource, OfflineSource, Source
+from rlexp.collect.stragglers import Stragglers
+from rlexp.config.building import config_values
+from rlexp.config.schema import Config, DecentralizedConfig, ExternalConfig
+from rlexp.core import clock
+from rlexp.core.errors import EnvInterruptedError, RunError
+from rlexp.core.goals import centre_goals_alike
+from rlexp.core.precision import Precision
+from rlexp.core.ranks import Ranks
+from rlexp.core.roster import Roster
+from rlexp.core.signals import Interrupt
+from rlexp.core.spaces import Spaces
+from rlexp.datasets import open_dataset
+from rlexp.envs import make_envs
+from rlexp.envs.trial import try_out
+from rlexp.external.evaluation import ReportedEvaluator
+from rlexp.external.source import SimulatorSource
+from rlexp.run.directory import RunDirectory
+from rlexp.run.events import tell
+from rlexp.run.files import read_json, write_json
+from rlexp.training.background import BackgroundEvaluator
+from rlexp.training.evaluation import EnvEvaluator, Evaluator, NoEvaluator
+from rlexp.training.metrics import Counters
+from rlexp.transport.link import Server
+from rlexp.transport.network import listening_interface
+
+
+def wait_for_spaces(dispatcher: Dispatcher, config: Config, interrupt: Interrupt) -> Spaces | Roster:
+    deadline = clock.now() + config.topology.patience_s
+    while dispatcher.spaces is None:
+        if interrupt:
+            raise EnvInterruptedError
+        if clock.now() > deadline:
+            raise RunError(
+                f"No collector has made its envs within {config.topology.patience_s:g} s (topology.patience_s)."
+            )
+        time.sleep(0.05)
+    return spaces_from_json(config, dispatcher.spaces)
+
+
+def find_spaces(config: Config, ranks: Ranks, stored: dict[str, Any] | None) -> Spaces | Roster:
+    """Rank 0 makes an env, with an index that no running env has. `stored` are the spaces of a run that resumes."""
+    if stored and config.env.name == "none":  # its dataset may have grown
+        return Spaces.from_json(stored)
+    index = 0 if config.eval.background else config.first_env_index(None)
+    spaces = None
+    if ranks.rank == 0:
+        spaces = probe(config, config.env, index) if stored else _try_out(config, index)
+    found: Any = ranks.gather(spaces.to_json() if spaces else {})[0]
+    if found.get("masked"):  # so that no collector has to find that out again
+        config.env.action_mask = True
+    return spaces or spaces_from_json(config, found)
+
+
+def _try_out(config: Config, index: int) -> Spaces | Roster:
+    if config.has_agents:
+        return probe(config, config.env, index, chooses_centres=True)
+    if config.env.name in ("gym", "envpool"):
+        shares_a_process = not config.topology.remote and not config.env.index_kwarg
+        count = 2 if config.env.name == "gym" and (config.env.num_envs > 1 or shares_a_process) else 1
+        with make_envs(config.env, count, index) as envs:
+            try_out(envs, config.env, may_make_more=count > 1 and not config.env.index_kwarg)
+        spaces = envs.spaces
+    else:
+        spaces = probe(config, config.env, index)
+        precision = Precision(spaces.layout)
+        precision.is_choosing = True
+        for observations, count in open_dataset(str(config.demos)).some_observations() if config.demos else ():
+            precision.look(observations, count)
+        precision.choose_centre()
+    if config.algorithm.built_in("hindsight"):
+        centre_goals_alike(spaces)
+    return spaces
