@@ -1,12 +1,11 @@
 import os
-import time
-from collections import Counter
 
 import pytest
 from hypothesis import settings
 
 import rlexp
 from tests.support import Run, Shell
+from tests.warm_python import WarmPython
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 for name in ("RLEXP_TOKEN", "FORCE_COLOR"):
@@ -14,27 +13,12 @@ for name in ("RLEXP_TOKEN", "FORCE_COLOR"):
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
-# A Unix time, after which no further test starts. CI sets it for the slow tests, which a slow CPU cannot finish.
-UNTIL = float(os.environ.get("RLEXP_TESTS_UNTIL", "inf"))
-MOST_NEEDED = ("tests/test_released.py", "tests/run/test_format_1.py", "tests/training/")
 
-
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
-    """When time may run out, every test gets its first case before any gets its second."""
-    if float("inf") > UNTIL:
-        cases, places = Counter(), {}
-        for item in items:
-            test = item.nodeid.partition("[")[0]
-            cases[test] += 1
-            places[item] = (cases[test], not test.startswith(MOST_NEEDED))
-        items.sort(key=places.get)
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup():
-    if time.time() > UNTIL:
-        pytest.skip("NOT RUN: the time in RLEXP_TESTS_UNTIL has passed")
+@pytest.fixture(scope="session")
+def warm_python(tmp_path_factory):
+    python = WarmPython(tmp_path_factory.mktemp("warm"))
+    yield python
+    python.close()
 
 
 @pytest.fixture(autouse=True)
@@ -43,8 +27,8 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def shell(tmp_path):
-    shell = Shell(tmp_path)
+def shell(tmp_path, warm_python):
+    shell = Shell(tmp_path, warm_python=warm_python)
     yield shell
     shell.close()
 

@@ -105,12 +105,15 @@ class Run:
 
 
 class Command:
-    def __init__(self, arguments, cwd, env):
-        self._out = cwd / f".{uuid.uuid4().hex}.out"
+    def __init__(self, arguments, cwd, env, warm_python=None):
+        self._out, arguments = cwd / f".{uuid.uuid4().hex}.out", list(map(str, arguments))
         with self._out.open("wb") as out:
-            self.process = subprocess.Popen(
-                list(map(str, arguments)), cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=out
-            )
+            if warm_python:
+                self.process = warm_python.start(arguments, cwd, env, self._out)
+            else:
+                self.process = subprocess.Popen(
+                    arguments, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=out
+                )
 
     @property
     def output(self):
@@ -125,15 +128,21 @@ class Command:
 class Shell:
     """Starts commands in a folder. Whatever they start carries a mark, by which it is found and cleaned up."""
 
-    def __init__(self, cwd, prefix=()):
-        self.cwd, self._prefix, self._mark = cwd, prefix, uuid.uuid4().hex
+    def __init__(self, cwd, prefix=(), warm_python=None):
+        self.cwd, self._prefix, self._mark, self._warm_python = cwd, prefix, uuid.uuid4().hex, warm_python
+
+    def _variables(self, more):
+        env = {**os.environ, "PYTHONPATH": str(ROOT), "RLEXP_TEST_MARK": self._mark, **more}
+        return {key: x for key, x in env.items() if x is not None}
 
     def command(self, *arguments, **variables):
-        env = {**os.environ, "PYTHONPATH": str(ROOT), "RLEXP_TEST_MARK": self._mark, **variables}
-        return Command([*self._prefix, *arguments], self.cwd, {key: x for key, x in env.items() if x is not None})
+        return Command([*self._prefix, *arguments], self.cwd, self._variables(variables))
 
     def start(self, *arguments, **variables):
-        return self.command(sys.executable, "-m", "rlexp", *arguments, **variables)
+        """Variables may matter while Python starts, so a command with any gets a fresh one."""
+        if variables or not self._warm_python:
+            return self.command(sys.executable, "-m", "rlexp", *arguments, **variables)
+        return Command(arguments, self.cwd, self._variables({}), self._warm_python)
 
     def run(self, *arguments, status=0, **variables):
         return self.start(*arguments, **variables).wait(status)

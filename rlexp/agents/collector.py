@@ -33,7 +33,12 @@ class AgentsCollector(EnvWorker):
         self._config, self.index, self._seed, self._sequence = config, index, seed, 0
         with ExitStack() as on_failure:
             self._table = on_failure.enter_context(
-                Table(watch_dropped(config), config.env.num_envs, config.first_env_index(index), config.agents.late_reward_frames)
+                Table(
+                    watch_dropped(config),
+                    config.env.num_envs,
+                    config.first_env_index(index),
+                    config.agents.late_reward_frames,
+                )
             )
             with watchdog.env_calls(watchdog.FIRST_RESET):
                 self.spaces = make_roster(config, self._table.games[0])

@@ -78,7 +78,7 @@ class EvaluationTable(Table):
         """With the env's own rewards. None if there are no wrappers, or if those are not one number for each agent."""
         if not (self._taps.returns and self._taps.has_own and self._taps.returns[game].keys() <= set(self.agents)):
             return None
-        paid = {agent: self._taps.returns[game][agent] for agent in outcome.paid}
+        paid = {agent: float(self._taps.returns[game][agent]) for agent in outcome.paid}
         return dataclasses.replace(outcome, paid=paid, kept_back={})
 
     def chosen_outcome(self, game: int, outcome: Outcome) -> Outcome:
@@ -92,7 +92,9 @@ class EvaluationTable(Table):
         if not math.isfinite(total):
             raise RunError(f"The env {self._config.id} gave a reward of NaN or infinity during evaluation.")
         if self._is_against_random:
-            metrics |= verdict(outcome, next(each for each in self._learning.values() if each in outcome.seats.values()))
+            metrics |= verdict(
+                outcome, next(each for each in self._learning.values() if each in outcome.seats.values())
+            )
         return total, metrics
 
 

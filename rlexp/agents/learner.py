@@ -114,7 +114,9 @@ class LearnerGroup(Learner):
                 learner.restore_replay(own)
 
 
-def start_group(run: RunDirectory, config: Config, ranks: Ranks, roster: Roster, kept: KeptState) -> tuple[Learner, Counters]:
+def start_group(
+    run: RunDirectory, config: Config, ranks: Ranks, roster: Roster, kept: KeptState
+) -> tuple[Learner, Counters]:
     group = LearnerGroup(config, make_context(config, ranks, None), roster)
     for name, learner in group.learners.items():
         kept.follow(f"learner of {name}", learner)

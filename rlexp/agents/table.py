@@ -18,16 +18,16 @@ from rlexp.core import watchdog
 from rlexp.core.arrays import Arrays
 from rlexp.core.episode import InfoTally
 from rlexp.core.errors import BadDataError, distrust
-from rlexp.core.precision import Precision
 from rlexp.core.masks import MASK
 from rlexp.core.nesting import nest
+from rlexp.core.precision import Precision
 from rlexp.core.roster import CENTRAL_STATE, keys_of, shown
 from rlexp.core.seeds import derive_seed
 from rlexp.core.spaces import Spaces
 from rlexp.envs.batched import close_all
 from rlexp.envs.factory import with_index
-from rlexp.envs.masks import UnexpectedMaskError, find_mask, read_mask
 from rlexp.envs.gym import one_number
+from rlexp.envs.masks import UnexpectedMaskError, find_mask, read_mask
 from rlexp.envs.pettingzoo import Game, Sight, make_game
 
 

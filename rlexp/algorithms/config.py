@@ -169,7 +169,9 @@ class OnPolicy(Algorithm):
     gae_lambda: float = setting(0.95, "Trades the advantages' bias (0) for variance (1).", least=0, most=1)
     value_weight: float = setting(0.5, "Weight of the critic's squared error in the loss.", least=0)
     entropy_weight: float = setting(0.0, "Weight of the entropy bonus.", least=0)
-    initial_log_std: float = setting(0.0, "Log of the first standard deviation, where the bounds are -1 and 1.")
+    initial_log_std: float = setting(
+        0.0, "Log of the first standard deviation, where the bounds are -1 and 1.", at_start=True
+    )
     normalize_rewards: bool = setting(True, "Divide rewards by the spread of discounted returns.", fixed=True)
 
     policy_class = "rlexp.algorithms.actor_critic:ActorPolicy"

@@ -1,7 +1,6 @@
 """The learner: networks, optimisers and statistics, and how they are stored."""
 
 import functools
-import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,6 +17,7 @@ from rlexp.algorithms.policy import Weights, check_policy
 from rlexp.core.arrays import Arrays, to_device
 from rlexp.core.errors import ConfigError
 from rlexp.core.fragment import Fragment
+from rlexp.core.masks import MASK
 from rlexp.core.ranks import Ranks
 from rlexp.core.seeds import derive_seed
 from rlexp.core.spaces import Spaces
@@ -27,7 +27,7 @@ from rlexp.nn.optimizers import OptimizerSettings
 from rlexp.nn.parameters import FlatParameters, TargetParameters
 from rlexp.nn.step import Rows, Step
 
-log = logging.getLogger(__name__)
+STEPS_TO_JUDGE_MASKS = 100  # for a loss that is not run at every update
 
 
 @dataclass
@@ -57,6 +57,8 @@ class Learner(ABC):
     """A subclass declares its parts with `add_network`, `add_target` and `add_step`. All are checkpointed by name."""
 
     adam_epsilon = 1e-8
+    needed_masks: tuple[str, ...] = (MASK, f"next_{MASK}")
+    """If its batches hold any of these, some loss must use one."""
 
     def __init__(self, config: Algorithm, context: Context) -> None:
         self.config: Any = config  # a subclass declares its own type
@@ -79,6 +81,7 @@ class Learner(ABC):
         self.declared_columns = tuple(policy.declared_columns)
         self._policy_shapes = {name: list(x.shape) for name, x in policy.parameters.named.items()}
         self._published_networks: list[FlatParameters] = []
+        self._has_judged_masks = not self.spaces.masks
 
     @abstractmethod
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
@@ -147,11 +150,6 @@ class Learner(ABC):
         missing = [name for name in wanted if name not in found or list(found[name].shape) != wanted[name]]
         if not missing:
             return [found[name] for name in wanted]
-        # Release 0.1 matched the policy with the start of the first network, whatever the names.
-        first = list(networks[0].named.values())[: len(wanted)] if networks and not self._published_networks else []
-        if [list(x.shape) for x in first] == list(wanted.values()):
-            log.warning("The learner has no %s, so the policy gets the start of its first network.", missing[0])
-            return first
         raise ConfigError(
             f"The policy has a parameter {missing[0]} of shape {wanted[missing[0]]}, which {type(self).__name__} does "
             f"not publish. It has {', '.join(f'{name} {list(x.shape)}' for name, x in found.items())}. Give both the "
@@ -204,6 +202,26 @@ class Learner(ABC):
 
     def paced_update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
         """`update`. But a cloned policy is held back at first, since fresh critics would lead it astray."""
+        metrics = self._paced_update(fragments, progress)
+        if not self._has_judged_masks:
+            self._judge_masks()
+        return metrics
+
+    def _judge_masks(self) -> None:
+        """A loss that ignores masks learns the values or the odds of actions that were never open."""
+        guards = [step.guard for step in self.steps.values()]
+        if not all(guard.given_keys for guard in guards) and self.updates < STEPS_TO_JUDGE_MASKS:
+            return
+        self._has_judged_masks = True
+        given = [key for key in self.needed_masks if any(key in guard.given_keys for guard in guards)]
+        if given and not any(guard.used_keys.intersection(given) for guard in guards):
+            raise ConfigError(
+                f"The env gives action masks, and no loss of {type(self).__name__} uses batch[{given[0]!r}]. Apply it "
+                "with rlexp.extend.distributions.masked. If the learner applies masks elsewhere, set needed_masks = () "
+                "on its class. To train without masks, say env.action_mask=false."
+            )
+
+    def _paced_update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
         if (seen := self._frames_since_cloned) is None:
             return self.update(fragments, progress)
         pace, updates = min(1.0, max(0.0, (self.warmups_since_cloned or 0) - 1)), self.updates

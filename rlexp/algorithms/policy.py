@@ -196,5 +196,5 @@ def check_policy(config: Algorithm, policy: Policy) -> None:
     for key in filter(is_ignored.get, is_ignored):
         raise ConfigError(
             f"{kind.__name__} would ignore {key}. Derive it from rlexp.extend.NetworkPolicy, with config.make_trunk, "
-            "and define `choose` in the place of `act`."
+            "and define `choose` in the place of `act`." + (" Or say env.action_mask=false." if "mask" in key else "")
         )

@@ -1,6 +1,6 @@
 """Ranking the settings of a sweep, and saying what can be concluded from them."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +18,7 @@ from rlexp.analysis.statistics import (
     iqm,
     iqm_with_failures,
 )
+from rlexp.analysis.tasks import group_by_task
 from rlexp.core.formatting import number
 from rlexp.run.time_shares import advice, time_shares
 
@@ -79,7 +80,7 @@ class Setting:
 
 @dataclass
 class Task:
-    """The settings on one env, the best first. Returns on different envs are never compared."""
+    """The settings on one task, the best first. Returns on different tasks are never compared."""
 
     env: str
     settings: list[Setting]
@@ -116,11 +117,8 @@ class Task:
 
 
 def compare(records: Sequence[Record]) -> list[Task]:
-    by_env = defaultdict(list)
-    for record in records:
-        by_env[record.config["env.id"]].append(record)
     tasks = []
-    for env, some in sorted(by_env.items()):
+    for env, some in sorted(group_by_task(records).items()):
         settings = [Setting(*pair) for pair in sorted(group_by_setting(some).items())]  # the label decides a tie
         task = Task(env, sorted(settings, key=lambda each: each.merit, reverse=True))
         for rank, setting in enumerate(task.settings, 1):

@@ -6,6 +6,7 @@ import logging
 import math
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from rlexp.algorithms.runner import PolicyRunner
 from rlexp.core.errors import ConfigError
 from rlexp.core.masks import MASK
 from rlexp.core.nesting import leaves
-from rlexp.core.observations import Part
+from rlexp.core.observations import Layout, Part
 from rlexp.core.spaces import Spaces
 from rlexp.run.files import write_atomic
 
@@ -36,7 +37,7 @@ class Graph(torch.nn.Module):
             self.weights[name.replace(".", "_")] = torch.nn.Parameter(value.clone(), requires_grad=False)
         spaces = policy.spaces
         self._seen = [part for part in spaces.layout.parts if not part.path or part.path[0] not in policy.unseen_keys]
-        self.examples = {_name("observation", part.path): _example(part.space) for part in self._seen}
+        self.examples = {_name("observation", part.path): _example(part, spaces.layout) for part in self._seen}
         self.output_names = [_name("action", path) for path, _ in leaves(spaces.action)]
         if spaces.masks:
             self.examples[MASK] = torch.ones(2, spaces.masks.size, dtype=torch.bool)
@@ -60,6 +61,8 @@ class Graph(torch.nn.Module):
         layout, pieces = self._policy.spaces.layout, []
         for part in layout.parts:
             batch = given.get(_name("observation", part.path))
+            if batch is not None and part.path in layout.centres:
+                batch = batch.double().reshape(count, -1) - torch.tensor(layout.centres[part.path])
             pieces.append(torch.zeros(count, part.size) if batch is None else _as_row(part, batch))
         rows = torch.cat(pieces, 1)
         if not layout.floats:
@@ -132,8 +135,13 @@ class Exporter:
         write_atomic(file, model.model_proto.SerializeToString())
 
 
-def _example(space: gym.Space[object]) -> Tensor:
+def _example(part: Part, layout: Layout) -> Tensor:
     """An example input with two rows. With one row, torch.export would fix the batch size at 1."""
+    space = part.space
     floats = space.dtype is not None and space.dtype.kind == "f"
-    dtype = np.float32 if floats else np.int64 if isinstance(space, gym.Discrete | gym.MultiDiscrete) else space.dtype
+    dtype: Any = (
+        np.float32 if floats else np.int64 if isinstance(space, gym.Discrete | gym.MultiDiscrete) else space.dtype
+    )
+    if floats and part.path in layout.centres:  # float32 would lose it before it is centred
+        dtype = np.float64
     return torch.from_numpy(np.zeros((2, *(space.shape or ())), dtype))

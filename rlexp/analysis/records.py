@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from rlexp.algorithms import ALGORITHMS, is_built_in
+from rlexp.config.fields import added_keys
 from rlexp.config.settings import INCIDENTAL, flat_config
 from rlexp.run.directory import RunDirectory
 from rlexp.run.metrics import read_series
+from rlexp.run.stored_spaces import has_masks
 
 _NEVER = ("seed", "run_dir")
 _KINDS = {
@@ -71,6 +74,7 @@ def read_record(run: RunDirectory, status: dict[str, Any]) -> Record:
 
 def group_by_setting(records: Sequence[Record]) -> dict[str, list[Record]]:
     """Group runs, and label each group with the overrides that set it apart. A single group gets the run's name."""
+    _name_masks(records)
     swept = {each.partition("=")[0] for record in records for each in record.status["swept"]}
     keys = [
         key
@@ -79,9 +83,19 @@ def group_by_setting(records: Sequence[Record]) -> dict[str, list[Record]]:
     ]
     groups = defaultdict(list)
     for record in records:
-        overrides = [f"{key.removesuffix('.name')}={_text(record.config[key])}" for key in keys if key in record.config]
+        overrides = [
+            f"{key.removesuffix('.name')}={as_text(record.config[key])}" for key in keys if key in record.config
+        ]
         groups[" ".join(overrides) or (str(records[0].config["name"]) if not keys else "defaults")].append(record)
     return groups
+
+
+def _name_masks(records: Sequence[Record]) -> None:
+    """Runs of earlier formats ignored masks that `auto` now uses. Where that makes a difference, show it."""
+    found = [(record, record.run.stored_spaces()) for record in records if record.config["env.action_mask"] == "auto"]
+    if len({has_masks(spaces) for _, spaces in found if spaces}) > 1:
+        for record, spaces in found:
+            record.config["env.action_mask"] = has_masks(spaces) if spaces else "auto"
 
 
 def _tells_apart(key: str, records: Sequence[Record]) -> bool:
@@ -89,12 +103,18 @@ def _tells_apart(key: str, records: Sequence[Record]) -> bool:
     option = f"{key.partition('.')[0]}.name" if key.startswith(("algorithm.", "topology.")) else key
     values = defaultdict(set)
     for record in records:
-        if key in record.config or "kwargs" in key or option == key:  # a released variant's run lacks newer keys
-            values[record.config.get(option) if option != key else None].add(_text(record.config.get(key)))
+        # A run that lacks a key of a user's algorithm is from before that idea. One that lacks rlexp's is only older.
+        if key in record.config or "kwargs" in key or option == key or not _is_rlexps(key):
+            values[record.config.get(option) if option != key else None].add(as_text(record.config.get(key)))
     return any(len(each) > 1 for each in values.values())
 
 
-def _text(value: Any) -> str:
+def _is_rlexps(key: str) -> bool:
+    group, _, name = key.partition(".")
+    return group != "algorithm" or any(name in added_keys(cls) for cls in ALGORITHMS.values() if is_built_in(cls))
+
+
+def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)

@@ -16,10 +16,11 @@ from rlexp.core.errors import ConfigError
 from rlexp.core.process import leaving_process_as_found
 from rlexp.core.signals import catch_signals
 from rlexp.launch.display import Display
-from rlexp.launch.ensemble.env_fn import ENV_FN_ID, store_env_fn
+from rlexp.launch.ensemble.env_fn import store_env_fn
 from rlexp.launch.point import NewFolders
 from rlexp.launch.script import id_of, lending
 from rlexp.run.directory import find_runs
+from rlexp.run.identity import ENV_FN_ID
 from rlexp.run.result import Result
 
 Overrides = Sequence[str] | Mapping[str, Any]

@@ -25,7 +25,8 @@ from rlexp.core.formatting import count
 from rlexp.core.spaces import Spaces
 from rlexp.envs import make_envs
 from rlexp.envs.batched import BatchedEnv
-from rlexp.envs.diagnostics import space_warnings
+from rlexp.envs.diagnostics import refuse_wide_bounds, space_warnings
+from rlexp.envs.trial import try_out
 from rlexp.launch.display import Terminal
 from rlexp.nn.outliers import OutlierGuard, RewardGuard
 
@@ -57,16 +58,15 @@ def check_env(arguments: list[str]) -> int:
         raise ConfigError("check-env tries envs with one agent. For this one, use pettingzoo.test's api_test.")
     with _noting_warnings() as noted, watchdog.watching(config_values(config), "rlexp check-env"):
         began = time.perf_counter()
-        with make_envs(config.env, 1) as envs:
-            make_s, spaces = time.perf_counter() - began, envs.spaces
+        with make_envs(config.env, 2 if config.env.name == "gym" and config.env.num_envs > 1 else 1) as both:
+            make_s = (time.perf_counter() - began) / both.count
+            try_out(both, config.env, may_make_more=both.count > 1 and not config.env.index_kwarg)
+            envs, spaces = next(iter(both.apart()), both), both.spaces
             terminal.say(f"Observations  {spaces.observation}\nActions       {spaces.action}")
-            try:
-                first, again = _play(envs, 0, MOST_STEPS, PLAY_S), _play(envs, 0, SEEDED_STEPS, PLAY_S / 2)
-            except RunError as error:  # a warning may be its cause, such as a mask that is not used
-                raise RunError("\n".join([str(error), *(f"Warning: {each}" for each in _messages(noted))])) from error
+            first, again = _play(envs, 0, MOST_STEPS, PLAY_S), _play(envs, 0, SEEDED_STEPS, PLAY_S / 2)
         _look_for_wild_values(first, spaces)
     step_s = statistics.median(first.step_s) / envs.count
-    times = f"{_time(make_s)} to make, {_time(first.reset_s)} for the first reset, {_time(again.reset_s)} for another"
+    times = f"{_time(make_s)} to make, {_time(first.reset_s)} for a reset"
     terminal.say(f"Time          {times}, {_time(step_s)} a step")
     terminal.say(f"Episodes      {first.episodes} ended in {count(len(first.step_s), 'random step')}")
     repeats = all(map(np.array_equal, first.observations, again.observations))
@@ -75,6 +75,10 @@ def check_env(arguments: list[str]) -> int:
     fitting = [name for name in ALGORITHMS if _fits(name, spaces)]
     terminal.say(f"Algorithms    {', '.join(fitting)}")
     found = [*space_warnings(spaces, config.algorithm.encoder), *_messages(noted)]
+    try:
+        refuse_wide_bounds(spaces, config.env)
+    except ConfigError as error:
+        found.append(str(error))
     if not repeats:
         found.append(
             "The same seed gave other episodes. Draw all chance from self.np_random, after super().reset(seed=seed)."
@@ -135,7 +139,7 @@ def _suggest(overrides: list[str], config: Config, fitting: list[str], step_s: f
         more["algorithm"] = next(name for name in ("sac", "dqn", "ppo") if name in fitting)
         more |= {"topology": "async", "topology.collectors": str(max(2, (os.cpu_count() or 1) - 2))}
         more |= {"env.num_envs": "1" if config.env.name == "gym" else "8", "eval.background": "true"}
-    for key, value in (("env.action_scale", "1"), ("algorithm.encoder", "cnn"), ("env.action_mask", "true")):
+    for key, value in (("env.action_scale", "1"), ("algorithm.encoder", "cnn")):
         if any(f"{key}={value}" in warning for warning in found):
             more[key] = value
     given = {each.lstrip("+").partition("=")[0] for each in overrides}

@@ -17,6 +17,7 @@ from rlexp.core.process import tuned_torch
 from rlexp.launch.display import Terminal
 from rlexp.launch.provenance import code_folders
 from rlexp.run.manifest import find_policy
+from rlexp.run.stored_spaces import keep_stored_spaces
 
 
 def match(arguments: list[str]) -> int:
@@ -36,6 +37,7 @@ def match(arguments: list[str]) -> int:
     config = [changed_config(run, []) for run in reversed(homes)][-1]  # the first run's env, and every run's modules
     if not config.has_agents:
         raise ConfigError(f"{homes[0].path} has one agent, so there is nobody to play against. Use `rlexp eval`.")
+    keep_stored_spaces(config, homes[0].stored_spaces())
     from rlexp.agents.match import Match
 
     watching = watchdog.watching(config_values(config), "rlexp match")

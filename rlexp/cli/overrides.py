@@ -122,7 +122,9 @@ def whole_numbers(value: Any, key: str) -> Any:
 def _refuse_split_thousands(items: list[Any], key: str) -> None:
     for first, second in itertools.pairwise(items):
         if isinstance(first, int) and isinstance(second, str) and re.fullmatch("0[0-9]{2}", second):
-            raise ConfigError(f"{key} has {first},{second}. Write {first}{second}, or {first},{int(second)} for two numbers.")
+            raise ConfigError(
+                f"{key} has {first},{second}. Write {first}{second}, or {first},{int(second)} for two numbers."
+            )
 
 
 def apply(config: DictConfig, override: Override) -> None:

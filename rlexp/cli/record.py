@@ -17,16 +17,18 @@ from rlexp.cli.resume import changed_config
 from rlexp.config.building import config_values
 from rlexp.config.schema import Config
 from rlexp.core import watchdog
-from rlexp.core.errors import ConfigError
+from rlexp.core.errors import ConfigError, EnvInterruptedError
 from rlexp.core.formatting import count, number
 from rlexp.core.masks import MASK
 from rlexp.core.process import tuned_torch
 from rlexp.core.seeds import derive_seed
+from rlexp.core.signals import Interrupt, catch_signals
 from rlexp.datasets.minari_folder import write_dataset
-from rlexp.datasets.recording import env_to_record, play_episode
+from rlexp.datasets.recording import env_to_record, play_episode, spec_to_store
 from rlexp.envs.factory import with_index
 from rlexp.launch.display import Terminal
 from rlexp.launch.provenance import code_folders
+from rlexp.run.stored_spaces import keep_stored_spaces
 
 
 def _parse(arguments: list[str]) -> Any:
@@ -72,19 +74,26 @@ def record(arguments: list[str]) -> int:
             yield episode
 
     policy, index = read_policy(file).policy(), config.first_env_index(None)
+    keep_stored_spaces(config, policy.spaces.to_json())
     watching = watchdog.watching(config_values(config), "rlexp record")
     with watching, tuned_torch(1), contextlib.chdir(code_folders(run)[0]), warnings.catch_warnings(action="ignore"):
         fit_policy(run, config, probe(config, config.env, index), policy)
-        with env_to_record(with_index(config.env, index)) as env:
-            episodes = tallied(_episodes(env, policy, config, flags))
-            write_dataset(out, env, policy.spaces, episodes, algorithm_name=config.algorithm.name)
+        with env_to_record(with_index(config.env, index), policy.spaces) as env, catch_signals() as interrupt:
+            episodes, spec = tallied(_episodes(env, policy, config, flags, interrupt)), spec_to_store(env, config.env)
+            try:
+                write_dataset(out, spec, policy.spaces, episodes, algorithm_name=config.algorithm.name)
+            except EnvInterruptedError:
+                Terminal(stderr=True).say("rlexp: The recording was interrupted, and nothing has been written.")
+                return 128 + interrupt.received[0]
     mean = number(sum(returns) / len(returns))
     summary = f"{count(len(returns), 'episode')} and {steps:,} steps, with a mean return of {mean}"
     Terminal().say(f"Wrote {summary}.\nTo learn from them: demos={out}")
+    if not spec:
+        Terminal().say("Minari cannot make this env again, since it has no registered id and arguments for it.")
     return 0
 
 
-def _episodes(env: Any, policy: Any, config: Config, flags: Any) -> Iterator[dict[str, Any]]:
+def _episodes(env: Any, policy: Any, config: Config, flags: Any, interrupt: Interrupt) -> Iterator[dict[str, Any]]:
     from rlexp.training.saved_policy import SavedPolicy
 
     spaces, actor = policy.spaces, SavedPolicy(policy, derive_seed(flags.seed, "actions"))
@@ -98,8 +107,13 @@ def _episodes(env: Any, policy: Any, config: Config, flags: Any) -> Iterator[dic
         action = spaces.decode(spaces.random_actions(inputs, rng))[0]
         return action if spaces.action_shape else int(action)
 
+    def act(observation: Any, mask: Any) -> Any:
+        if interrupt:  # a flag, since an exception from a signal may be lost in one of HDF5's finalisers
+            raise EnvInterruptedError
+        return (at_random if is_random else by_policy)(observation, mask)
+
     for episode in range(flags.episodes):
         actor.reset()
         is_random = round(flags.random * (episode + 1)) > round(flags.random * episode)
         seed = derive_seed(flags.seed, "record", episode) % 2**31
-        yield play_episode(env, spaces, at_random if is_random else by_policy, seed, config.eval.max_steps)
+        yield play_episode(env, spaces, act, seed, config.eval.max_steps)

@@ -30,6 +30,7 @@ from rlexp.launch.provenance import code_folders
 from rlexp.run.directory import RunDirectory, find_runs
 from rlexp.run.files import read_json
 from rlexp.run.manifest import POLICY, find_policy, list_checkpoints
+from rlexp.run.stored_spaces import keep_stored_spaces
 
 CHECKPOINT_HELP = "`final` (the default; the newest, if the run is unfinished), `best`, or a checkpoint's frames"
 
@@ -91,7 +92,7 @@ def evaluate(arguments: list[str]) -> int:
     terminal.say(f"Return over {count(len(outcomes[0]['returns']), 'episode')}, with seed {flags.seed}:")
     show_table(terminal, ["policy", "mean", "std", "min", "max"], rows)
     for each in outcomes:
-        if len(metrics := each.get("metrics", {})) > 1 or SUCCESS in metrics:
+        if len(metrics := each.get("metrics", {})) > 1 or metrics.keys() & {SUCCESS, "wrapped_return", "own_return"}:
             terminal.say(", ".join(f"{key} {number(value)}" for key, value in metrics.items()))
         if "video" in each:
             terminal.say(f"Video: {each['video']} (return {number(each['video_return'])})")
@@ -132,6 +133,7 @@ def fit_policy(run: RunDirectory, config: Config, env_spaces: Any, policy: Any) 
     policy_spaces = policy.spaces
     if run.read_config()["env"]["name"] == NoEnvConfig.name and env_spaces.has_shapes_of(policy_spaces):
         env_spaces.set_scaling(*policy_spaces.scaling()[:2])
+        env_spaces.layout.centre = policy_spaces.layout.centre
         policy.spaces = env_spaces
     elif not env_spaces.fits(policy_spaces):
         raise ConfigError(f"The policy is for {policy_spaces}, and the env has {env_spaces}.")
@@ -147,6 +149,7 @@ def _play(run: RunDirectory, config: Config, file: Path, seed: int, video: str |
 
     target, policy = None if video is None else choose_file(video, run.path), read_policy(file).policy()
     filmed, index = {}, config.first_env_index(None)
+    keep_stored_spaces(config, policy.spaces.to_json())
     watching = watchdog.watching(config_values(config), "rlexp eval")
     has_ended_episode = read_json(run.result).get("episodes") != 0 or config.is_offline
     with watching, tuned_torch(1), contextlib.chdir(code_folders(run)[0]), warnings.catch_warnings(action="ignore"):
@@ -162,7 +165,14 @@ def _play(run: RunDirectory, config: Config, file: Path, seed: int, video: str |
     returns, horizon = played
     summary = {name: float(getattr(np, name)(returns)) for name in ("mean", "std", "min", "max")}
     metrics = {"metrics": envs.metrics()} if config.has_agents or envs.metrics() else {}
-    return {**summary, "returns": returns, "horizon": horizon, **filmed, **metrics}
+    return {
+        **summary,
+        "returns": returns,
+        "horizon": horizon,
+        **({"basis": basis} if (basis := envs.basis()) else {}),
+        **filmed,
+        **metrics,
+    }
 
 
 def export(arguments: list[str]) -> int:

@@ -22,6 +22,7 @@ from rlexp.launch.ensemble.members import expand
 from rlexp.launch.fan_out import launch
 from rlexp.launch.point import Point, new_folder
 from rlexp.launch.provenance import code_folders
+from rlexp.launch.resume import follows_its_end
 from rlexp.launch.script import load_script
 from rlexp.run.directory import RunDirectory, find_runs, require_runs
 from rlexp.run.files import read_json
@@ -38,10 +39,15 @@ def resume(arguments: list[str], interrupt: Interrupt, display: Display) -> Outc
     overrides = [normalize(each, sweeping=False) for each in flags.overrides]
     within, command = None if runs[0].path == folder else folder, ["resume", *arguments]
     points = [
-        Point(changed_config(run, overrides), run, read_json(run.provenance).get("swept", []), within, command)
+        Point(_resumed_config(run, overrides), run, read_json(run.provenance).get("swept", []), within, command)
         for run in runs
     ]
     return Outcome(folder, list(zip(points, launch(points, interrupt, display, resuming=True), strict=True)))
+
+
+def _resumed_config(run: RunDirectory, overrides: list[str]) -> Config:
+    """Unless the command gives the schedules a length, `prepare_resume` does."""
+    return changed_config(run, ["schedule_frames=null", *overrides])
 
 
 def _is_sweep(argument: str) -> bool:
@@ -75,10 +81,8 @@ def rerun(arguments: list[str], interrupt: Interrupt, display: Display) -> Outco
             f"{several} is several values, and rerun starts one run. For a sweep from this config, say: "
             + shlex.join(["rlexp", "-m", "--config-path", str(old.path), "run_dir=null", *flags.overrides])
         )
-    stored, own = old.read_config(), ["run_dir=null", "ensemble.members=null"]
-    if stored.get("schedule_frames") in map(
-        stored.get("stop", {}).get, ("frames", "updates")
-    ):  # it goes on following stop.frames
+    own = ["run_dir=null", "ensemble.members=null"]
+    if follows_its_end(changed_config(old, [])):
         own.append("schedule_frames=null")
     if read_json(old.provenance).get("place"):  # it leaves its sweep's group
         own.append("logger.group=null")

@@ -38,5 +38,6 @@ def _types(classes: tuple[tuple[str, Any], ...]) -> dict[str, list[Any]]:
         for field in dataclasses.fields(cls):
             found.setdefault(prefix + field.name, []).append(field.type)
             if dataclasses.is_dataclass(field.type):
-                found |= _types(((f"{prefix}{field.name}.", field.type),))
+                inner: Any = field.type
+                found |= _types(((f"{prefix}{field.name}.", inner),))
     return found

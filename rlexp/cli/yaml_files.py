@@ -58,7 +58,9 @@ class YamlFiles(FileConfigSource):
         group = config_path.rpartition("/")[0].replace("/", ".")
         values = _parse(path, text, (package or group).replace("_group_", group).removeprefix("_global_").lstrip("."))
         if not isinstance(values, dict):
-            raise ConfigError(f"{path} must hold keys and values, not {'a list' if isinstance(values, list) else 'one value'}.")
+            raise ConfigError(
+                f"{path} must hold keys and values, not {'a list' if isinstance(values, list) else 'one value'}."
+            )
         if not values and config_path.startswith("experiment/"):
             raise ConfigError(f"{path} sets nothing. Fill it in, or leave the experiment out.")
         if package == "_global_" or "/" not in config_path:

@@ -49,7 +49,7 @@ def _value(node: yaml.Node, key: str, is_top: bool = False) -> Any:
 def _word(node: yaml.Node, key: str) -> Any:
     if _is_empty(node):
         raise MisreadError(node, f"{key} has no value. Give it one, or write null.")
-    text = node.value
+    text: str = node.value
     value = read_word(_YAMLS_OWN.get(text.lower(), text))
     if key.startswith(f"{_SWEEP_PARAMS}."):  # these are overrides
         return text

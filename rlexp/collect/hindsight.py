@@ -32,7 +32,9 @@ class _OpenEpisode:
 
 
 class Hindsight:
-    def __init__(self, config: OffPolicy, policy: Policy, rules: GoalRules, rng: np.random.Generator, is_strict: bool = True) -> None:
+    def __init__(
+        self, config: OffPolicy, policy: Policy, rules: GoalRules, rng: np.random.Generator, is_strict: bool = True
+    ) -> None:
         self._config, self._policy, self._rules, self._rng = config, policy, rules, rng
         self._achieved, self._desired = goal_columns(policy.spaces)
         self._open: dict[Hashable, _OpenEpisode] = {}

@@ -65,6 +65,13 @@ def extremes(config: Config) -> list[Config]:
     return [with_values(config, {key: each.value(end)}) for key, each in evolving(config).items() for end in (0, 1)]
 
 
+def refuse_keys_of_the_start(config: Config) -> None:
+    """A member that takes over gets another's networks, so a new value of such a key would change nothing."""
+    at_start = [key for key, field, _ in walk(config) if field.metadata.get("at_start")]
+    for key in evolving(config).keys() & at_start if config.ensemble.evolve.share else ():
+        raise ConfigError(f"{key} acts only at a run's start, so it cannot evolve. Sweep it with -m.")
+
+
 def check_evolution(config: Config) -> None:
     evolve = config.ensemble.evolve
     if not (evolve.every_frames or evolve.params):

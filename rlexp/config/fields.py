@@ -24,6 +24,7 @@ def setting(default: Any, doc: str, **rules: Any) -> Any:
 
     Rules: `above`, `least` and `most` bound a number, or each number of a list; `choices` lists the allowed
     values; `fixed=True` marks a key that a checkpoint depends on, so that a resume cannot change it;
+    `at_start=True` marks one that acts only when the networks are made, so that it cannot evolve;
     `added=True` marks a key that release 0.1 lacks, which is kept out of the way of programs written for that.
     """
     options = {"metadata": {"doc": doc, **rules}, "kw_only": rules.get("added", dataclasses.MISSING)}

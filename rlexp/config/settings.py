@@ -11,7 +11,7 @@ from rlexp.config.fields import added_keys, flatten
 from rlexp.config.schema import AgentsConfig, Config, EvalConfig, EvolveConfig
 
 INCIDENTAL = re.compile(
-    r"name|imports|env\.strict|eval\.(video|may_differ)|(logger|launcher|checkpoint|vars)\..*|ensemble\.(?!evolve).*"
+    r"name|imports|env\.(strict|done_terminates)|demo_clip|eval\.(video|may_differ)|(logger|launcher|checkpoint|vars)\..*|ensemble\.(?!evolve).*"
     r"|transport\.(port|interface)|topology\.(port|host|stall_s)"
 )
 """These keys cannot change what is learned, so they set runs apart only when they were swept."""
@@ -21,7 +21,11 @@ def flat_config(values: Mapping[str, Any]) -> dict[str, Any]:
     """A stored config with dotted keys. A run of an earlier release gets the defaults of the keys that it lacks."""
     flat = flatten(values)
     newer = flatten({"env": vars(EnvConfig()), "eval": vars(EvalConfig()), "agents": vars(AgentsConfig())})
-    newer |= flatten(vars(EvolveConfig()), "ensemble.evolve.") | {"demos": None, "demo_share": Config.demo_share}
+    newer |= flatten(vars(EvolveConfig()), "ensemble.evolve.") | {
+        "demos": None,
+        "demo_share": Config.demo_share,
+        "demo_clip": False,
+    }
     if cls := ALGORITHMS.get(flat["algorithm.name"]):
         defaults = dataclasses.asdict(cls())
         newer |= flatten({key: defaults[key] for key in added_keys(cls)}, "algorithm.")

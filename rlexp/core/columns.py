@@ -49,4 +49,6 @@ def refuse_clashes(names: Iterable[str], taken: Mapping[str, str]) -> None:
     """`taken` has the keys that rlexp will put in a batch, each with the setting that brings it."""
     for name in names:
         if name in taken:
-            raise ConfigError(f"A column is called {name}, and {taken[name]} has a key of that name. Rename the column.")
+            raise ConfigError(
+                f"A column is called {name}, and {taken[name]} has a key of that name. Rename the column."
+            )

@@ -49,8 +49,8 @@ class MaskReader:
         mask = values == 1
         if values.size != self.size or not (values.dtype == bool or (mask | (values == 0)).all()):
             raise ValueError(
-                f"the mask {reprlib.repr(given)}, of {values.size} values. {self._action} needs {self.size} values, one "
-                "for each choice of each discrete part, of which true or 1 is legal and false or 0 is not"
+                f"the mask {reprlib.repr(given)}, of {values.size} values. {self._action} needs {self.size} values, "
+                "one for each choice of each discrete part, of which true or 1 is legal and false or 0 is not"
             )
         return mask
 

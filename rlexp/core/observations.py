@@ -40,7 +40,7 @@ class Part:
         space = self.space
         if not isinstance(space, gym.Box):
             return True
-        is_whole = space.dtype.kind in "biu" or self.path[-1:] == (MASK,)
+        is_whole = np.dtype(space.dtype).kind in "biu" or self.path[-1:] == (MASK,)
         return is_whole and bool((space.low >= 0).all() and (space.high <= 1).all())
 
     def pick(self, observation: Any) -> Any:

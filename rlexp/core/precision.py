@@ -30,7 +30,11 @@ class Extent:
 
     def _varies_within(self, most: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return (abs(self.low) >= LARGE) & (self.high - self.low > NOISE * abs(self.low)) & (self.high - self.low < most)
+            return (
+                (abs(self.low) >= LARGE)
+                & (self.high - self.low > NOISE * abs(self.low))
+                & (self.high - self.low < most)
+            )
 
     def needs_centre(self) -> np.ndarray:
         return self._varies_within(NARROW * abs(self.low)) & (self.error > 0)

@@ -8,12 +8,20 @@ from pathlib import Path
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
+from rlexp.config.env_schema import NoEnvConfig
 from rlexp.core.columns import Arrays
+from rlexp.core.errors import ConfigError
+from rlexp.core.space_json import space_from_json
 from rlexp.core.spaces import Spaces
-from rlexp.datasets.dataset import Dataset, policy_actions, with_endings
+from rlexp.datasets.dataset import Dataset
 
 NAMES, NEXT = ("observations", "actions", "rewards", "terminals", "timeouts"), "next_observations"
 PIECE_NUMBERS = 2**20
+MOST_CHOICES = 10_000  # more are ids of things, or a continuous action in whole numbers
+SAY_WHICH = (
+    "Say what they are, as in 'env.action_space={type:Discrete,n:3}' or "
+    "'env.action_space={type:Box,low:-1,high:1,shape:[1]}'"
+)
 
 
 class NpzFile(Dataset):
@@ -40,21 +48,50 @@ class NpzFile(Dataset):
             return {name: file[name] for name in names}
 
     def spaces(self, masked: bool = False) -> Spaces:
-        """Whole numbers are choices. Continuous actions have the bounds -1 and 1, or else the largest action's."""
+        return Spaces(self._observation_space(), self._action_space(), masked=masked)
+
+    def _spaces_as_configured(self, config: NoEnvConfig) -> Spaces:
+        if not config.action_space:
+            return self.spaces(config.action_mask is True)
+        try:
+            return Spaces(self._observation_space(), space_from_json(config.action_space))
+        except (ValueError, OverflowError) as error:
+            raise ConfigError(f"env.action_space is not a space. {error}") from error
+
+    def _observation_space(self) -> Box:
         (_, *shape), dtype = self._headers["observations"]
-        observation = Box(0, 255, shape, np.uint8) if dtype == np.uint8 else Box(-np.inf, np.inf, shape or [1])
+        return Box(0, 255, shape, np.uint8) if dtype == np.uint8 else Box(-np.inf, np.inf, shape or [1])
+
+    def _action_space(self) -> Box | Discrete | MultiDiscrete:
+        """Whole numbers are choices. Continuous actions have the bounds -1 and 1, or else the largest action's."""
         if not np.isfinite(actions := self._read("actions")["actions"]).all() or not actions.size:
             raise self.refusal("has no actions, or NaN or infinity among them")
-        if actions.dtype.kind == "f":
-            reach = max(1.0, float(abs(actions).max()))
-            return Spaces(observation, Box(-reach, reach, actions.shape[1:] or (1,)), masked=masked)
-        counts = actions.reshape(len(actions), -1).max(0).astype(int) + 1
-        return Spaces(observation, MultiDiscrete(counts) if counts[1:].size else Discrete(counts[0]), masked=masked)
+        rows = actions.reshape(len(actions), -1).astype(np.float64)
+        if (rows % 1).any():
+            reach = max(1.0, float(abs(rows).max()))
+            return Box(-reach, reach, actions.shape[1:] or (1,))
+        starts = np.minimum(rows.min(0), 0)
+        if (counts := rows.max(0) - starts + 1).max() > MOST_CHOICES:
+            raise self.refusal(
+                f"has whole actions from {rows.min():.0f} to {rows.max():.0f}, too many to be choices. {SAY_WHICH}"
+            )
+        if actions.dtype.kind == "f" and (counts.min() < 2 or [len(np.unique(x)) for x in rows.T] != counts.tolist()):
+            raise self.refusal(
+                f"has only some whole numbers as its actions, which may or may not be choices. {SAY_WHICH}"
+            )
+        counts, starts = counts.astype(int), starts.astype(int)
+        return MultiDiscrete(counts, start=starts) if counts[1:].size else Discrete(counts[0], start=starts[0])
+
+    def some_observations(self) -> Iterator[tuple[np.ndarray, int]]:
+        observations = self._read("observations")["observations"]
+        some = observations[:: max(1, observations.size // PIECE_NUMBERS)]
+        yield some, len(some)
 
     def check_fit(self, spaces: Spaces) -> None:
         if spaces.columns or spaces.nested or spaces.layout.parts[0].path:
             raise self.refusal(
-                "has plain arrays, with no place for the env's Dict, Tuple or masks. Use Minari's format"
+                "has plain arrays, with no place for the env's Dict, Tuple or masks. Use Minari's format, or for masks "
+                "say env.action_mask=false"
             )
         for name, space in (("observations", spaces.observation), ("actions", spaces.action)):
             shape, wanted = self._headers[name][0][1:], space.shape or ()
@@ -73,11 +110,13 @@ class NpzFile(Dataset):
             steps = {
                 "observation": spaces.layout.encode_batch(piece["observations"], count),
                 "next_observation": spaces.layout.encode_batch(following, count),
-                "action": policy_actions(spaces, piece["actions"], count),
+                "action": spaces.encode_actions(piece["actions"], count),
                 "reward": piece["rewards"].astype(np.float32).reshape(count),
             }
-            steps = with_endings(steps, piece["terminals"], piece["timeouts"])
-            if NEXT not in piece:
+            steps = self.with_endings(steps, piece["terminals"], piece["timeouts"])
+            if NEXT in piece:  # rows may be shuffled or left out, and no return may run on into a stranger
+                steps["done"][:-1] |= (steps["next_observation"][:-1] != steps["observation"][1:]).any(1)
+            else:
                 is_last = np.arange(first, first + count) == self.steps - 1
                 steps["valid"] = steps["terminated"] | ~(steps["done"] | is_last)
             yield steps

@@ -1,13 +1,18 @@
 """Playing whole episodes, and keeping them as Minari wants them."""
 
+import copy
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
+from rlexp.config.arguments import as_given
 from rlexp.config.env_schema import AtariConfig, EnvConfig
 from rlexp.core import watchdog
+from rlexp.core.importing import resolve
 from rlexp.core.masks import MASK
 from rlexp.core.nesting import leaves, nest, pick
 from rlexp.core.spaces import Spaces
@@ -43,7 +48,7 @@ class _OneOfABatch(gymnasium.Env[Any, Any]):
         self._envs.close()
 
 
-def env_to_record(config: EnvConfig) -> gymnasium.Env[Any, Any]:
+def env_to_record(config: EnvConfig, spaces: Spaces) -> gymnasium.Env[Any, Any]:
     """Gymnasium's own env where there is one, since Minari can make that again and replay the episodes."""
     with watchdog.env_calls(watchdog.MAKE):
         if isinstance(config, AtariConfig):
@@ -52,14 +57,34 @@ def env_to_record(config: EnvConfig) -> gymnasium.Env[Any, Any]:
             if isinstance(env := make_env(config), gymnasium.Env):
                 return env
             env.close()
-    return _OneOfABatch(make_envs(config, 1))
+    envs = make_envs(config, 1)
+    envs.spaces.layout.centre = spaces.layout.centre
+    return _OneOfABatch(envs)
+
+
+def spec_to_store(env: gymnasium.Env[Any, Any], config: EnvConfig) -> EnvSpec | None:
+    """What Minari makes the env again from. None if the env is not registered, or JSON cannot hold its arguments."""
+    entries = [each if isinstance(each, dict) else {"id": each} for each in config.wrappers]
+    given = [(resolve(each["id"], "env.wrappers"), as_given(each.get("kwargs") or {})) for each in entries]
+    if not (spec := copy.copy(env.spec)):
+        return None
+    wrappers = []
+    for wrapper in spec.additional_wrappers:  # most do not record their arguments, but the config has them
+        mine = [i for i, (cls, _) in enumerate(given) if getattr(cls, "__name__", None) == wrapper.name]
+        kwargs = given.pop(mine[0])[1] if mine else None
+        wrappers.append(dataclasses.replace(wrapper, kwargs=kwargs if wrapper.kwargs is None else wrapper.kwargs))
+    spec.additional_wrappers = tuple(wrappers)
+    try:
+        return spec if all(each.kwargs is not None for each in wrappers) and spec.to_json() else None
+    except (TypeError, ValueError):
+        return None
 
 
 def play_episode(
     env: gymnasium.Env[Any, Any], spaces: Spaces, act: Callable[[Any, Any], Any], seed: int, most_steps: int
 ) -> dict[str, Any]:
     """`act(observation, mask)` gives an action. Returns the fields of an EpisodeBuffer."""
-    observations, actions, outcomes = [], [], list[tuple[float, bool, bool]]()
+    observations, actions, outcomes = [], list[Any](), list[tuple[float, bool, bool]]()
     columns: dict[str, list[Any]] = {column.name: [] for column in spaces.columns}
     with watchdog.env_calls(watchdog.FIRST_RESET):
         (observation, info), is_over = env.reset(seed=seed), False
@@ -67,7 +92,11 @@ def play_episode(
             observations.append(
                 _by_path(spaces.observation, {**info, **observation} if isinstance(observation, dict) else observation)
             )
-            mask = read_mask(spaces.masks, find_mask(env, observation, info), is_over, env) if spaces.masks else None
+            mask = (
+                read_mask(spaces.masks, find_mask(env, observation, info), is_over, env, not actions)
+                if spaces.masks
+                else None
+            )
             for name, values in columns.items():
                 values.append(np.array(info[name] if mask is None or name != MASK else mask))
             if is_over:

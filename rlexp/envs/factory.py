@@ -71,7 +71,9 @@ def make_env(config: EnvConfig, count: int = 1) -> Env | VectorEnv[Any, Any, Any
 def _refuse_running_statistics(env: Any) -> None:
     """Gymnasium's NormalizeObservation, and the wrappers that are modelled on it. `trial.py` looks for others."""
     for layer in layers(env):
-        if getattr(layer, "__dict__", {}).keys() & {"obs_rms", "ob_rms"} and getattr(layer, "update_running_mean", True):
+        if getattr(layer, "__dict__", {}).keys() & {"obs_rms", "ob_rms"} and getattr(
+            layer, "update_running_mean", True
+        ):
             raise ConfigError(running_statistics_message(f"The wrapper {type(layer).__name__}"))
 
 
@@ -99,7 +101,7 @@ def _make(config: EnvConfig, count: int) -> Any:
 
             mujoco.set_mju_user_warning(warnings.warn)  # or MuJoCo prints warnings and writes a log file here
         env = gymnasium.make(config.id, **{"disable_env_checker": True, **as_given(config.kwargs), **limit})
-        return adapt(env, config.old_api, config, env.spec and env.spec.max_episode_steps)
+        return adapt(env, config.old_api, config, env.spec.max_episode_steps if env.spec else None)
     if inspect.ismodule(factory) and (hasattr(factory, "parallel_env") or hasattr(factory, "raw_env")):
         raise _has_several_agents(config)
     size = {"num_envs": count} if "num_envs" in inspect.signature(factory).parameters else {}

@@ -110,7 +110,9 @@ class GymEnvs(BatchedEnv):
             watchdog.begin(watchdog.STEP, 1)
         self._look_at_precision(observation, 1, self.reward)
 
-    def _write(self, inputs: dict[str, np.ndarray], i: int, observation: Any, info: Any, is_first: bool = False) -> None:
+    def _write(
+        self, inputs: dict[str, np.ndarray], i: int, observation: Any, info: Any, is_first: bool = False
+    ) -> None:
         try:
             inputs["observation"][i] = self.spaces.encode(observation)
         except (ValueError, TypeError, LookupError) as error:

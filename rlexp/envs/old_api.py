@@ -92,8 +92,8 @@ class OldApi(gymnasium.Env[Any, Any]):
             self._longest = self._steps
         if self._as_long == ALIKE_BY_NO_CHANCE and self._longest > 1:
             raise BadDataError(
-                f"The env {self._env} has the old Gym API, and its `done` keeps coming at step {self._longest}. If that "
-                f"is a time limit, say env.max_episode_steps={self._longest}. If the task really ends there, say "
+                f"The env {self._env} has the old Gym API, and its `done` keeps coming at step {self._longest}. If "
+                f"that is a time limit, say env.max_episode_steps={self._longest}. If the task really ends there, say "
                 "env.done_terminates=true."
             )
         return False

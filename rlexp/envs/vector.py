@@ -66,7 +66,9 @@ class VectorEnvs(BatchedEnv):
                 array[self._resetting] = 0
         done = self.terminated | self.truncated
         self._note_infos(infos, done)
-        self._look_at_precision(observations, self.count, self.reward if self.valid is None or self.valid.all() else None)
+        self._look_at_precision(
+            observations, self.count, self.reward if self.valid is None or self.valid.all() else None
+        )
         if self._mode == AutoresetMode.SAME_STEP:
             before = self.observation[done]
             self._observe(observations, infos, first=done)

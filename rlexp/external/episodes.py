@@ -211,8 +211,8 @@ class Episodes:
         truncated = fields.get("truncated", False) or episode.steps == limit
         if episode.training and not truncated and episode.steps > (limit or episode.steps) and self.is_strict:
             message = (
-                f"The episode {turn.episode_id!r} ran past the time limit of {limit} steps, so rlexp cannot tell whether "
-                "a limit ended it. Set env.max_episode_steps to the simulator's own limit, or above every episode."
+                f"The episode {turn.episode_id!r} ran past the time limit of {limit} steps, so rlexp cannot tell "
+                "whether a limit ended it. Set env.max_episode_steps to the simulator's own, or above every episode."
             )
             raise RequestRefused(message, 409, "past_time_limit", turn.episode_id)
         self._complete(episode, turn, not truncated, truncated)

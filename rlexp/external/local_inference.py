@@ -23,7 +23,9 @@ class LocalInference:
         self._connection, self._interval = connection, update_interval
         file = unpack_policy(connection.fetch("/v1/policy"), "The gateway's policy")
         rules = Rules(**{field.name: connection.info[field.name] for field in fields(Rules)})
-        self._episodes = Episodes(file.policy(), Exploration(np.random.default_rng()), rules, connection.info.get("strict", False))
+        self._episodes = Episodes(
+            file.policy(), Exploration(np.random.default_rng()), rules, connection.info.get("strict", False)
+        )
         spaces = self._episodes.policy.spaces
         recorded = sum(math.prod(column.shape) for column in self._episodes.recorded)
         step_bytes = BYTES_A_NUMBER * (2 * spaces.layout.size + 3 * spaces.action_size + recorded + 8)

@@ -25,17 +25,17 @@ from rlexp.core.seeds import derive_seed
 from rlexp.core.signals import Interrupt
 from rlexp.jobs import topologies
 from rlexp.jobs.spaces import find_spaces, wait_for_spaces
-from rlexp.run.stored_spaces import keep_stored_spaces
-from rlexp.training.kept_state import KeptState
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json
 from rlexp.run.locks import is_superseded
 from rlexp.run.manifest import list_checkpoints
 from rlexp.run.mirror import Mirror
 from rlexp.run.result import Result, unfinished_result, write_result
+from rlexp.run.stored_spaces import keep_stored_spaces
 from rlexp.run.wandb_mirror import WandbMirror
 from rlexp.training.callbacks import Callbacks
 from rlexp.training.checkpointing import Checkpointer
+from rlexp.training.kept_state import KeptState
 from rlexp.training.loop import Loop, limit_reached
 from rlexp.training.metrics import Counters, Tracker
 from rlexp.training.reporting import Reporter
@@ -101,7 +101,9 @@ class LearnerJob:
 
     def _make_loop(self, mirror: Mirror, earlier_starts: int) -> Loop:
         run, config, interrupt = self.run, self.config, self.interrupt
-        stored = self.ranks.gather(run.stored_spaces() if self._is_rank_zero and list_checkpoints(run.checkpoints) else None)[0]
+        stored = self.ranks.gather(
+            run.stored_spaces() if self._is_rank_zero and list_checkpoints(run.checkpoints) else None
+        )[0]
         keep_stored_spaces(config, stored)
         if config.spaces_come_from_collectors:
             dispatcher = self._open_source(Counters(), earlier_starts)

@@ -1,23 +1,11 @@
 """Where a learner gets the spaces of its run: from its checkpoint, from a trial of the env, or from a collector."""
 
-import dataclasses
-import logging
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
-from rlexp.agents.collector import AgentsCollector
-from rlexp.agents.evaluation import evaluation_class
 from rlexp.agents.teams import probe, spaces_from_json
-from rlexp.algorithms.config import OffPolicy
-from rlexp.algorithms.learner import Learner
-from rlexp.collect.collector import Collector, EnvWorker, Worker, collector_seed
 from rlexp.collect.dispatcher import Dispatcher
-from rlexp.collect.sources import InlineSource, OfflineSource, Source
-from rlexp.collect.stragglers import Stragglers
-from rlexp.config.building import config_values
-from rlexp.config.schema import Config, DecentralizedConfig, ExternalConfig
+from rlexp.config.schema import Config
 from rlexp.core import clock
 from rlexp.core.errors import EnvInterruptedError, RunError
 from rlexp.core.goals import centre_goals_alike
@@ -29,16 +17,6 @@ from rlexp.core.spaces import Spaces
 from rlexp.datasets import open_dataset
 from rlexp.envs import make_envs
 from rlexp.envs.trial import try_out
-from rlexp.external.evaluation import ReportedEvaluator
-from rlexp.external.source import SimulatorSource
-from rlexp.run.directory import RunDirectory
-from rlexp.run.events import tell
-from rlexp.run.files import read_json, write_json
-from rlexp.training.background import BackgroundEvaluator
-from rlexp.training.evaluation import EnvEvaluator, Evaluator, NoEvaluator
-from rlexp.training.metrics import Counters
-from rlexp.transport.link import Server
-from rlexp.transport.network import listening_interface
 
 
 def wait_for_spaces(dispatcher: Dispatcher, config: Config, interrupt: Interrupt) -> Spaces | Roster:

@@ -2,14 +2,11 @@
 
 import dataclasses
 import logging
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
 
 from rlexp.agents.collector import AgentsCollector
 from rlexp.agents.evaluation import evaluation_class
-from rlexp.agents.teams import probe, spaces_from_json
 from rlexp.algorithms.config import OffPolicy
 from rlexp.algorithms.learner import Learner
 from rlexp.collect.collector import Collector, EnvWorker, Worker, collector_seed
@@ -18,17 +15,8 @@ from rlexp.collect.sources import InlineSource, OfflineSource, Source
 from rlexp.collect.stragglers import Stragglers
 from rlexp.config.building import config_values
 from rlexp.config.schema import Config, DecentralizedConfig, ExternalConfig
-from rlexp.core import clock
-from rlexp.core.errors import EnvInterruptedError, RunError
-from rlexp.core.goals import centre_goals_alike
-from rlexp.core.precision import Precision
 from rlexp.core.ranks import Ranks
-from rlexp.core.roster import Roster
 from rlexp.core.signals import Interrupt
-from rlexp.core.spaces import Spaces
-from rlexp.datasets import open_dataset
-from rlexp.envs import make_envs
-from rlexp.envs.trial import try_out
 from rlexp.external.evaluation import ReportedEvaluator
 from rlexp.external.source import SimulatorSource
 from rlexp.run.directory import RunDirectory

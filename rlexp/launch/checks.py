@@ -1,6 +1,7 @@
 """Checks before any job starts: the config against the env, this machine and SLURM. Few of them import torch."""
 
 import collections
+import dataclasses
 import os
 import re
 import shutil
@@ -13,7 +14,7 @@ from rlexp.agents.teams import probe, team_configs
 from rlexp.algorithms.config import check_algorithm
 from rlexp.config.building import config_values
 from rlexp.config.checks import check_config
-from rlexp.config.evolution import extremes
+from rlexp.config.evolution import extremes, refuse_keys_of_the_start
 from rlexp.config.schema import Config, ExternalConfig, Resources
 from rlexp.core import watchdog
 from rlexp.core.errors import ConfigError, EnvHungError, EnvInterruptedError
@@ -21,12 +22,22 @@ from rlexp.core.importing import import_user_code, require
 from rlexp.core.roster import Roster, Team
 from rlexp.core.spaces import Spaces
 from rlexp.datasets import open_dataset
+from rlexp.datasets.npz import NpzFile
 from rlexp.envs import require_same_spaces
-from rlexp.launch.ensemble.env_fn import ENV_FN_ID
-from rlexp.launch.memory import check_batch_fits, check_dataset_fits, check_replay_fits, check_sizes, memory_here
+from rlexp.envs.diagnostics import refuse_wide_bounds
+from rlexp.launch.memory import (
+    check_batch_fits,
+    check_dataset_fits,
+    check_network_fits,
+    check_replay_fits,
+    check_sizes,
+    memory_here,
+)
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
+from rlexp.run.identity import ENV_FN_ID
 from rlexp.run.manifest import list_checkpoints
+from rlexp.run.stored_spaces import keep_stored_spaces
 from rlexp.training.callbacks import CURRICULUM, find_callback
 from rlexp.transport.network import listening_interface
 
@@ -37,15 +48,24 @@ def check_points(points: list[Point], may_make_env: bool = True) -> None:
     spaces: dict[str, Spaces | Roster] = {}
     read: set[str] = set()
     for point in points:
-        config = point.config
+        config, stored = point.config, point.run.stored_spaces() if list_checkpoints(point.run.checkpoints) else None
+        if (
+            stored and config.env.action_mask == "auto"
+        ):  # as the learner will find, but the stored config stays as it is
+            config = dataclasses.replace(config, env=dataclasses.replace(config.env))
+            keep_stored_spaces(config, stored)
         try:
             import_user_code(config.imports, code_folders(point.run))
             check_config(config)
             check_sizes(config)
+            if not stored:
+                refuse_keys_of_the_start(config)
             is_for_jobs_only = config.env.only_on_collectors or config.env.id == ENV_FN_ID
             env = repr(
                 [config.env, config.eval_env, config.agents, config.demos, config.algorithm.built_in("hindsight")]
             )
+            if stored and config.env.name == "none":  # its dataset may have grown
+                spaces[env := str(point.run.path)] = Spaces.from_json(stored)
             if env not in spaces and may_make_env and not is_for_jobs_only:
                 spaces[env] = _probe(config)
             _check(point, spaces.get(env))
@@ -90,6 +110,7 @@ def _check_policy(config: Config, spaces: Spaces, agents: int) -> None:
     """`agents` is how many the policy plays in each env."""
     for each in (config, *extremes(config)):
         check_algorithm(each.algorithm, spaces, each.batch_frames * agents)
+    check_network_fits(config, spaces)
     check_batch_fits(config, spaces, agents)
     taken = 0.0
     if config.demos:
@@ -110,9 +131,11 @@ def _check_policy(config: Config, spaces: Spaces, agents: int) -> None:
 def _read_through(config: Config, spaces: Any) -> None:
     """Damage may be anywhere in a dataset. With no `spaces`, since the env is not made here, its own are used."""
     dataset = open_dataset(str(config.demos))
+    if spaces is None and isinstance(dataset, NpzFile):  # only the env can say what its actions are
+        return
     check_dataset_fits(config, dataset, spaces := spaces or dataset.spaces())
     if dataset.bytes_to_read < memory_here() / 2:  # a login node may be smaller than the job's
-        collections.deque(dataset.pieces(spaces), maxlen=0)
+        collections.deque(dataset.pieces(spaces, config.demo_clip), maxlen=0)
 
 
 def _check_spaces(point: Point, spaces: Spaces | Roster) -> None:
@@ -120,6 +143,8 @@ def _check_spaces(point: Point, spaces: Spaces | Roster) -> None:
     teams = spaces.teams if isinstance(spaces, Roster) else {"": Team(["the agent"], spaces)}
     for name, own in (team_configs(config, spaces) if isinstance(spaces, Roster) else {"": config}).items():
         _check_policy(own, teams[name].spaces, len(teams[name].agents))
+        if is_fresh and not config.init_from:
+            refuse_wide_bounds(teams[name].spaces, config.env)
         if config.init_from and is_fresh:
             from rlexp.training.restore import read_initial_weights
 

@@ -15,6 +15,7 @@ from rlexp.datasets.dataset import Dataset
 
 GB = 2**30
 LEARNER_BYTES = 0.4 * GB  # Python, torch and small networks
+POOL_COPIES = 3  # the learner's own, and the two that a checkpoint takes while it is written
 JOB_BYTES = 0.03 * GB  # what a forked job does not share with the others
 
 
@@ -42,6 +43,20 @@ def check_sizes(config: Config) -> None:
         weights = sum(a * b for a, b in itertools.pairwise(widths))
         if (needed := ranks * weights * 4 * 6) > room:  # with the gradient, Adam's two moments, and published copies
             raise _too_large(f"A network of {weights:,} weights", needed, room, f"algorithm.{key}", fix)
+
+
+def check_network_fits(config: Config, spaces: Spaces) -> None:
+    """With the first and last layers, which follow from the spaces, and with self-play's pool."""
+    (ranks, room, fix), agents = _learners_memory(config), config.agents
+    inputs = 0 if config.algorithm.encoder else spaces.layout.floats
+    weights = sum(a * b for a, b in itertools.pairwise([inputs, *config.algorithm.hidden, spaces.action_size]))
+    if (needed := ranks * weights * 4 * 6) > room:
+        what = f"A network for {spaces.action_size:,} actions, of {weights:,} weights,"
+        raise _too_large(what, needed, room, "algorithm.hidden or the number of actions", fix)
+    if agents.self_play:
+        size = int(min(agents.pool_size, 1 + (config.planned_frames or math.inf) / agents.pool_every_frames))
+        if (pool := ranks * size * weights * 4 * POOL_COPIES) + needed > room:
+            raise _too_large(f"A pool of {size:,} policies", pool, room - needed, "agents.pool_size", fix)
 
 
 def check_batch_fits(config: Config, spaces: Spaces, agents: int = 1) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rlexp.config.building import config_values
-from rlexp.config.schema import Config, StopConfig
+from rlexp.config.schema import USUAL_FRAMES, Config, StopConfig
 from rlexp.core.phase import Phase
 from rlexp.datasets import locate_dataset
 from rlexp.launch.ensemble.workspace import forget_copies
@@ -51,8 +51,8 @@ class Point:
             config.init_from = str(Path(config.init_from).expanduser().absolute())
         if config.demos:
             config.demos = str(locate_dataset(config.demos))
-        if config.is_offline and config.stop.updates and config.stop.frames == StopConfig.frames:
-            config.stop.frames = None  # it would count the same updates
+        if config.stop == StopConfig():
+            config.stop.frames = USUAL_FRAMES
         for name, source in config.agents.fixed.items():
             config.agents.fixed[name] = source if source == "random" else str(Path(str(source)).expanduser().absolute())
         return config

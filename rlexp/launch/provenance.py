@@ -14,6 +14,7 @@ from typing import Any
 
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json, write_json
+from rlexp.run.manifest import FORMAT
 
 PACKAGES = ("rlexp", "torch", "tensordict", "gymnasium", "numpy", "hydra-core", "submitit", "wandb")
 
@@ -32,7 +33,7 @@ def record_provenance(run: RunDirectory, command: list[str], swept: list[str], p
     if first := read_json(run.provenance):
         write_json(run.provenance, {**first, "resumed": [*first.get("resumed", []), launch]})
     else:
-        write_json(run.provenance, {**launch, "swept": swept, "place": place})
+        write_json(run.provenance, {**launch, "format": FORMAT, "swept": swept, "place": place})
 
 
 def code_folders(run: RunDirectory) -> list[str]:

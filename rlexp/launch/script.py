@@ -14,6 +14,7 @@ from typing import Any
 import cloudpickle
 import gymnasium
 
+from rlexp.config.arguments import imports_in
 from rlexp.config.schema import Config
 from rlexp.core.errors import ConfigError
 from rlexp.core.importing import FROM_SCRIPT, resolve
@@ -77,6 +78,9 @@ def _names(config: Config) -> Iterator[tuple[str, str]]:
         yield "env.wrappers", str(wrapper.get("id") if isinstance(wrapper, dict) else wrapper)
     for callback in config.callbacks:
         yield "callbacks", callback
+    arguments = [config.env.kwargs, config.env.wrappers, config.eval.env_kwargs, config.eval.wrappers]
+    for name in imports_in([*arguments, config.algorithm.encoder_kwargs]):
+        yield "env.kwargs", name
     yield "algorithm.encoder", config.algorithm.encoder or ""
     yield "algorithm.optimizer", config.algorithm.built_in("optimizer") or ""
 

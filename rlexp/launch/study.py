@@ -91,7 +91,9 @@ def admit_new_runs(points: Sequence[Point]) -> None:
     """Refuse new runs that differ from the stored ones in a key that neither command has swept."""
     if not points or not (folder := points[0].within):
         return
-    stored = [Entry.stored(run) for run in find_runs(folder) if list_checkpoints(run.checkpoints)]
+    stored = [
+        Entry.stored(run) for run in find_runs(folder) if run.policy.exists() or list_checkpoints(run.checkpoints)
+    ]
     if not stored:
         return
     planned, exists = [Entry.planned(point) for point in points], {entry.run.path for entry in stored}
@@ -106,7 +108,9 @@ def admit_new_runs(points: Sequence[Point]) -> None:
         fellows = [each for each in planned if not seeds or each.values(keys) == new.values(keys)]
         free = {"seed", *_varying(peers), *_varying(fellows)}
         if seeds and all(old.run.path in commanded for old in seeds):  # this command extends them
-            point.config.schedule_frames = point.config.schedule_frames or seeds[0].config["schedule_frames"]
+            length = seeds[0].config["schedule_frames"]
+            if length not in (seeds[0].config["stop.frames"], seeds[0].config.get("stop.updates")):
+                point.config.schedule_frames = point.config.schedule_frames or length
         is_extended = all(old.run.path in commanded for old in peers)
         changed = [
             key

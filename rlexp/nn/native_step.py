@@ -17,7 +17,6 @@ from rlexp.nn.rows.translation import translate
 
 log = logging.getLogger(__name__)
 
-STEPS_ALL_CHECKED, MOST_STEPS_UNCHECKED = 16, 4096
 # Convolutions, GRUs and LSTMs. The user can do nothing about these, so they earn no warning.
 LAYERS_LEFT_TO_TORCH = ("operation convolution", "operation unsafe_split", "operation mkldnn_rnn_layer")
 
@@ -36,7 +35,7 @@ class NativeGradient:
         """`gradient` takes this many vectors of parameters, and then the batch's values."""
         self._gradient, self._networks = gradient, networks
         self._program: Program | None = None
-        self._has_tried, self._steps, self._next_check = False, 0, 1
+        self._has_tried = False
         self.is_impure = False
         """Whether the loss does something that any compiler would get wrong."""
 
@@ -46,13 +45,6 @@ class NativeGradient:
             self._has_tried = True
             batch = [x[0] if repeats and x.ndim else x for x in inputs[self._networks :]]
             self._translate([*inputs[: self._networks], *batch], rows)
-        if self._program and self._steps >= self._next_check:
-            # At first after each call, and then at odd intervals, so as to meet a term that comes every few steps.
-            self._next_check = (
-                self._steps + 1 + (0 if self._steps < STEPS_ALL_CHECKED else min(self._steps, MOST_STEPS_UNCHECKED))
-            )
-            self._check(self._program)
-        self._steps += repeats or 1
         if not ((program := self._program) and program.holds_for(rows)):
             return None
         diagnostics = torch.empty(rows, *program.code.output_sizes)
@@ -87,21 +79,6 @@ class NativeGradient:
             self._program = program
             log.info(
                 "The loss runs on the row machine, with %s and %d thread(s).", job.instruction_set, job.call.threads
-            )
-
-    def _check(self, program: Program) -> None:
-        """A program holds each Python number as it was. So look now and then whether the loss has changed."""
-        try:
-            self.is_impure = not program.is_current()
-        except UntranslatableError:
-            self.is_impure = True
-        if self.is_impure:
-            self._program = None
-            log.warning(
-                f"The loss has changed within its first {self._steps:,} steps, so from now on it runs in torch. It "
-                "reads a Python value that changes, and the steps since that change have used the old value. Put the "
-                "value in the batch as a tensor, or say compile=false.",
-                extra={"once": "impure-loss"},
             )
 
 

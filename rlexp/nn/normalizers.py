@@ -102,7 +102,7 @@ class ObservationNormalizer(Moments):
         if self.enabled and floats.is_cpu and floats.numel():
             scores = (floats - self._shift).mul_(self._scale)
             least, most = torch.aminmax(scores)
-            if -FAR <= float(least) and float(most) <= FAR:
+            if float(least) >= -FAR and float(most) <= FAR:
                 return scores
         return self.of_floats(floats)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rlexp.core.ranks import Ranks
 from rlexp.nn.compiler import Compiler, eager
+from rlexp.nn.loss_guard import LossGuard
 from rlexp.nn.native_step import NativeGradient, apply_natively, native_adam
 from rlexp.nn.optimizers import FlatAdam, OptimizerSettings, TorchOptimizer
 from rlexp.nn.parameters import Batch, FlatParameters, Params, TargetParameters
@@ -27,8 +28,8 @@ def _leaves(params: Params) -> dict[str, Tensor]:
 class Step:
     """Minimises the mean of `loss(batch, params, *fixed_params) -> Rows` over rows and ranks.
 
-    `batch["weight"]` [B] weights that mean, and is 0 for padding. Whatever changes from call to call must reach the
-    loss as a tensor in the batch, noise and scheduled values included: compiling freezes a Python number.
+    `batch["weight"]` [B] weights that mean, and is 0 for padding. Whatever changes from call to call should reach the
+    loss as a tensor in the batch. A loss that reads a changing Python value runs in torch, which is slower.
     """
 
     def __init__(
@@ -45,7 +46,8 @@ class Step:
         native: bool = False,
     ) -> None:
         """`epsilon` is Adam's, unless `optimizer` has one. If `native`, the row machine comes before `compiler`."""
-        self._loss, self._parameters, self._fixed, self._ranks = loss, parameters, fixed, ranks
+        self._parameters, self._fixed, self._ranks = parameters, fixed, ranks
+        self.guard = LossGuard(loss, may_compile=native or compiler is not eager)
         self._max_grad_norm, self._lr = max_grad_norm, parameters.flat.new_zeros(())
         self._optimizer = (FlatAdam if optimizer.is_flat_adam else TorchOptimizer)(parameters, optimizer, epsilon)
         self._keys: list[str] = []
@@ -54,7 +56,7 @@ class Step:
         self._reports: list[Tensor] = []
         self._leaves = _leaves(parameters.named)
         self._gradient_half, self._apply_half = compiler(self._gradient), compiler(self._apply_adam)
-        self._is_rehearsed = compiler is eager
+        self._is_rehearsed = self._is_eager = compiler is eager
         self._native = NativeGradient(self._gradient, 1 + len(fixed)) if native else None
 
     def __call__(self, batch: Batch, lr: float) -> dict[str, Tensor]:
@@ -89,6 +91,8 @@ class Step:
             return None
         if target and not (target.source is self._parameters and isinstance(target.place, slice)):
             return None
+        if not self.guard.allows_compiled(batch):
+            return None
         if not (bound := self._native.bind(self._inputs(batch), batch["weight"].shape[-1], count)):
             return None
         reports = torch.empty(count or 1, len(self.names) + 1)
@@ -105,16 +109,22 @@ class Step:
         return bound.diagnostics
 
     def _inputs(self, batch: Batch) -> list[Tensor]:
-        self._keys = self._keys or list(batch)
+        if batch.keys() != set(self._keys):
+            self._keys = list(batch)
         return [*(each.flat for each in (self._parameters, *self._fixed)), *(batch[key] for key in self._keys)]
 
     def gradient(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The first half: one vector of weighted sums (gradient, diagnostics, weight), and the diagnostics' rows."""
         inputs = self._inputs(batch)
+        if not self.guard.allows_compiled(batch):
+            return self._gradient(*inputs)
         if self._native and (bound := self._native.bind(inputs, len(batch["weight"]))):
             bound.job.run()
             return bound.sums.clone(), bound.diagnostics
-        return (self._gradient if self._native and self._native.is_impure else self._gradient_half)(*inputs)
+        is_impure = self._native is not None and self._native.is_impure
+        if self._is_eager or is_impure or not self.guard.allows_compiled(batch, freezes_tensors=True):
+            return self._gradient(*inputs)
+        return self._gradient_half(*inputs)
 
     def apply(self, sums: Tensor, lr: float) -> None:
         """The second half: divide the sums by their weight, clip, and move the parameters."""
@@ -157,7 +167,7 @@ class Step:
             leaves = _leaves(self._parameters.views(flat))
             fixed = [parameters.views(x) for parameters, x in zip(self._fixed, fixed_flats, strict=True)]
         with torch.enable_grad():
-            loss, diagnostics = self._loss(batch, leaves, *fixed)
+            loss, diagnostics = self.guard(batch, leaves, *fixed)
         self.names = list(diagnostics)
         weight = batch["weight"]
         gradients = torch.autograd.grad(loss, list(leaves.values()), weight, materialize_grads=True)

@@ -13,10 +13,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from rlexp.core.errors import ConfigError
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json
 
-ENV_FN_ID = "rlexp.launch.shipped:env_fn"  # the `env.id` of the members of `train_ensemble(env_fn=...)`
+ENV_FN_ID = (
+    "rlexp.launch.shipped:env_fn"  # the `env.id` of the members of `train_ensemble(env_fn=...)`, which runs store
+)
 ENV_FN_FILE = "env_fn.pkl"
 
 IGNORED_KEYS = {
@@ -37,8 +40,6 @@ def identity_of_pickle(data: bytes) -> str:
 
 def stored_identities(run: RunDirectory) -> dict[str, str]:
     """The identity of each object of the run's script, by its name in the config."""
-    if (recorded := read_json(run.provenance).get("identities")) is not None:
-        return recorded
     found = {name: identity_of_pickle(base64.b64decode(text)) for name, text in read_json(run.script).items()}
     env = run.read_config().get("env", {})
     if env.get("id") == ENV_FN_ID:
@@ -54,16 +55,35 @@ def env_identity(run: RunDirectory) -> str | None:
 
     A run whose `env_fn` has left no trace gets an identity that no other run has.
     """
-    config = run.read_config()
-    env = config.get("env", {})
-    wrappers = [*env.get("wrappers", ()), *(config.get("eval", {}).get("wrappers") or ())]
-    names = [str(env.get("id")), *(str(each.get("id") if isinstance(each, Mapping) else each) for each in wrappers)]
-    own = [name for name in dict.fromkeys(names) if _is_from_script(run, name)]
+    own = _names_from_script(run)
     if not own:
         return None
     known = stored_identities(run)
     identities = [known.get(name) or _hash([str(run.path)])[:12] for name in own]
     return identities[0] if len(own) == 1 else _hash(identities)[:12]
+
+
+def refuse_other_script(run: RunDirectory, script: Mapping[str, str]) -> None:
+    """`script` has the pickles of a new command for the run's folder."""
+    known = stored_identities(run) if script else {}
+    for name in known.keys() & script.keys() & set(_names_from_script(run)):
+        if identity_of_pickle(base64.b64decode(script[name])) != known[name]:
+            raise other_env_refusal(run.path, name)
+
+
+def other_env_refusal(folder: Path, name: str) -> ConfigError:
+    return ConfigError(
+        f"{folder} was trained with another {name.removesuffix(':lambda')}: its code, or a value that it captures, "
+        "differs. For a new run, choose another folder. `rlexp resume` carries this one on with the env that it had."
+    )
+
+
+def _names_from_script(run: RunDirectory) -> list[str]:
+    config = run.read_config()
+    env = config.get("env", {})
+    wrappers = [*env.get("wrappers", ()), *(config.get("eval", {}).get("wrappers") or ())]
+    names = [str(env.get("id")), *(str(each.get("id") if isinstance(each, Mapping) else each) for each in wrappers)]
+    return [name for name in dict.fromkeys(names) if _is_from_script(run, name)]
 
 
 def _is_from_script(run: RunDirectory, name: str) -> bool:
@@ -74,7 +94,7 @@ def _is_from_script(run: RunDirectory, name: str) -> bool:
 
 
 class _StandIn(type):
-    """Whatever a pickle names or builds. It only notes what is done to it. It is a class, since it may stand for one."""
+    """Whatever a pickle names or builds. It only notes what is done to it. It is a class, as it may stand for one."""
 
     parts: list[Any]
 

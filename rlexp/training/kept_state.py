@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlexp.algorithms.learner import Learner
 from rlexp.config.schema import Config
 from rlexp.training.stored_values import UnstorableError, count_objects, decode, encode
 
@@ -34,6 +35,8 @@ class KeptState:
     def follow(self, who: str, holder: Any) -> None:
         """Call it once `holder` has been made."""
         self._holders[who] = holder
+        if isinstance(holder, Learner):  # a subclass may anneal a setting where it lies
+            self.follow(f"config of the {who}", holder.config)
         for name, value in _own_attributes(holder).items():
             try:
                 tree, tensors = encode(value)
@@ -80,14 +83,15 @@ class KeptState:
 
 
 def _own_attributes(holder: Any) -> dict[str, Any]:
-    """Without what rlexp's own classes set, what is checkpointed by name, and a module's imports."""
+    """Without what is checkpointed by name, and a module's imports. Of what rlexp sets, only public numbers count."""
     registries = (getattr(holder, name, None) for name in ("networks", "steps", "normalizers"))
     registered = {id(value) for each in registries if isinstance(each, dict) for value in each.values()}
-    ours = _assigned_by_rlexp(type(holder))
+    ours = _assigned_by_rlexp(holder.__class__)
     attributes = {
         name: value
         for name, value in getattr(holder, "__dict__", {}).items()
-        if name not in ours and not name.startswith("__") and id(value) not in registered
+        if not name.startswith("__") and id(value) not in registered
+        if name not in ours or (isinstance(value, int | float) and not name.startswith("_"))
     }
     if isinstance(holder, types.ModuleType):
         is_imported = ("logging", "typing", "__future__", "pathlib")
@@ -96,7 +100,7 @@ def _own_attributes(holder: Any) -> dict[str, Any]:
 
 
 @functools.cache
-def _assigned_by_rlexp(cls: type) -> frozenset[str]:
+def _assigned_by_rlexp(cls: Any) -> frozenset[str]:
     names: set[str] = set()
     for base in (each for each in cls.__mro__ if each.__module__.startswith("rlexp.")):
         for name, member in vars(base).items():

@@ -21,7 +21,7 @@ from rlexp.core.spaces import Spaces
 from rlexp.datasets import open_dataset
 from rlexp.envs.diagnostics import refuse_wide_bounds, space_warnings
 from rlexp.nn.devices import choose_compiler, resolve_device, uses_row_machine
-from rlexp.nn.parameters import TargetParameters
+from rlexp.nn.parameters import FlatParameters, TargetParameters
 from rlexp.run.checkpoints import Checkpoint, deal_replay, load_newest, pack_state, read_state, unpack_state
 from rlexp.run.directory import RunDirectory
 from rlexp.run.manifest import MANIFEST, POLICY, STATE, find_policy, list_checkpoints, newest_sound
@@ -48,7 +48,9 @@ def make_learner(config: Config, context: Context, batch_steps: int) -> Learner:
     return learner
 
 
-def start_learner(run: RunDirectory, config: Config, ranks: Ranks, spaces: Spaces, kept: KeptState) -> tuple[Learner, Counters]:
+def start_learner(
+    run: RunDirectory, config: Config, ranks: Ranks, spaces: Spaces, kept: KeptState
+) -> tuple[Learner, Counters]:
     learner = make_learner(config, make_context(config, ranks, spaces), config.batch_frames)
     kept.follow("learner", learner)
     if checkpoint := load_newest(run.checkpoints, ranks):
@@ -127,7 +129,7 @@ def _rescaled(parameters: dict[str, Tensor], layer: str, theirs: Spaces, ours: S
 
 def _tell_namesakes_apart(learner: Learner, by_name: dict[str, Tensor], networks: dict[str, dict[str, Tensor]]) -> None:
     """Two networks may name their parameters alike, as a predictor and its prior do. Each gets its own."""
-    mended = []
+    mended: list[FlatParameters] = []
     for name, network in learner.networks.items():
         if isinstance(network, TargetParameters):
             if any(network.source is each for each in mended):
@@ -197,7 +199,10 @@ def _check_that_it_fits(file: PolicyFile, config: Config, spaces: Spaces) -> Non
         raise ConfigError(f"{refusal}: it needs {' '.join(needs)}.")
     shapes = [{name: x.shape for name, x in each.parameters.named.items()} for each in (their_policy, policy)]
     if not (spaces.has_shapes_of(their_policy.spaces) if is_converted else shapes[0] == shapes[1]):
-        raise ConfigError(f"{refusal}: its networks are for {their_policy.spaces}. Use an env with those, and the same env.action_mask.")
+        raise ConfigError(
+            f"{refusal}: its networks are for {their_policy.spaces}. Use an env with those, and the "
+            "same env.action_mask."
+        )
     is_rescaled = config.env.action_scale and not spaces.discrete and their_policy.spaces.action == spaces.action
     if is_rescaled and not np.array_equal(their_policy.spaces.scaling(), spaces.scaling()):
         raise ConfigError(f"{refusal}: its actions have another scale. Give env.action_scale the value it had there.")

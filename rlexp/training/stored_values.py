@@ -77,7 +77,7 @@ class _Encoder:
         if isinstance(value, np.random.Generator):
             return ["numpy generator", self.tree(value.bit_generator.state)]
         if isinstance(value, random.Random | np.random.RandomState | torch.Generator):
-            return ["generator", self.tree(value.getstate() if kind is random.Random else value.get_state())]
+            return ["generator", self.tree(value.getstate() if isinstance(value, random.Random) else value.get_state())]
         if isinstance(value, _CODE + _CONSTANT):
             return ["as made"]
         if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
@@ -122,7 +122,11 @@ def _tensor(stored: Tensor, device: str, requires_grad: bool, made: Any) -> Tens
 
 
 def _array(stored: np.ndarray, is_number: bool, made: Any) -> Any:
-    if isinstance(made, np.ndarray) and (made.shape, made.dtype) == (stored.shape, stored.dtype) and made.flags.writeable:
+    if (
+        isinstance(made, np.ndarray)
+        and (made.shape, made.dtype) == (stored.shape, stored.dtype)
+        and made.flags.writeable
+    ):
         made[...] = stored
         return made
     return stored[()] if is_number else stored.copy()

@@ -21,7 +21,7 @@ from rlexp.core.errors import ConfigError, RunError
 from rlexp.core.importing import missing_extra
 from rlexp.envs.atari import make_game
 from rlexp.envs.factory import find_factory, make_single_env
-from rlexp.envs.masks import find_mask
+from rlexp.envs.masks import find_mask, read_mask
 from rlexp.training.saved_policy import SavedPolicy
 
 MOST_STEPS = 3000
@@ -48,7 +48,8 @@ def film(
 ) -> float:
     """Record one episode into `file`, and return its total reward."""
     use_no_display()
-    rewards, actor = [], SavedPolicy(policy, seed)
+    rewards: list[float] = []
+    actor = SavedPolicy(policy, seed)
     if config.name in ("jax", "warp", "envpool"):
         raise ConfigError(f"env={config.name} draws nothing. Film a Gymnasium twin of it: env=gym env.id=ID")
     if _takes_render_mode(config):
@@ -60,7 +61,8 @@ def film(
 
         def pictures(observation: object, info: object) -> Iterator[np.ndarray]:
             for _ in range(MOST_STEPS):
-                mask = find_mask(env, observation, info) if policy.spaces.masks else None
+                reader = policy.spaces.masks
+                mask = read_mask(reader, find_mask(env, observation, info), False, env, not rewards) if reader else None
                 observation, reward, terminated, truncated, info = env.step(actor.act(observation, deterministic, mask))
                 watchdog.begin(watchdog.FIRST_RESET)
                 rewards.append(float(reward))

@@ -109,6 +109,8 @@ class DQNPolicy(NetworkPolicy):
 class DQNLearner(OffPolicyLearner):
     config: QLearning
 
+    needed_masks = ("next_action_mask",)
+
     def __init__(self, config: QLearning, context: Context) -> None:
         super().__init__(config, context)
         self.network = QNetwork(config, self.spaces)

@@ -18,6 +18,7 @@ class PPO(OnPolicy):
     target_kl: float | None = setting(None, "No further epoch follows one whose mean KL is above this.", above=0)
     normalize_advantages: bool = setting(True, "Standardise the advantages of each batch.")
 
+    batch_keys = ("clip",)
     learner_class = "rlexp.algorithms.ppo.ppo:PPOLearner"
 
     def check(self, spaces: Spaces, batch_frames: int) -> None:

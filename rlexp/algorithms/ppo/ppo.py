@@ -47,7 +47,7 @@ class PPOLearner(ActorCriticLearner):
         if config.normalize_advantages:
             advantage = (advantage - float(moments.mean[0])) / (math.sqrt(moments.variance[0]) + 1e-8)
         rows = self.model.rows(steps, advantage, target)
-        # A scheduled value goes into the batch as a tensor. A compiled loss would keep a Python number for ever.
+        # A scheduled value goes into the batch as a tensor. A changing Python number would keep the loss in torch.
         clip = self.tensor(scheduled(config.clip, config.clip_schedule, progress))
         # `moments` counts the frames of all learners, so each takes the same number of steps however many it holds.
         count = math.ceil(moments.count / config.minibatch_size)

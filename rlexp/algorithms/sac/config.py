@@ -9,7 +9,9 @@ class SAC(OffPolicyWithCritic):
     """Soft actor-critic: bounded continuous actions."""
 
     name: str = "sac"
-    initial_temperature: float = setting(1.0, "The entropy's first weight, which is then learned.", above=0)
+    initial_temperature: float = setting(
+        1.0, "The entropy's first weight, which is then learned.", above=0, at_start=True
+    )
     target_entropy: float | None = setting(None, "Entropy that the temperature steers to; null is -1 a dimension.")
     exploration_noise: str = setting(
         "white", "How the noise in collectors' actions is correlated in time.", choices=NOISES, added=True
@@ -17,4 +19,5 @@ class SAC(OffPolicyWithCritic):
     critic_warmup_frames: int = with_default(OnPolicy, "critic_warmup_frames", 10_000)
 
     policy_class = "rlexp.algorithms.sac.sac:SACPolicy"
+    batch_keys = ("noise", "next_noise", "anchor")
     learner_class = "rlexp.algorithms.sac.sac:SACLearner"

@@ -26,6 +26,7 @@ class TD3(OffPolicyWithCritic):
     target_noise_clip: float = setting(0.5, "Limit of that noise.", least=0)
 
     policy_class = "rlexp.algorithms.td3.td3:TD3Policy"
+    batch_keys = ("noise",)
     learner_class = "rlexp.algorithms.td3.td3:TD3Learner"
 
     def __post_init__(self) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 import cloudpickle
 
 from rlexp.core.errors import ConfigError
+from rlexp.run.directory import find_runs
 from rlexp.run.files import write_atomic
-
-ENV_FN_ID = "rlexp.launch.shipped:env_fn"  # the `env.id` of such runs, which cannot change when one is resumed
+from rlexp.run.identity import ENV_FN_FILE, identity_of_pickle, other_env_refusal
 
 
 def store_env_fn(factory: Callable[[], Any], folder: Path) -> Path:
@@ -18,9 +18,12 @@ def store_env_fn(factory: Callable[[], Any], folder: Path) -> Path:
         data = cloudpickle.dumps(factory)
     except Exception as error:
         raise ConfigError(f"env_fn cannot be sent to the members: {error}. Make the simulator inside it.") from error
+    file = folder / ENV_FN_FILE
+    if file.exists() and find_runs(folder.parent) and identity_of_pickle(file.read_bytes()) != identity_of_pickle(data):
+        raise other_env_refusal(folder.parent, "env_fn")
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    write_atomic(folder / "env_fn.pkl", data)
-    return folder / "env_fn.pkl"
+    write_atomic(file, data)
+    return file
 
 
 def env_fn(pickle: str) -> Any:

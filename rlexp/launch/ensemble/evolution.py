@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from rlexp.config.evolution import evolving, with_values
-from rlexp.core.errors import ConfigError, RunError
+from rlexp.core.errors import ConfigError, RunError, tells_of_full_disk
 from rlexp.core.seeds import derive_seed
 from rlexp.launch.ensemble.members import record_ensemble
 from rlexp.launch.point import Point
@@ -124,8 +124,16 @@ def _take_over(child: RunDirectory, parent: RunDirectory) -> None:
         raise RunError(f"{parent.path} has no sound checkpoint for {child.path.name} to take over.")
     draft = child.checkpoints / f".{source.name}.draft"
     shutil.rmtree(draft, ignore_errors=True)
-    for file in shutil.copytree(source, draft).iterdir():
-        flush(file)
+    try:
+        draft.mkdir(parents=True)
+        for file in source.iterdir():
+            flush(Path(shutil.copyfile(file, draft / file.name)))
+    except OSError as error:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise RunError(
+            f"Could not copy {source} to {child.path.name}: {error.strerror}. Nothing is lost, and `rlexp resume` "
+            "carries on."
+        ) from error
     for folder in list_checkpoints(child.checkpoints):
         shutil.rmtree(folder)
     draft.rename(child.checkpoints / source.name)
@@ -176,6 +184,9 @@ def _rounds(
         results = {result.run_dir: result for result in start(running)} if running else {}
         finished |= {path: result for path, result in results.items() if result.status == "finished"}
         is_cancelled = any(point.run.halt.exists() and not read_json(point.run.halt).get("error") for point in running)
+        # A full disk says nothing of a member's settings. After `resume`, each goes on from its own checkpoint.
+        if any(result.status == "failed" and tells_of_full_disk(result.error or "") for result in results.values()):
+            break
         if is_cancelled or any(result.status in ("interrupted", "submitted") for result in results.values()):
             break
         for each in list(populations):

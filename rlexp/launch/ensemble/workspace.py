@@ -1,21 +1,28 @@
-"""Each member works in its own folder, so that their output files do not clash. Input files are copied or linked in."""
+"""Each member works in its own folder, so that their output files do not clash.
 
+Input files are copied or linked in as the env looks for them. Only what Python does can be seen, so the files of a
+simulator in another language are named in `env.kwargs` or `ensemble.links`.
+"""
+
+import functools
 import json
 import os
 import shutil
 import sys
+import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rlexp.config.schema import Config
-from rlexp.core.errors import BadDataError
+from rlexp.core.errors import BadDataError, distrust
 from rlexp.launch.provenance import code_folders
 from rlexp.run.directory import RunDirectory
 
 LARGEST_COPY = 16 << 20
+WRITING = os.O_WRONLY | os.O_RDWR
 
 
 def anchor_paths(value: Any) -> Any:
@@ -27,12 +34,6 @@ def anchor_paths(value: Any) -> Any:
     if isinstance(value, str) and os.sep in value and os.path.exists(value):
         return os.path.join(os.getcwd(), value)
     return value
-
-
-def shared_paths(config: Config) -> list[str]:
-    """The existing paths in the env's arguments that all members share, because they are not copied."""
-    names = _arguments(config)
-    return [name for name in names if os.path.exists(name) and (os.sep in name or not _is_copied(Path(name)))]
 
 
 def forget_copies(run: RunDirectory) -> None:
@@ -52,6 +53,12 @@ class Workspace:
         self._taken = {path.name for path in vars(run).values() if path.parent == self._folder}
         # An env's films and event files may lie beside the run's, and a member is no sweep or population.
         self._taken -= {path.name for path in (run.videos, run.tensorboard, run.places, run.evolution)}
+        self._brought: set[Path] = set()  # so that a file which the env has deleted stays away
+        self._bringing = threading.local()
+        self._linked = [os.path.realpath(self._origin / name) for name in config.ensemble.links]
+        arguments = [self._origin / name for name in _arguments(config) if name and os.sep in name]
+        self._shared = [os.path.realpath(each) for each in arguments if os.path.exists(each)]
+        self._made = run.processes / ".made"  # the files that this member has made in shared folders
 
     def enter(self) -> None:
         self._folder.mkdir(exist_ok=True)
@@ -62,19 +69,79 @@ class Workspace:
         for name in _arguments(self._config):
             if name and os.sep not in name:
                 self._bring(Path(name))
-        sys.addaudithook(self._before_opening)
+        sys.addaudithook(self._before)
+        for name in ("stat", "lstat", "access"):  # which `os.path.exists` and its like call, and no hook hears of
+            setattr(os, name, self._looking_first(getattr(os, name)))
 
-    def _before_opening(self, event: str, arguments: tuple[Any, ...]) -> None:
+    def _looking_first(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def look(path: Any, *arguments: Any, **options: Any) -> Any:
+            if options.get("dir_fd") is None:
+                self._before("stat", (path,))
+            return function(path, *arguments, **options)
+
+        for supporting in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+            if function in supporting:
+                supporting.add(look)
+        return look
+
+    def _before(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in ("open", "stat", "os.listdir", "os.scandir") or getattr(self._bringing, "is_busy", False):
+            return
         # Skip os.open, which has no mode: its path may be relative to a descriptor, not the working folder.
-        if event != "open" or not isinstance(arguments[0], str | os.PathLike) or not arguments[1]:
+        if not isinstance(given := arguments[0] or ".", str | os.PathLike) or (event == "open" and not arguments[1]):
             return
-        path = Path(os.fsdecode(arguments[0]))
-        if path.is_absolute() or ".." in path.parts:
+        path, self._bringing.is_busy = Path(os.fsdecode(given)), True
+        try:
+            is_inside = not path.is_absolute() and ".." not in path.parts
+            if event == "open":
+                self._before_opening(path, arguments[2], is_inside)
+            elif is_inside:
+                self._show(path)
+                if event != "stat" and (self._origin / path).is_dir():
+                    for each in (self._origin / path).iterdir():
+                        self._show(path / each.name)
+        finally:
+            self._bringing.is_busy = False
+
+    def _show(self, path: Path) -> None:
+        """Let the env find here what it would find in the folder where the command was typed."""
+        if not path.parts or path.parts[0] in self._taken:
             return
-        if arguments[2] & os.O_CREAT:
-            self._refuse_if_taken(str(path))
-        elif os.path.isfile(self._origin / path):
+        if os.path.isfile(self._origin / path):
             self._bring(path)
+        elif os.path.isdir(self._origin / path) and not os.path.lexists(self._folder / path):
+            with suppress(OSError):
+                (self._folder / path).mkdir(parents=True)
+
+    def _before_opening(self, path: Path, flags: int, is_inside: bool) -> None:
+        if is_inside:
+            if flags & os.O_CREAT:
+                self._refuse_if_taken(str(path))
+            elif os.path.isfile(self._origin / path):
+                self._bring(path)
+        if not flags & WRITING or any(_is_within(os.path.realpath(path), each) for each in self._linked):
+            return
+        real = os.path.realpath(path)
+        if is_inside and path.is_symlink() and real == os.path.realpath(self._origin / path):
+            path.unlink()  # it was too large to copy until now
+            if not flags & os.O_TRUNC:
+                shutil.copy2(real, path)
+        elif not _is_within(real, self._run.path.resolve()) and any(_is_within(real, each) for each in self._shared):
+            self._refuse_unless_own(real)
+
+    def _refuse_unless_own(self, file: str) -> None:
+        if not os.path.exists(file):
+            with self._made.open("a") as record:
+                print(json.dumps(file), file=record)
+        elif os.path.isfile(file) and not (self._made.exists() and json.dumps(file) in self._made.read_text()):
+            distrust(
+                self._config.env.strict,
+                "shared-file",
+                f"The env writes to {file}, which all members share, so one's write would reach the others. Give it "
+                "a relative path that does not exist yet, which is each member's own. Or to share it on purpose, name "
+                "it in ensemble.links.",
+            )
 
     def _refuse_if_taken(self, name: str) -> None:
         if name in self._taken:
@@ -85,8 +152,9 @@ class Workspace:
 
     def _bring(self, name: Path, link: bool = False) -> None:
         source, target = self._origin / name, self._folder / name
-        if not os.path.exists(source):
+        if name in self._brought or not os.path.exists(source):
             return
+        self._brought.add(name)
         self._refuse_if_taken(str(name))
         if os.path.lexists(target):
             return
@@ -94,6 +162,8 @@ class Workspace:
         draft = target.with_name(f".{uuid.uuid4().hex}")  # the member's other jobs may be copying it too
         if link or not _is_copied(source):
             draft.symlink_to(source)
+            if source.is_dir():
+                self._shared.append(os.path.realpath(source))
         else:
             shutil.copy2(source, draft)
             with self._run.copies.open("a") as record:
@@ -104,6 +174,10 @@ class Workspace:
 def enter_workspace(run: RunDirectory, config: Config) -> None:
     if config.ensemble.members:
         Workspace(run, config).enter()
+
+
+def _is_within(path: str, folder: str | Path) -> bool:
+    return Path(path).is_relative_to(folder)
 
 
 def _is_copied(source: Path) -> bool:

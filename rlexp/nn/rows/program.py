@@ -29,12 +29,9 @@ class Program:
         inputs: Sequence[Tensor],
         by_row: Sequence[bool],
         found: Sequence[Tensor],
-        is_current: Callable[[], bool],
         holds_for: Callable[[int], bool],
     ) -> None:
         self.code, self._by_row, self._found = code, by_row, found
-        self.is_current = is_current
-        """Records the function again, and says whether it still does what was translated."""
         self.holds_for = holds_for
         """Whether the function does the same on a batch of this many rows. It is recorded once for each size."""
         self._forms = [(tuple(x.shape[is_rows:]), x.dtype) for x, is_rows in zip(inputs, by_row, strict=True)]

@@ -49,7 +49,7 @@ def translate(function: Function, inputs: Sequence[Tensor], by_row: Sequence[boo
             *recordings, record(function, _examples(examples[0], by_row, rows, 1.0)), rows=rows
         )
 
-    return Program(first, inputs, by_row, found, lambda: record(function, examples[0]) == recordings[0], holds_for)
+    return Program(first, inputs, by_row, found, holds_for)
 
 
 def _in_line(*three: Any, rows: int) -> bool:
