@@ -8,8 +8,9 @@ import time
 import uuid
 from pathlib import Path
 
+import numpy as np
 import psutil
-from safetensors.numpy import load_file
+from safetensors.numpy import load, load_file
 
 from rlexp.run.metrics import read_metrics
 
@@ -22,6 +23,7 @@ SMALL = [
     "eval.episodes=2",
 ]
 ENDLESS = [*SMALL, "stop.frames=1e9", "logger=none"]
+QUICK = ["algorithm.lr=3e-3", "algorithm.hidden=[16]", "algorithm.rollout_length=32", "eval.every_frames=null"]
 
 
 def tiny(name, **kwargs):
@@ -30,6 +32,10 @@ def tiny(name, **kwargs):
 
 def rough(name, **kwargs):
     return ["env=gym", f"env.id=tests.rough_envs.{name}", *(f"env.kwargs.{key}={x}" for key, x in kwargs.items())]
+
+
+def plain(name, **kwargs):
+    return ["env=gym", f"env.id=tests.trust.plain_envs.{name}", *(f"env.kwargs.{key}={x}" for key, x in kwargs.items())]
 
 
 def wrapped(name, **kwargs):
@@ -68,6 +74,9 @@ class Run:
     def metrics(self):
         return read_metrics(self.path / "metrics.jsonl")
 
+    def column(self, key):
+        return [row[key] for row in self.metrics if key in row]
+
     @property
     def events(self):
         return (self.path / "logs/events.log").read_text()
@@ -96,6 +105,23 @@ class Run:
             return progress.get("collectors") == count and progress["phase"] == "training" and progress["frames"]
 
         wait_until(staffed, f"{count} collectors", seconds)
+
+    def assert_it_resumes_and_learns(self, shell, frames):
+        """The curve goes on from the checkpoint, and so do the weights: a step at a low rate hardly moves them."""
+        before, rows, weights = self.result, self.metrics, self.policy_parameters()
+        assert before["updates"]
+        shell.run("resume", self.path, f"stop.frames={frames}", "algorithm.lr=1e-6")
+        assert self.result["status"] == "finished" and self.result["frames"] >= frames > before["frames"]
+        assert self.metrics[: len(rows)] == rows and self.result["updates"] > before["updates"]
+        assert 0 < abs(self.policy_parameters() - weights).max() < 1e-3
+        self.assert_one_curve()
+
+    def policy_parameters(self):
+        """Of every policy that learns, as one vector."""
+        tensors = load_file(self.path / "policy.safetensors")
+        files = [load(x.tobytes()) for name, x in sorted(tensors.items()) if name.startswith("files/policies/")]
+        named = [pair for each in files or [tensors] for pair in sorted(each.items())]
+        return np.concatenate([x.ravel() for name, x in named if name.startswith("parameters/")])
 
     def assert_one_curve(self):
         for key in ("frames", "seconds", "updates"):

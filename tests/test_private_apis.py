@@ -1,5 +1,6 @@
 """Every private name of torch, Hydra, OmegaConf and submitit that rlexp uses. After an upgrade, look here first."""
 
+import ast
 import inspect
 import pkgutil
 import re
@@ -11,8 +12,10 @@ from tests.support import ROOT
 # The name, the file that uses it, and the parameters that it is called with.
 PRIVATE = [
     ("torch:Tensor._version", "nn/cuda_graph.py"),
+    ("torch:Tensor._version", "nn/python_state.py"),
+    ("torch.distributions:Distribution._validate_args", "nn/loss_guard.py"),
     ("torch:_inductor", "nn/inductor.py"),
-    ("torch._inductor:compile", "nn/inductor.py", "gm", "example_inputs", "options"),
+    ("torch._inductor:standalone_compile", "nn/inductor.py", "gm", "example_inputs", "dynamic_shapes", "options"),
     ("torch:ops.mkldnn._linear_pointwise", "nn/inductor.py"),
     ("torch.fx.experimental.proxy_tensor:make_fx", "nn/compiler.py", "f", "decomposition_table"),
     ("torch.utils._python_dispatch:TorchDispatchMode", "nn/rows/recording.py"),
@@ -50,12 +53,23 @@ PRIVATE = [
 ]
 
 
+def names_in(file):
+    """Whole names in its code, and the parts of strings that are dotted names. Comments and docstrings do not count."""
+    names = set()
+    for node in ast.walk(ast.parse(file.read_text())):
+        for field in ("id", "attr", "name", "module", "value"):
+            if isinstance(text := getattr(node, field, None), str) and re.fullmatch(r"[\w.]+", text):
+                names.update(text.split("."))
+    return names
+
+
 @pytest.mark.parametrize("entry", PRIVATE, ids=lambda entry: entry[0])
 def test_it_exists_and_is_still_used(entry):
     name, file, *parameters = entry
     found = pkgutil.resolve_name(name.replace(":", ".") if re.fullmatch(r".*:_(submit|inductor)", name) else name)
     assert not parameters or set(parameters) <= inspect.signature(found).parameters.keys()
-    assert re.split("[.:]", name)[-1] in (ROOT / "rlexp" / file).read_text()
+    used = names_in(ROOT / "rlexp" / file)
+    assert re.split("[.:]", name)[-1] in used
 
 
 def test_no_private_import_is_missing_from_the_list():

@@ -49,7 +49,10 @@ def test_the_released_own_loop(shell):
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        ("gradient", ["algorithm.rollout_length=8", "algorithm.lr=0.01", "stop.frames=6000"]),
+        (
+            "gradient",
+            ["algorithm.rollout_length=8", "algorithm.lr=0.01", "stop.frames=6000", "weights_by_position=true"],
+        ),
         ("qvalues", ["algorithm.warmup_frames=500", "algorithm.updates_per_frame=0.15", "stop.frames=4000"]),
     ],
 )
@@ -63,6 +66,12 @@ def test_released_subclasses_learn_over_rpc(shell, run, name, settings):
     if name == "gradient":  # what `prepare` wrote has reached the learner
         row = next(row for row in run.metrics if "largest" in row)
         assert (row["largest"], row["done"]) == (1, 128)
+
+
+def test_weights_with_other_names_are_matched_by_position_only_on_request(shell, run):
+    shutil.copy(RELEASED / "subclasses.py", shell.cwd)
+    arguments = ["imports=[subclasses]", "algorithm=gradient", "topology=inline", "logger=none", *tiny("Doors")]
+    assert "weights_by_position=true" in shell.run(*arguments, run.arg, status=1)
 
 
 def test_a_users_algorithm_keeps_a_name_that_rlexp_has_since_taken(shell, run):

@@ -15,7 +15,7 @@ from rlexp.algorithms.config import Algorithm
 from rlexp.algorithms.demonstrations import Demonstrations
 from rlexp.algorithms.policy import Weights, check_policy
 from rlexp.core.arrays import Arrays, to_device
-from rlexp.core.errors import ConfigError
+from rlexp.core.errors import ConfigError, distrust
 from rlexp.core.fragment import Fragment
 from rlexp.core.masks import MASK
 from rlexp.core.ranks import Ranks
@@ -41,6 +41,9 @@ class Context:
     compiler: Compiler = eager
     native: bool = False
     """Whether to use the row machine for all that it can run."""
+    weights_by_position: bool = False
+    is_strict: bool = True
+    """These are the values of `weights_by_position` and `env.strict`."""
 
 
 def optimizer_settings(config: Algorithm) -> OptimizerSettings:
@@ -81,6 +84,7 @@ class Learner(ABC):
         self.declared_columns = tuple(policy.declared_columns)
         self._policy_shapes = {name: list(x.shape) for name, x in policy.parameters.named.items()}
         self._published_networks: list[FlatParameters] = []
+        self._by_position, self._is_strict = context.weights_by_position, context.is_strict
         self._has_judged_masks = not self.spaces.masks
 
     @abstractmethod
@@ -150,10 +154,14 @@ class Learner(ABC):
         missing = [name for name in wanted if name not in found or list(found[name].shape) != wanted[name]]
         if not missing:
             return [found[name] for name in wanted]
+        first = list(networks[0].named.values())[: len(wanted)] if networks else []
+        if self._by_position and [list(x.shape) for x in first] == list(wanted.values()):
+            return first
         raise ConfigError(
             f"The policy has a parameter {missing[0]} of shape {wanted[missing[0]]}, which {type(self).__name__} does "
             f"not publish. It has {', '.join(f'{name} {list(x.shape)}' for name, x in found.items())}. Give both the "
-            "same names and shapes, and pass published=True to add_network."
+            "same names and shapes, and pass published=True to add_network. Or if only the names differ, say "
+            "weights_by_position=true."
         )
 
     def divergence(self) -> str | None:
@@ -215,10 +223,12 @@ class Learner(ABC):
         self._has_judged_masks = True
         given = [key for key in self.needed_masks if any(key in guard.given_keys for guard in guards)]
         if given and not any(guard.used_keys.intersection(given) for guard in guards):
-            raise ConfigError(
+            distrust(
+                self._is_strict,
+                "ignored-masks",
                 f"The env gives action masks, and no loss of {type(self).__name__} uses batch[{given[0]!r}]. Apply it "
                 "with rlexp.extend.distributions.masked. If the learner applies masks elsewhere, set needed_masks = () "
-                "on its class. To train without masks, say env.action_mask=false."
+                "on its class. To train without masks, say env.action_mask=false.",
             )
 
     def _paced_update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:

@@ -11,7 +11,8 @@ from rlexp.config.fields import added_keys, flatten
 from rlexp.config.schema import AgentsConfig, Config, EvalConfig, EvolveConfig
 
 INCIDENTAL = re.compile(
-    r"name|imports|env\.(strict|done_terminates)|demo_clip|eval\.(video|may_differ)|(logger|launcher|checkpoint|vars)\..*|ensemble\.(?!evolve).*"
+    r"name|imports|env\.(strict|done_terminates)|demo_clip|weights_by_position|eval\.(video|may_differ)"
+    r"|(logger|launcher|checkpoint|vars)\..*|ensemble\.(?!evolve).*"
     r"|transport\.(port|interface)|topology\.(port|host|stall_s)"
 )
 """These keys cannot change what is learned, so they set runs apart only when they were swept."""

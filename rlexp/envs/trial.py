@@ -17,7 +17,7 @@ from rlexp.envs.batched import BatchedEnv
 from rlexp.envs.factory import running_statistics_message
 from rlexp.envs.masks import UnexpectedMaskError
 
-STEPS, STEPS_S = 16, 0.5  # a slow env makes fewer
+STEPS, STEPS_S = 6, 0.5  # a slow env makes fewer
 SLOW_S = 5.0  # an env that takes this long over a reset and those steps is not asked to repeat them
 
 

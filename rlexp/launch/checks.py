@@ -110,12 +110,12 @@ def _check_policy(config: Config, spaces: Spaces, agents: int) -> None:
     """`agents` is how many the policy plays in each env."""
     for each in (config, *extremes(config)):
         check_algorithm(each.algorithm, spaces, each.batch_frames * agents)
-    check_network_fits(config, spaces)
     check_batch_fits(config, spaces, agents)
     taken = 0.0
     if config.demos:
         (dataset := open_dataset(config.demos)).check_fit(spaces)
         taken = check_dataset_fits(config, dataset, spaces)
+    check_network_fits(config, spaces)
     check_replay_fits(config, spaces, agents, taken)
     if config.algorithm.encoder:
         config.algorithm.make_encoder("critic_encoder", spaces)

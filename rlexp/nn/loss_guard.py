@@ -1,6 +1,6 @@
 """Deciding, before each step, whether compiled code would still give what the loss gives in torch.
 
-The first two steps run in torch. The first shows what the loss reads, and the second whether it changes any of that.
+The first two calls run in torch. The first shows what the loss reads, and the second whether it changes any of that.
 """
 
 import logging
@@ -12,7 +12,7 @@ from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
 
 from rlexp.nn.parameters import Batch
-from rlexp.nn.python_state import PythonState, UnfollowableError, is_users, noting_code
+from rlexp.nn.python_state import PythonState, UnfollowableError, is_users, may_write, noting_code
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class LossGuard:
         self._loss, self._may_compile, self._calls = loss, may_compile, 0
         self._state: PythonState | None = None
         self._versions: list[tuple[str, int]] = []
-        self._is_users = False
+        self._is_users = self._may_write = False
         self.given_keys: set[str] = set()
         self.used_keys: set[str] = set()
         """Of the first batch: the keys that it had, and those that the loss computed with."""
@@ -75,6 +75,7 @@ class LossGuard:
         finally:
             Distribution.set_default_validate_args(validates)
         self.used_keys, self._is_users = watcher.used_keys, is_users(executed)
+        self._may_write = may_write(executed)
         if self._may_compile and watcher.way_out:
             self._give_up(f"it reads a tensor's value in Python, with {watcher.way_out}")
         elif self._may_compile:
@@ -83,6 +84,11 @@ class LossGuard:
             except UnfollowableError as error:
                 self._give_up(str(error))
         return rows
+
+    @property
+    def wants_a_rehearsal(self) -> bool:
+        """Whether the second call can follow at once, and its result be thrown away, with no harm done."""
+        return self._calls == 1 and self._state is not None and not self._may_write
 
     def allows_compiled(self, batch: Batch, freezes_tensors: bool = False) -> bool:
         """The row machine reads a tensor from outside the batch where it lies. Other compilers may freeze it."""

@@ -27,6 +27,8 @@ MOST_VALUES, LARGEST_ARRAY = 20_000, 2**20
 PURE_PACKAGES = {"torch", "numpy", "builtins", "math", "functools", "itertools", "operator", "_operator", "collections"}
 PURE_PACKAGES |= {"_functools", "typing", "types", "abc", "contextlib", "copy", "dataclasses", "statistics"}
 IMPURE_BUILTINS = {"print", "open", "input", "breakpoint", "eval", "exec", "globals", "vars", "getattr", "__import__"}
+WRITERS = {"append", "appendleft", "extend", "insert", "pop", "popleft", "remove", "clear", "update", "setdefault"}
+WRITERS |= {"setattr", "fill", "sort", "reverse", "rotate", "discard"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...), enum.Enum, np.generic)
 _CONSTANT = (np.dtype, torch.dtype, torch.device, torch.memory_format, torch.finfo, np.finfo, types.UnionType)
 _MISSING = object()
@@ -45,6 +47,18 @@ def _package(module: Any) -> str:
 
 def is_users(executed: Executed) -> bool:
     return any(_package(names.get("__name__")) != "rlexp" for names in executed.values())
+
+
+def may_write(executed: Executed) -> bool:
+    """Whether the user's part of the code has anything that could change a value outside it."""
+    for code in (code for code, names in executed.items() if _package(names.get("__name__")) != "rlexp"):
+        for each in dis.get_instructions(code):
+            is_store = each.opname.startswith(("STORE_", "DELETE_")) and "FAST" not in each.opname
+            if is_store and not (each.opname == "STORE_DEREF" and each.argval in code.co_cellvars):
+                return True
+        if any(name in WRITERS or (name.endswith("_") and not name.startswith("__")) for name in code.co_names):
+            return True
+    return False
 
 
 @contextmanager

@@ -117,7 +117,12 @@ class Step:
         """The first half: one vector of weighted sums (gradient, diagnostics, weight), and the diagnostics' rows."""
         inputs = self._inputs(batch)
         if not self.guard.allows_compiled(batch):
-            return self._gradient(*inputs)
+            in_torch = self._gradient(*inputs)
+            if not self.guard.wants_a_rehearsal:
+                return in_torch
+            self._gradient(*inputs)  # so that the first step after a resume takes the path that any other does
+            if not self.guard.allows_compiled(batch):
+                return in_torch
         if self._native and (bound := self._native.bind(inputs, len(batch["weight"]))):
             bound.job.run()
             return bound.sums.clone(), bound.diagnostics

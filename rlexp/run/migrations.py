@@ -6,7 +6,7 @@ from typing import Any
 
 KEPT_AS_IT_WAS = (
     *("env.strict", "env.done_terminates", "eval.may_differ", "eval.reward"),
-    *("agents.zero_sum", "agents.policies", "demo_clip"),
+    *("agents.zero_sum", "agents.policies", "demo_clip", "weights_by_position"),
 )
 """The keys in which such a run may differ from what its own command gives today."""
 
@@ -27,6 +27,7 @@ def _from_format_2(values: dict[str, Any], stored_spaces: Callable[[], dict[str,
     wrappers = env["wrappers"] if evaluation.get("wrappers") is None else evaluation["wrappers"]
     evaluation["reward"] = "wrapped" if wrappers and not is_external else "own"
     evaluation["may_differ"] = True
+    values["weights_by_position"] = True  # which is tried only where the names do not match
     if values.get("demos"):
         values["demo_clip"] = True
     if algorithm.get("lr_schedule") == "constant" and algorithm.get("lr_end") and "adam_epsilon" in algorithm:

@@ -36,8 +36,9 @@ log = logging.getLogger(__name__)
 def make_context(config: Config, ranks: Ranks, spaces: Any) -> Context:
     device = resolve_device("device", config.device)
     ranks.use_device(device)
+    compiler, is_native = choose_compiler(config, device), uses_row_machine(config, device)
     return Context(
-        spaces, config.seed, device, ranks, choose_compiler(config, device), uses_row_machine(config, device)
+        spaces, config.seed, device, ranks, compiler, is_native, config.weights_by_position, config.env.strict
     )
 
 

@@ -19,7 +19,7 @@ from rlexp.launch.jobs import locate_learner
 from rlexp.run.checkpoints import read_state
 from rlexp.training.saved_policy import read_policy
 from tests.games import Roles, Shifts
-from tests.support import wait_until
+from tests.support import Run, wait_until
 
 BRIEF = ["algorithm.hidden=[16]", "algorithm.rollout_length=32", "env.num_envs=4", "stop.frames=512", "eval.episodes=4"]
 TIC_TAC_TOE = ["env=pettingzoo", "env.id=pettingzoo.classic.tictactoe_v3", *BRIEF]
@@ -218,4 +218,7 @@ def test_served_policies_know_their_agents(shell, train):
 )
 def test_other_topologies_train_and_resume(shell, run, layout):
     shell.run(*layout, "logger=none", run.arg)
-    assert "1,024" in shell.run("resume", run.path, "stop.frames=1024") or run.result["frames"] >= 1024
+    if "ensemble.members=2" in layout:
+        assert run.json("ensemble")["summary"]["finished"] == 2
+        run = Run(run.path / "member_1")
+    run.assert_it_resumes_and_learns(shell, 2 * run.result["frames"])

@@ -136,7 +136,7 @@ def test_a_run_with_every_knob_resumes_and_loads(train):
     sac = ["algorithm=sac", "env=pendulum", "algorithm.hidden=[8]", "algorithm.warmup_frames=0", "eval.episodes=1"]
     sac += ["algorithm.updates_per_frame=0.05", *(f"algorithm.{key}={value}" for key, value in knobs.items())]
     train(*sac, "stop.frames=128")
-    run = train(*sac, "stop.frames=256")
+    run = train(*sac, "stop.frames=256", "schedule_frames=128")
     assert "Resuming at 128" in run.events
     assert "Network: actor 3-8-2, critic1 4-4-1, critic2 4-4-1 (relu, layer norm); 133 parameters." in run.events
     assert run.metrics[-2]["lr"] == pytest.approx(1e-4)

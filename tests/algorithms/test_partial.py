@@ -248,6 +248,7 @@ def test_a_live_step_with_no_legal_action_names_the_env():
     maskless = make_envs(EnvConfig(id="CartPole-v1", action_mask=True), 1)
     with maskless, pytest.raises(BadDataError, match=r"CartPole.*no action mask.*action_masks\(\)"):
         maskless.reset(0)
+        maskless.step(np.zeros(1, int))
 
 
 def test_masks_as_people_write_them():

@@ -32,7 +32,7 @@ REFUSALS = [
     ("algorithm.lr=nan", "finite"),
     ("algorithm.minibatch_size=1e6", "more than a batch"),
     ("stop.frames=1.5", "a whole number"),
-    ("stop.frames=null", "Nothing would ever stop"),
+    ("stop.seconds=9 algorithm.lr_schedule=linear", "no length for it"),
     ("stop.eval_return=1 eval.every_frames=null", "Set eval.every_frames"),
     ("topology.max_lag=2", "topology=async"),
     ("seed=1,2", "add -m"),

@@ -10,6 +10,7 @@ from rlexp.algorithms.off_policy import RELABELLED
 from rlexp.collect.collector import Collector, CollectRequest
 from rlexp.config.env_schema import EnvConfig
 from rlexp.core.arrays import section
+from rlexp.core.errors import BadDataError
 from rlexp.core.goals import goal_columns
 from rlexp.envs.bit_flip import BitFlip
 from tests.algorithms.bench import collect, make_learner, small_config, update
@@ -50,9 +51,9 @@ def test_each_step_gets_every_later_goal_with_its_reward_and_ending(name):
     assert relabelled("EndingCounter", name=name) == expected(5, ends_at_goal=True)
 
 
-def test_with_no_compute_terminated_a_reached_goal_ends_nothing():
+def test_with_no_compute_terminated_a_reached_goal_ends_what_the_real_one_does():
     assert relabelled("Counter") == expected(5, ends_at_goal=False)
-    assert relabelled("Counter", goal=3) == expected(3, ends_at_goal=False), "nor does the real goal"
+    assert relabelled("Counter", goal=3) == expected(3, ends_at_goal=True)
 
 
 @pytest.mark.parametrize("env", ["Counter", "EndingCounter"])
@@ -80,11 +81,9 @@ def test_the_statistics_of_a_goal_that_never_varies_cover_the_relabelled_ones():
     assert len(goals.unique()) > 2 and goals.abs().max() < 3
 
 
-def test_a_reward_that_compute_reward_does_not_give_is_pointed_out(caplog):
-    relabelled("Counter")
-    assert not caplog.text
-    relabelled("Counter", scale=2.0)
-    assert "a reward of -0.2 where its compute_reward gives -0.1" in caplog.text
+def test_a_reward_that_compute_reward_does_not_give_fails_the_run():
+    with pytest.raises(BadDataError, match=r"a reward of -0\.2 where its compute_reward gives -0\.1"):
+        relabelled("Counter", scale=2.0)
 
 
 def test_bit_flips_are_solved_with_hindsight_and_not_without(train):

@@ -44,7 +44,7 @@ def write_npz(name="data.npz", **changes):
 
 
 def rows_of(name, n_step):
-    [steps] = open_dataset(name).pieces(Spaces(Box(-9, 9, (3,)), Box(-2, 2, (1,))))
+    [steps] = open_dataset(name).pieces(Spaces(Box(-9, 9, (3,)), Box(-2, 2, (1,))), clips=True)
     rows = n_step_transitions(steps, 0.5, n_step)
     ends = np.where(rows["discount"], rows["next_observation"][:, 0], -1)
     return np.column_stack([rows["observation"][:, 0], rows["action"], rows["reward"], rows["discount"], ends]).tolist()
@@ -133,7 +133,7 @@ def refused(message, *overrides):
     ],
 )
 def test_a_bad_npz_is_refused_with_its_cause(changes, message):
-    refused(message, f"demos={write_npz(**changes)}")
+    refused(message, f"demos={write_npz(**changes)}", "demo_clip=true")
 
 
 def test_damage_a_wrong_env_and_a_lack_of_memory_are_refused(expert, monkeypatch):

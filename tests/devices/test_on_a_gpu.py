@@ -142,8 +142,12 @@ def test_a_recording_keeps_its_graphs_constants_alive():
 def test_jobs_with_two_learners_and_the_export(shell, run, gpu_in_jobs):
     """On two real GPUs, the learners sum over NCCL."""
     shell.run(*SMALL, *CUDA, *gpu_in_jobs, "topology.learners=2", "stop.frames=2000", "logger=none", run.arg)
-    assert run.result["updates"] and not run.result["restarts"]
-    shell.run("export", run.path, CUDA_VISIBLE_DEVICES="")
+    assert (run.result["frames"], run.result["restarts"]) == (2048, 0)
+    assert run.json("checkpoints/2048/manifest")["ranks"] == 2 and run.policy_parameters()[-2:].any()
+    shell.run("export", run.path, "--format=pt2", CUDA_VISIBLE_DEVICES="")
+    seen, policy = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32), rlexp.load_policy(run.path)
+    exported = torch.export.load(run.path / "policy.pt2").module()(torch.from_numpy(seen))
+    assert exported.tolist() == [policy.act(each) for each in seen]
 
 
 @needs_cuda

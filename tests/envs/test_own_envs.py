@@ -14,6 +14,7 @@ from rlexp.algorithms.returns import n_step_transitions
 from rlexp.collect.collector import Collector, CollectRequest
 from rlexp.config.env_schema import EnvConfig
 from rlexp.config.schema import Config
+from rlexp.core.errors import BadDataError
 from rlexp.core.observations import Layout
 from rlexp.envs import probe_spaces
 from tests.support import SMALL
@@ -56,9 +57,9 @@ def test_every_way_to_reset_gives_the_same_transitions(count):
     assert play("Walk") == play("Walk", lists=True)
 
 
-def test_final_observations_that_another_process_overwrote_are_pointed_out(caplog):
-    fragments(EnvConfig(id="tests.tiny_envs.walks", kwargs={"mode": "SameStep", "kind": "Async"}, num_envs=2))
-    assert "reuse a buffer" in caplog.text
+def test_final_observations_that_another_process_overwrote_are_refused():
+    with pytest.raises(BadDataError, match="reuse a buffer"):
+        fragments(EnvConfig(id="tests.tiny_envs.walks", kwargs={"mode": "SameStep", "kind": "Async"}, num_envs=2))
 
 
 @pytest.mark.parametrize("name", ["ppo", "impala", "dqn"])

@@ -6,6 +6,7 @@ import pytest
 
 import rlexp
 from rlexp.cli.main import main
+from rlexp.config.env_schema import EnvConfig
 from rlexp.envs.old_api import adapt
 from tests.support import rough
 
@@ -26,8 +27,9 @@ LEARNED = -1.5  # ignoring the observation scores -4
         (rough("Glitch", at=3), "Number 0 of an observation was -999999"),
         ([*rough("Glitch"), "algorithm.normalize_observations=false"], "was -999999"),
         (rough("Glitch", part=1), "A reward was -999999"),
-        (rough("BeforeGymnasium"), "old Gym API"),
-        ([*rough("HalfPorted"), "env.old_api=true"], "old Gym API"),
+        ([*rough("BeforeGymnasium"), "env.max_episode_steps=8"], None),
+        (rough("Clock"), None),
+        ([*rough("HalfPorted"), "env.old_api=true", "env.done_terminates=true"], None),
     ],
     ids=lambda value: " ".join(value[1:]).rpartition("envs.")[2] if isinstance(value, list) else "",
 )
@@ -38,15 +40,27 @@ def test_it_is_learned(train, env, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"),
-    [("NoRealLimit", "env.action_scale=1"), ("Clock", "float32"), ("FloatImage", "algorithm.encoder=cnn")],
+    ("name", "fix"), [("NoRealLimit", "env.action_scale=1"), ("FloatImage", "algorithm.encoder=cnn")]
 )
-def test_it_earns_one_warning_in_a_run_and_in_check_env(train, capsys, name, message):
-    assert train(*BRIEF, *rough(name)).events.count(message) == 1
-    capsys.readouterr()
+def test_check_env_puts_the_fix_in_its_command(capsys, name, fix):
     assert main(["check-env", f"tests.rough_envs.{name}"]) == 0
     warning, command = capsys.readouterr().out.split("Warning")[1].split("To train")
-    assert message in " ".join(warning.split()) and (message in command or name == "Clock")
+    assert fix in " ".join(warning.split()) and fix in command
+
+
+@pytest.mark.parametrize("part", [0, 1], ids=["reading", "reward"])
+def test_sac_learns_through_a_wild_value(train, part):
+    sac = [
+        "algorithm=sac",
+        "algorithm.hidden=[32]",
+        "algorithm.lr=3e-3",
+        "algorithm.gamma=0.5",
+        "algorithm.batch_size=64",
+    ]
+    run = train(
+        *sac, *rough("Glitch", part=part), "algorithm.warmup_frames=500", "stop.frames=8000", "eval.every_frames=null"
+    )
+    assert run.result["eval_return"] > LEARNED
 
 
 def test_a_float_image_can_be_convolved(train):
@@ -77,7 +91,7 @@ def test_an_env_of_the_old_gym_package_keeps_its_spaces_seed_and_time_limit():
         def step(self, action):
             return self.seen, 1, True, {"TimeLimit.truncated": action == 0}
 
-    env = adapt(Old(), force=False)
+    env = adapt(Old(), False, EnvConfig(), None)
     assert env.observation_space == gymnasium.spaces.Box(0, 1, (2,), float)
     assert env.action_space == gymnasium.spaces.Discrete(3)
     assert env.reset(seed=5)[0].tolist() == [0.5, 0.5]
@@ -111,15 +125,14 @@ def test_check_env_tells_spaces_seeding_algorithms_and_a_command_that_runs(shell
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("Unseeded", "does not work"), ("Glitch", "-999999"), ("NeverEnds", "No episode"), ("BeforeGymnasium", "old Gym")],
+    [("Unseeded", "does not work"), ("Glitch", "-999999"), ("NeverEnds", "No episode")],
 )
 def test_check_env_finds_what_a_run_would(capsys, name, message):
     assert main(["check-env", f"tests.rough_envs.{name}"]) == 0
     assert message in capsys.readouterr().out
 
 
-def test_check_env_points_to_the_mask_when_an_illegal_action_raises(capsys):
-    assert main(["check-env", "tests.rough_envs.Strict"]) == 1
-    said = " ".join(capsys.readouterr().err.split())
-    assert "illegal move" in said and "env.action_mask=true" in said
-    assert main(["check-env", "tests.rough_envs.Strict", "env.action_mask=true"]) == 0
+def test_check_env_uses_the_mask_unless_it_is_told_not_to(capsys):
+    assert main(["check-env", "tests.rough_envs.Strict"]) == 0
+    assert main(["check-env", "tests.rough_envs.Strict", "env.action_mask=false"]) == 1
+    assert "illegal move" in capsys.readouterr().err

@@ -199,7 +199,7 @@ def test_images_stay_bytes_and_actions_may_have_parts(mode):
         )
 
 
-def test_rewards_are_scaled_by_whole_episodes_however_they_are_cut(caplog):
+def test_rewards_are_scaled_by_whole_episodes_however_they_are_cut():
     normalizer, expected = RewardNormalizer(0.5, True), [1, 1.5, 1.75, 1.875]
     with gateway("algorithm.gamma=0.5", "env.max_episode_steps=3") as bench:
         client = bench.client()
@@ -211,10 +211,9 @@ def test_rewards_are_scaled_by_whole_episodes_however_they_are_cut(caplog):
             if step:
                 assert bench.exchange()["truncated"].all()
                 normalizer.observe([bench.fragment], Ranks())
-        client.end_episode(episodes[0], [0, 0])
-        bench.exchange()
+        with pytest.raises(rlexp.RequestRefused, match="ran past the time limit of 3"):
+            client.end_episode(episodes[0], [0, 0])
     assert [normalizer.mean, normalizer.variance] == pytest.approx([np.mean(expected), np.var(expected)])
-    assert "ran past the time limit of 3" in caplog.text
 
 
 def test_a_local_client_forgets_episodes_that_it_abandons():

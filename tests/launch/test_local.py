@@ -154,7 +154,7 @@ def test_forked_jobs_have_their_own_sessions_and_global_generators_and_outlive_t
         "if 'RLEXP_JOB_ID' in os.environ:\n"
         "    print('drew', random.random(), numpy.random.rand(), torch.rand(1).item())\n"
     )
-    shell.start(*ENDLESS, "imports=[drawing]", run.arg)
+    shell.command(sys.executable, "-m", "rlexp", *ENDLESS, "imports=[drawing]", run.arg)
     run.wait_for_collectors(2)
     jobs = [psutil.Process(run.pid(*job)) for job in (("learner", 0), ("collector", 0), ("collector", 1))]
     assert all(os.getsid(job.pid) == job.pid for job in jobs)

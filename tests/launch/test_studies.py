@@ -89,7 +89,7 @@ def test_changed_settings_are_refused_by_name(command):
 def test_new_seeds_of_an_extended_sweep_get_its_schedule(command):
     command("-m", *BRIEF, "seed=0", "run_dir=s")
     command("-m", *BRIEF, "seed=0,1", "stop.frames=512", "run_dir=s")
-    assert places("s", "schedule_frames") == {"0": 256, "1": 256}
+    assert places("s", "schedule_frames") == {"0": 512, "1": 512}
 
 
 def test_an_ensemble_grows_only_with_its_own_settings(command):

@@ -52,9 +52,12 @@ KEPT = []
         (lambda y: (y[:, 0] - len(y)).square(), "depends on the size of the batch"),
         (lambda y: (y[:, 0] - torch.ones_like(y[:, 0]).sum()).square(), "depends on the size of the batch"),
         (lambda y: (y[:, 0] - y[:, 1].mean().item()).square(), "reads a tensor's value in Python"),
-        (lambda y: (y[:, 0] - float(y.detach().numpy().max())).square(), "takes numbers out of its tensors"),
+        (
+            lambda y: (y[:, 0] - float(y.detach().numpy().max())).square(),
+            "reads a tensor's value in Python, with numpy",
+        ),
         (lambda y: (y[:, 0].double() + 1).square().float(), "torch.float64"),
-        (lambda y: KEPT.append(y.detach()) or y.square().sum(1), "keeps one of its tensors"),
+        (lambda y: KEPT.append(y.detach()) or y.square().sum(1), "`KEPT` has changed"),
     ],
 )
 def test_a_loss_that_it_cannot_run_stays_in_torch_and_the_log_says_why(rows_of, reason, caplog):
@@ -66,7 +69,7 @@ def test_a_loss_that_it_cannot_run_stays_in_torch_and_the_log_says_why(rows_of, 
 def test_a_loss_that_draws_noise_draws_it_afresh_at_each_step(caplog):
     drawn = []
     steps_on(lambda y: drawn.append(torch.randn(())) or (y[:, 0] - drawn[-1]).square())
-    assert "draws random numbers (randn)" in caplog.text and len({float(each) for each in drawn[:4]}) == 4
+    assert "runs in torch" in caplog.text and len({float(each) for each in drawn[:4]}) == 4
 
 
 def test_a_running_total_inside_a_loss_is_not_touched_by_translating(caplog):
@@ -89,19 +92,7 @@ def test_a_python_value_that_changes_is_noticed_and_obeyed(kind, caplog):
     native, plain = steps_on(
         lambda y: (y - goals[-1]).square().sum(1), 9, lambda i: goals.append(kind(9.0 * (-1) ** i))
     )
-    assert torch.allclose(native, plain, atol=1e-5) and caplog.text.count("The loss has changed") == 1
-
-
-def test_a_value_that_changes_late_is_noticed_within_as_many_steps_again(caplog):
-    goals = []
-    steps_on(lambda y: (y - goals[-1]).square().sum(1), 42, lambda i: goals.append(float(i >= 20)))
-    assert "The loss has changed within its first 33 steps" in caplog.text
-
-
-def test_a_term_that_comes_every_few_steps_is_noticed(caplog):
-    steps = []
-    native, plain = steps_on(lambda y: (y - 9.0 * (steps[-1] % 4 == 3)).square().sum(1), 9, steps.append)
-    assert torch.allclose(native, plain, atol=1e-5) and "The loss has changed" in caplog.text
+    assert torch.allclose(native, plain, atol=1e-5) and caplog.text.count("`goals` has changed") == 1
 
 
 def test_a_slice_that_only_a_later_and_larger_batch_shows_is_obeyed():

@@ -116,9 +116,9 @@ def test_a_masked_q_network_is_exported(train):
         assert session.run(["action"], inputs)[0][0].tolist() == policy.act(observation).tolist()
 
 
-def test_a_mask_that_is_not_used_earns_one_hint(train):
-    assert train("env.id=Taxi-v4", *BRIEF, "eval.episodes=1").events.count("env.action_mask=true") == 1
-    assert train("env.id=Taxi-v4", *BRIEF, "eval.episodes=1", "env.action_mask=false", into="no").warnings == []
+def test_a_mask_is_ignored_only_on_request(train):
+    run = train("env.id=Taxi-v4", *BRIEF, "eval.episodes=1", "env.action_mask=false")
+    assert run.warnings == [] and rlexp.load_policy(run.path).act(0) in range(6)
 
 
 @pytest.mark.parametrize(
@@ -153,8 +153,8 @@ def test_pairs_that_cannot_work_are_refused(run, overrides, message):
 )
 def test_everything_at_once_trains_and_resumes_on_each_topology(shell, run, layout):
     shell.run(*EVERYTHING, *layout, "algorithm.minibatch_size=64", "logger=none", run.arg)
-    shell.run("resume", run.path, "stop.frames=1024")
-    assert run.result["frames"] >= 1024 and run.result["restarts"] == 1
+    run.assert_it_resumes_and_learns(shell, 1024)
+    assert run.result["restarts"] == 1  # an illegal action would have cost a collector
 
 
 @pytest.mark.slow

@@ -31,28 +31,26 @@ def test_a_bonus_stays_out_of_evaluation(train, capsys, how):
     assert read_policy(run.path / "best.safetensors").about["eval_return"] == 5
     assert "wrapper" not in run.events
     assert evaluate(capsys, run) == 5
-    assert evaluate(capsys, run, BONUS) == 55
+    assert evaluate(capsys, run, BONUS, "eval.reward=wrapped") == 55
 
 
-def test_a_bonus_in_evaluation_is_named_once_and_its_fix_replaces_the_best_policy(train, capsys):
+def test_a_change_of_the_reward_that_is_scored_replaces_the_best_policy(train):
     both = "env.wrappers=[tests.shaping.Halved,tests.shaping.Twice,tests.shaping.Bonus]"
-    run = train(*PAID, both)
-    assert run.events.count("The wrapper tests.shaping.Bonus changes the rewards") == 1
-    assert (fix := "eval.wrappers=[tests.shaping.Halved,tests.shaping.Twice]") in run.events
+    run = train(*PAID, both, "eval.reward=wrapped")
     assert read_policy(run.path / "best.safetensors").about["eval_return"] == 35
-    assert main(["resume", str(run.path), fix, "stop.frames=256"]) == 0
+    assert main(["resume", str(run.path), "eval.reward=own", "stop.frames=256"]) == 0
     assert read_policy(run.path / "best.safetensors").about["eval_return"] == 5
-    assert "changes the rewards" not in train(*PAID, BONUS, "eval.wrappers=${env.wrappers}", into="meant").events
 
 
 @pytest.mark.parametrize(
     ("name", "what"),
     [("Halved", "observations"), ("HalvedInPlace", "observations"), ("Flipped", "actions"), ("Twice", "number of")],
 )
-def test_a_dropped_wrapper_that_the_policy_needs_is_named(train, name, what):
-    run = train(*PAID, f"env.wrappers=[tests.shaping.Bonus,tests.shaping.{name}]", "eval.wrappers=[]")
-    assert run.events.count(f"The wrapper tests.shaping.{name} changes the {what}") == 1
-    assert "Bonus" not in run.events
+def test_a_dropped_wrapper_that_the_policy_needs_is_refused(train, name, what):
+    dropping = [*PAID, f"env.wrappers=[tests.shaping.Bonus,tests.shaping.{name}]", "eval.wrappers=[]"]
+    result = train(*dropping, status="failed").result
+    assert f"The wrapper tests.shaping.{name} changes the {what}" in result["error"] and not result["updates"]
+    train(*dropping, "eval.may_differ=true")
 
 
 def test_a_dropped_wrapper_that_passes_on_a_copy_of_a_dict_action_is_harmless(train):
@@ -60,9 +58,9 @@ def test_a_dropped_wrapper_that_passes_on_a_copy_of_a_dict_action_is_harmless(tr
     assert not train(*env, "env.wrappers=[tests.shaping.Copying]", "eval.wrappers=[]").events.count("Copying")
 
 
-def test_the_eval_command_names_a_dropped_wrapper_too(train, capsys, caplog):
-    evaluate(capsys, train(*PAID, "env.wrappers=[tests.shaping.Halved]"), "eval.wrappers=[]")
-    assert "tests.shaping.Halved changes the observations" in caplog.text
+def test_the_eval_command_refuses_a_dropped_wrapper_too(train, capsys):
+    assert main(["eval", str(train(*PAID, "env.wrappers=[tests.shaping.Halved]").path), "eval.wrappers=[]"]) == 1
+    assert "tests.shaping.Halved changes the observations" in capsys.readouterr().err
 
 
 def test_other_spaces_in_evaluation_are_refused(run):

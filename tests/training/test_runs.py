@@ -54,8 +54,14 @@ def test_stopping_on_episodes(train):
 
 
 def test_stopping_on_seconds(train):
-    run = train(*SMALL, "stop.frames=null", "stop.seconds=0.5")
-    assert run.result["seconds"] >= 0.5 and run.result["frames"]
+    """Each batch has a row, so the rows show that it stopped at the first chance."""
+    run = train(*SMALL, "algorithm.rollout_length=64", "stop.seconds=1", "eval.every_frames=null")
+    *earlier, last = [row for row in run.metrics if "kl" in row]
+    assert run.result["stop_reason"] == "stop.seconds" and run.result["seconds"] >= 1
+    assert (
+        all(row["seconds"] < 1 for row in earlier[:-2])
+        and last["frames"] == run.result["frames"] == run.checkpoints[-1]
+    )
 
 
 def test_stopping_on_a_return_reports_fresh_episodes(train):
@@ -88,7 +94,7 @@ def test_the_same_command_carries_on_and_another_is_refused(train, capsys):
     assert main(["resume", str(run.path), "stop.frames=512", "algorithm.lr=0.1"]) == 0
     assert "a ${b}: ppo" in capsys.readouterr().out
     config = yaml.safe_load((run.path / "config.yaml").read_text())
-    assert (config["schedule_frames"], run.metrics[-2]["lr"]) == (256, 0.1)
+    assert (config["schedule_frames"], run.metrics[-2]["lr"]) == (512, 0.1)
 
 
 def test_init_from_takes_weights_and_nothing_else(train):

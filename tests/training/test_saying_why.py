@@ -12,7 +12,7 @@ def test_the_limits_in_force_the_one_that_fired_and_a_spent_schedule_are_told(sh
     output = shell.run("topology=inline", *SMALL, "logger=none", *limits, run.arg)
     assert "stop.frames=512" in output and "stop.seconds=3600" in output and "Ended: by stop.frames" in output
     assert run.result["stop_reason"] == "stop.frames"
-    output = shell.run("resume", run.path, "stop.frames=null", "stop.episodes=60")
+    output = shell.run("resume", run.path, "stop.frames=null", "stop.episodes=60", "schedule_frames=512")
     assert "schedule_frames=" in output and run.result["stop_reason"] == "stop.episodes"
 
 
