@@ -33,6 +33,8 @@ paths:
                   max_open_episodes: {type: integer}
                   max_request_bytes: {type: integer}
                   max_depth: {type: integer}
+                  env_keys: {type: array, description: Keys of the env's own observation that are named like rlexp's}
+                  strict: {type: boolean, description: The run's `env.strict`}
         4XX: {$ref: "#/components/responses/Refusal"}
   /v1/episodes:
     post:
@@ -193,7 +195,7 @@ components:
         | 404, 405 | `unknown_path`, `wrong_method` | Fix the URL |
         | 404 | `unknown_episode` | After a gateway's restart, start it again with `step` and `total_reward` |
         | 408, 413 | `too_slow`, `too_large` | Send less at a time |
-        | 409 | `taken`, `episode_ended`, `episode_expired`, `out_of_order`, `too_many_episodes` | See the message |
+        | 409 | `taken`, `episode_ended`, `episode_expired`, `out_of_order`, `too_many_episodes`, `past_time_limit` | See the message |
         | 410 | `run_finished` | Stop. An idle connection is sent this unasked, with no body. |
         | 422 | `invalid`, `on_policy` | See the message |
         | 429 | `busy` | Send the same request again |

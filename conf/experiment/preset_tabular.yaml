@@ -4,7 +4,7 @@ algorithm:
   lr: 3e-3
   lr_schedule: linear
   entropy_weight: 0.1  # what is learned in one state says nothing of another, so keep trying every action
-  normalize_observations: false  # it would make the one-hot input of a rare state very large
+  normalize_observations: false
 env:
   id: Taxi-v4
 stop:

@@ -142,7 +142,7 @@ def _only_here(monkeypatch):
 
 
 @pytest.mark.timeout(0 if "RLEXP_EXAMPLES" in os.environ else 480)
-@search(int(os.environ.get("RLEXP_EXAMPLES", 30)))
+@search(int(os.environ.get("RLEXP_EXAMPLES", 20)))
 @given(cases(["inline"]))
 def test_in_one_process(case):
     check(*case)

@@ -335,7 +335,8 @@ class Walls(OneStep):
 class Scribe(OneStep):
     def __init__(self, file):
         with open(file, "r+") as stream:
-            stream.write("mine") if "member" in os.getcwd() else None
+            if os.path.basename(os.getcwd()).startswith("member_"):  # and not in the launcher
+                stream.write("mine")
 
 
 class Fork(OneStep):

@@ -39,7 +39,7 @@ def test_a_value_in_a_file_means_what_it_does_on_the_command_line(capsys):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("launcher:\n  learner:\n    timeout_min: 4:00:00", "4:00:00"),
+        ("launcher:\n  learner:\n    timeout_min: 4:00:00", "timeout_min takes a whole number"),
         ("algorithm: {hidden: [1,024]}", "Write 1024"),
         ("env: {kwargs: {country: NO}}", "text or a truth value"),
     ],
