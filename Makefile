@@ -18,8 +18,9 @@ test-native: .venv/.installed-dev
 	$(BIN)/python tools/check_row_machine.py
 
 test-slow: .venv/.installed-dev .venv/robotics
-	$(BIN)/python -m pytest -q -n 2 --maxschedchunk 1 -rsfE -m slow
+	$(BIN)/python -m pytest -q -n 2 --maxschedchunk 1 -rsfE -m "slow and not thorough"
 
+# Needs what test-cluster does.
 test-thorough: .venv/.installed-dev
 	$(BIN)/python -m pytest -q -n 2 -m thorough
 
@@ -30,7 +31,7 @@ test-browser: .venv/.installed-dev
 # Needs root on Debian or Ubuntu. The first start of the sandbox installs SLURM, which must not happen twice at once.
 test-cluster: .venv/.installed-dev
 	RLEXP_SLURM_NAME=first tests/cluster/slurm-sandbox up && RLEXP_SLURM_NAME=first tests/cluster/slurm-sandbox down
-	$(BIN)/python -m pytest -q -n 3 -m cluster
+	$(BIN)/python -m pytest -q -n 3 --maxschedchunk 1 -m "cluster and not thorough"
 
 test-gpu: .venv/.installed-dev
 	RLEXP_REAL_GPU=1 $(BIN)/python -m pytest -q -n 2 -m "not thorough" tests/devices tests/algorithms/test_learners.py

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 from safetensors.numpy import load, load_file
 
 from rlexp.run.metrics import read_metrics
@@ -24,6 +25,11 @@ SMALL = [
 ]
 ENDLESS = [*SMALL, "stop.frames=1e9", "logger=none"]
 QUICK = ["algorithm.lr=3e-3", "algorithm.hidden=[16]", "algorithm.rollout_length=32", "eval.every_frames=null"]
+
+
+def repeats(*cases):
+    """Cases that add little to their neighbours, and so run only before a release."""
+    return [pytest.param(*(each if isinstance(each, tuple) else [each]), marks=pytest.mark.thorough) for each in cases]
 
 
 def tiny(name, **kwargs):

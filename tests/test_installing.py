@@ -7,13 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, Run
+from tests.support import ROOT, Run, repeats
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize(
+    ("source", "compiler"),
+    [("wheel", "no-such-compiler"), ("git", "cc"), *repeats(("wheel", "cc"), ("git", "no-such-compiler"))],
+)
 def test_an_installed_copy_runs_the_main_job(shell, tmp_path, monkeypatch, source, compiler):
     monkeypatch.setenv("CC", compiler)
 

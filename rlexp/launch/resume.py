@@ -61,7 +61,8 @@ def _compare_with(stored: Config, point: Point, deliberate: bool) -> Result | No
     _refuse_changes(stored, point, deliberate, bool(is_over))
     if config.env.strict:
         refuse_other_script(run, point.script)
-    if not checkpoints and not is_over and run.policy.exists() and (not result or result.frames):
+    has_lost_them = not checkpoints and not config.ensemble.evolve.params  # a member may be about to get another's
+    if has_lost_them and not is_over and run.policy.exists() and (not result or result.frames):
         raise ConfigError(
             f"The run in {run.path} has no checkpoint left, and would start again over its policies. Choose "
             f"another run_dir. init_from={run.path} starts from its weights."

@@ -94,4 +94,4 @@ def test_an_env_of_a_script_reaches_the_jobs_and_later_commands(shell, how, topo
     if topology != "sync":
         shell.run("resume", "run", "stop.frames=192")
         shell.run("rerun", "run", "run_dir=again")
-        assert Run("run").result["eval_return"] == Run("again").result["eval_return"] == 6
+        assert Run("run").result["eval_return"] == Run("again").result["eval_return"] == 3

@@ -7,7 +7,7 @@ import pytest
 
 import rlexp
 from tests.rough_envs import PaidAtTheEnd
-from tests.support import rough
+from tests.support import repeats, rough
 
 COMMON = ["stop.frames=4800", "algorithm.rollout_length=8", "algorithm.hidden=[8]", "compile=false", "logger=none"]
 COMMON += ["algorithm.normalize_observations=true", "eval.every_frames=null", "eval.episodes=1"]
@@ -42,7 +42,7 @@ def simulate(folder):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("topology", "name"),
-    [("sync", "ppo"), ("async", "dqn"), ("async", "impala"), ("decentralized", "appo"), ("external", "ppo")],
+    [("sync", "ppo"), ("async", "dqn"), ("external", "ppo"), *repeats(("async", "impala"), ("decentralized", "appo"))],
 )
 def test_the_share_of_endings_is_the_envs_own(shell, run, topology, name):
     env = rough("PaidAtTheEnd")[1]

@@ -14,7 +14,7 @@ from rlexp.core.errors import BadDataError
 from rlexp.core.goals import goal_columns
 from rlexp.envs.bit_flip import BitFlip
 from tests.algorithms.bench import collect, make_learner, small_config, update
-from tests.support import ROOT, Run, wait_until
+from tests.support import ROOT, Run, repeats, wait_until
 
 FLIPS = ["+experiment=bit_flip", "env.kwargs.bits=6", "stop.frames=4000", "eval.every_frames=null"]
 
@@ -99,8 +99,10 @@ def test_bit_flips_are_solved_with_hindsight_and_not_without(train):
     "overrides",
     [
         ["topology=sync", "topology.collectors=2", "env.only_on_collectors=true"],
-        ["topology=async", "topology.collectors=2", "topology.learners=2", "transport=gloo"],
-        ["topology=decentralized"],
+        *repeats(
+            ["topology=async", "topology.collectors=2", "topology.learners=2", "transport=gloo"],
+            ["topology=decentralized"],
+        ),
     ],
 )
 def test_it_works_under_other_topologies(train, overrides):

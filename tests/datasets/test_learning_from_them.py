@@ -13,7 +13,7 @@ from rlexp.cli.main import main
 from rlexp.core.spaces import Spaces
 from rlexp.datasets import open_dataset
 from tests.algorithms.bench import collect, make_learner, small_config, update
-from tests.support import Run
+from tests.support import Run, repeats
 
 BC, IQL = (["+experiment=" + name, "topology=offline"] for name in ("cartpole_bc", "pendulum_iql"))
 
@@ -116,7 +116,7 @@ def test_each_batch_has_its_share_of_demonstrations(name):
     assert len(learner.replay_rows()["reward"]) == 64, "a checkpoint holds no demonstrations"
 
 
-@pytest.mark.parametrize("name", ["ppo", pytest.param("sac", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["ppo", *repeats("sac")])
 def test_a_clone_starts_an_online_run_and_is_not_wrecked(train, expert, name):
     data = f"demos={expert('pendulum', '--episodes=50')}"
     clone = train("algorithm=bc", "topology=offline", "env=pendulum", data, "stop.updates=4000", into="clone")

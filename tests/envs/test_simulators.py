@@ -13,6 +13,7 @@ from rlexp.config.env_schema import AtariConfig, JaxConfig, WarpConfig
 from rlexp.envs import make_envs
 from rlexp.envs.atari import make_game
 from tests.envs.test_own_envs import fragments
+from tests.support import repeats
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def test_atari_learns_from_lives_and_signs_and_logs_whole_games():
         ("halfcheetah", 40_000, 50),
         ("cartpole_jax", 99_000, 475),
         ("pendulum_warp", 160_000, -400),
-        ("catch", 60_000, 0),
+        *repeats(("catch", 60_000, 0)),
     ],
 )
 def test_an_experiment_trains_with_collector_jobs(train, experiment, frames, least):
@@ -89,7 +90,7 @@ def test_lunarlander_learns_not_to_crash(train):
     assert np.mean(returns[:2]) < -140 and np.mean(returns[-8:]) > -80
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_pong_trains_its_convolutions_on_pixels_from_collector_jobs(train):
     """It is far too short to play better: an untrained paddle loses nearly every point."""
     small = ["stop.frames=2048", "checkpoint.every_frames=1024", "eval.episodes=1", "topology=sync"]

@@ -120,7 +120,7 @@ def test_a_client_outlives_its_gateway_and_its_learner(shell, run):
         if role:
             os.kill(run.pid(role), signal.SIGKILL)
     client.log_returns(episode, 9)
-    client.end_episode(episode, STILL)
+    client.end_episode(episode, STILL, truncated=True)
     wait_until(lambda: run.json("progress")["episodes"] == 1, "the episode")
     shell.run("cancel", run.path)
     command.wait(143)

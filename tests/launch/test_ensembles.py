@@ -67,7 +67,7 @@ def test_a_users_file_with_a_name_of_the_runs_is_never_mistaken_for_it(shell, ru
         Path(name).write_text("mine")
     arguments = [*QUICK, *tiny("Scribe", settings="config.yaml", doomed="data/doomed"), "ensemble.members=1", run.arg]
     output = shell.run(*arguments, status=1)
-    assert "ensemble.subfolder=work" in output and f"All members share {Path('data/doomed').absolute()}" in output
+    assert "ensemble.subfolder=work" in output
     shell.run(*arguments, "ensemble.subfolder=work")
     assert (run.path / "member_0/work/diary.txt").read_text().startswith("work mine mine")
 

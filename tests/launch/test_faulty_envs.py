@@ -30,7 +30,9 @@ def test_an_env_that_always_fails_ends_the_run_with_its_own_traceback(shell, run
     output = shell.run(*GYM, *tiny("Faulty", fault=fault, at=1), "launcher.max_restarts=1", run.arg, status=1)
     for text in (output, run.result["error"]):
         assert CAUSES[fault] in text and 'tiny_envs.py", line' in text
-    assert (fault == "hang") == ("being replaced" not in output)  # waiting again would only put off the message
+    assert (fault == "hang") != (
+        "being replaced" in output or "starts again" in output
+    )  # waiting again would only put off the message
     shell.assert_nothing_left()
 
 

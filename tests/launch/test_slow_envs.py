@@ -12,6 +12,7 @@ from tests.support import rough, wait_until
 
 TINY = ["env.num_envs=1", "algorithm.rollout_length=8", "algorithm.minibatch_size=8", "algorithm.epochs=1"]
 TINY += ["eval.episodes=1", "eval.every_frames=null", "compile=false", "logger=none"]
+SHORT_WAITS = ["imports=[tests.short_waits]", "transport.timeout_s=4"]
 ALONE = [*TINY, "topology.collectors=1"]
 slow = pytest.mark.slow
 
@@ -44,8 +45,8 @@ def test_a_limit_is_learned_from_earlier_calls(shell):
 @slow
 def test_a_slow_start_a_long_pause_and_slow_steps_are_waited_for_and_told(shell, run):
     """The pause holds Python's lock, so that the collector is silent."""
-    env = rough("Slow", start=17, step=0.5, pause=17, at=12, how="lock")
-    output = shell.run(*ALONE, *env, "stop.frames=16", "eval.background=true", run.arg)
+    env = rough("Slow", start=7, step=0.5, pause=7, at=12, how="lock")
+    output = shell.run(*ALONE, *env, "stop.frames=16", "eval.background=true", *SHORT_WAITS, run.arg)
     assert (run.result["restarts"], run.result["dropped_frames"], run.result["frames"]) == (0, 0, 16)
     assert "Collector 0 has waited 5 s for an env to start" in output and "env steps so far" in output
     assert run.result["time_shares"]["env"] > 0.5 and "topology.collectors=2" in output

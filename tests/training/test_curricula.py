@@ -52,7 +52,8 @@ def test_a_restarted_collector_and_a_late_one_start_at_the_current_value(shell, 
     shell.start("join", run.path)
 
     def first_levels():
-        return dict(reversed([json.loads(line) for line in diary.read_text().split("\n")[:-1]]))
+        levels = dict(reversed([json.loads(line) for line in diary.read_text().split("\n")[:-1]]))
+        return {pid: level for pid, level in levels.items() if int(pid) != run.pid("learner")}  # without its trial
 
     wait_until(lambda: len(first_levels()) == 4, "two more collectors")
     levels = sorted(first_levels().values())

@@ -4,7 +4,7 @@ import pytest
 
 import rlexp
 from tests.algorithms.bench import ONLINE
-from tests.support import ROOT, tiny
+from tests.support import ROOT, repeats, tiny
 from tests.tiny_envs import Doors
 from tests.training.test_learning import settings
 
@@ -15,6 +15,10 @@ COLUMNS = {
     "`decentralized`": ["topology=decentralized"],
     "`learners` > 1": ["topology=async", "topology.learners=2"],
 }
+PAIRS = [(name, column) for name in ONLINE for column in COLUMNS]
+# Each algorithm on one topology with jobs, and the pairs that are refused.
+SOME = [(name, list(COLUMNS)[1 + i % 4]) for i, name in enumerate(ONLINE)]
+SOME = sorted({*SOME, ("a3c", "`async`"), ("a3c", "`decentralized`"), ("a3c", "`learners` > 1")})
 
 
 def documented(name, column):
@@ -26,8 +30,7 @@ def documented(name, column):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("column", COLUMNS)
-@pytest.mark.parametrize("name", ONLINE)
+@pytest.mark.parametrize(("name", "column"), [*SOME, *repeats(*(pair for pair in PAIRS if pair not in SOME))])
 def test_pair(train, name, column):
     continuous = name in ("sac", "td3")
     overrides = [*settings(name), *tiny("Doors", continuous=continuous), *COLUMNS[column]]

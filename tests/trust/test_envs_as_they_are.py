@@ -32,7 +32,9 @@ def test_rewards_with_an_offset_stay_apart(train):
 
 
 def test_a_reward_that_comes_only_at_the_end_is_not_clipped(train):
-    assert train(*plain("Invest"), "stop.frames=100000", "eval.every_frames=null").result["eval_return"] == pytest.approx(1.9)
+    assert train(*plain("Invest"), "stop.frames=100000", "eval.every_frames=null").result[
+        "eval_return"
+    ] == pytest.approx(1.9)
 
 
 def test_rewards_that_float32_would_make_equal_are_refused(train):
