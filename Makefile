@@ -31,7 +31,7 @@ test-browser: .venv/.installed-dev
 # Needs root on Debian or Ubuntu. The first start of the sandbox installs SLURM, which must not happen twice at once.
 test-cluster: .venv/.installed-dev
 	RLEXP_SLURM_NAME=first tests/cluster/slurm-sandbox up && RLEXP_SLURM_NAME=first tests/cluster/slurm-sandbox down
-	$(BIN)/python -m pytest -q -n 3 --maxschedchunk 1 -m "cluster and not thorough"
+	$(BIN)/python -m pytest -q -n 4 --maxschedchunk 1 -m "cluster and not thorough"
 
 test-gpu: .venv/.installed-dev
 	RLEXP_REAL_GPU=1 $(BIN)/python -m pytest -q -n 2 -m "not thorough" tests/devices tests/algorithms/test_learners.py

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from rlexp.run.checkpoints import read_state
-from tests.support import SMALL, wait_until, wrapped
+from tests.support import SMALL, repeats, wait_until, wrapped
 
 pytestmark = pytest.mark.cluster
 
@@ -53,7 +53,7 @@ def trial(cluster, login, run, tmp_path):
     return Trial()
 
 
-@pytest.mark.parametrize("late", ["learner", "collector"])
+@pytest.mark.parametrize("late", ["learner", *repeats("collector")])
 def test_one_role_starts_30_s_after_the_other(trial, run, late):
     trial.start(f"launcher.{late}.setup=['sleep 30']")
     run.wait_for_collectors(2)
@@ -62,7 +62,7 @@ def test_one_role_starts_30_s_after_the_other(trial, run, late):
     trial.finish()
 
 
-@pytest.mark.parametrize("transport", ["rpc", "gloo"])
+@pytest.mark.parametrize("transport", ["rpc", *repeats("gloo")])
 def test_a_collectors_node_is_powered_off(trial, cluster, run, transport):
     trial.start(f"transport={transport}")
     run.wait_for_collectors(2)
@@ -74,7 +74,7 @@ def test_a_collectors_node_is_powered_off(trial, cluster, run, transport):
     trial.finish()
 
 
-@pytest.mark.parametrize("transport", ["rpc", "gloo"])
+@pytest.mark.parametrize("transport", ["gloo", *repeats("rpc")])
 def test_a_collectors_node_is_unplugged_and_plugged_back(trial, cluster, run, transport):
     trial.start(f"transport={transport}", "transport.timeout_s=3")
     run.wait_for_collectors(2)
@@ -97,8 +97,14 @@ def test_a_collector_that_is_killed_is_resubmitted(trial, run):
     trial.finish()
 
 
-@pytest.mark.parametrize("partition", ["preemptible", "graceful"])
-@pytest.mark.parametrize("role", ["learner", "collector"])
+@pytest.mark.parametrize(
+    ("role", "partition"),
+    [
+        ("learner", "preemptible"),
+        ("collector", "graceful"),
+        *repeats(("learner", "graceful"), ("collector", "preemptible")),
+    ],
+)
 def test_preemption(trial, cluster, run, role, partition):
     trial.start(f"launcher.{role}.partition={partition}", "launcher.wait=false")
     run.wait_for_collectors(2)
@@ -179,7 +185,7 @@ def test_time_limits(trial, cluster, run):
     trial.assert_no_update_was_lost()
 
 
-@pytest.mark.parametrize("how", ["power", "kill"])
+@pytest.mark.parametrize("how", ["kill", *repeats("power")])
 def test_a_learner_that_dies_loses_at_most_one_interval(trial, cluster, run, how):
     trial.start(f"checkpoint.every_frames={INTERVAL}", f"launcher.wait={how == 'power'}")
     wait_until(lambda: run.frames > INTERVAL + 256, "work past a checkpoint")

@@ -75,7 +75,9 @@ def test_torchrun_resumes_each_machines_share_of_replay(machine):
     first, second = (Run(shell.cwd / "run") for shell in shells)
     assert [row["replay_size"] for row in first.metrics if "replay_size" in row][-1] == 2048
     assert (second.path / "checkpoints/2048/replay-1.safetensors").exists() and not second.metrics
-    shells[0].run("resume", "run", "topology=inline", "topology.learners=1", "stop.frames=2176")
+    alone = ["resume", "run", "topology=inline", "topology.learners=1", "stop.frames=2176"]
+    assert "checkpoint.refill_replay=true" in shells[0].run(*alone, status=1)
+    shells[0].run(*alone, "checkpoint.refill_replay=true")
     assert "refills" in first.events
     assert [row["replay_size"] for row in first.metrics if "replay_size" in row][-1] == 1024 + 128
     for shell in shells:

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.support import ENDLESS, ROOT, SMALL, Run, tiny, wait_until
+from tests.support import ENDLESS, ROOT, SMALL, Run, repeats, tiny, wait_until
 from tests.test_project import ASCII, MOTH, ODD
 
 pytestmark = pytest.mark.cluster
@@ -19,7 +19,7 @@ LIMITS = {"RLEXP_SLURM_SACCT": "1", "RLEXP_SLURM_EXTRA": "AccountingStorageEnfor
 HELD = "launcher.learner.additional_parameters.begin=now+3600"
 
 
-@pytest.mark.parametrize("transport", ["rpc", "gloo"])
+@pytest.mark.parametrize("transport", ["rpc", *repeats("gloo")])
 def test_pendulum_is_solved_across_nodes_and_partitions(cluster, login, tmp_path, transport):
     run = Run(tmp_path / 'it\'s a "café", $HOME; #1')
     roles = ["launcher.learner.additional_parameters.exclusive=true", "launcher.collector.partition=preemptible"]
@@ -56,7 +56,7 @@ def test_a_refusal_halfway_cancels_what_was_submitted(cluster, login, run):
     assert not cluster.queue() and not run.path.exists()
 
 
-@pytest.mark.parametrize("window", ["null", "2"])
+@pytest.mark.parametrize("window", ["2", *repeats("null")])
 def test_a_sweep_of_six_finishes_where_there_is_room_for_two(cluster, login, run, window):
     """Each job takes a whole node. With a window it also goes on with no launcher."""
     whole = [f"launcher.{role}.additional_parameters.exclusive=true" for role in ("learner", "collector")]

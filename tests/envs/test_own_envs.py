@@ -75,7 +75,7 @@ def test_the_step_that_resets_a_vector_env_is_not_learned_from(train, name):
         ("ppo", "multi", "sync"),
         ("dqn", "binary", "inline"),
         *(
-            pytest.param(*case, marks=pytest.mark.slow if case[0] == "sac" else pytest.mark.thorough)
+            pytest.param(*case, marks=pytest.mark.thorough)
             for case in [
                 ("sac", "box", "async"),
                 ("td3", "box", "inline"),

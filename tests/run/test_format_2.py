@@ -137,6 +137,7 @@ def test_stored_self_play_keeps_its_pool(stored):
     assert all(torch.equal(pool[name], later[name]) for name in pool)
 
 
+@pytest.mark.slow
 def test_a_stored_population(stored):
     run = stored("population")
     members = [Run(run.path / f"member_{i}") for i in range(2)]

@@ -1,5 +1,6 @@
 """Envs in which every value follows from its episode and step, which the observation spells out in bits."""
 
+import functools
 from dataclasses import dataclass
 
 import gymnasium
@@ -28,6 +29,11 @@ class Design:
 
     def _chance(self, topic, episode, step=0):
         return np.random.default_rng([topic, episode, step])
+
+    def __post_init__(self):
+        """A check asks for each value many times."""
+        for name in ("length", "reading", "reward", "mask"):
+            setattr(self, name, functools.cache(getattr(self, name)))
 
     def length(self, episode):
         return int(self._chance(0, episode).integers(1, self.longest + 1))

@@ -161,6 +161,7 @@ def on_update(frames, metrics):
 """
 
 
+@pytest.mark.slow
 def test_a_full_disk_does_not_count_against_a_member(shell):
     Path("disk.py").write_text(FILLING)
     evolve = [

@@ -63,6 +63,7 @@ def test_an_extended_run_stretches_its_schedule(train):
     assert main(["resume", str(run.path), "stop.frames=null", "stop.seconds=999"]) == 2
 
 
+@pytest.mark.slow
 def test_the_default_limit_gives_way_to_the_users(train):
     wide = ["env=cartpole", "env.num_envs=2048", "algorithm.epochs=1", "algorithm.minibatch_size=65536"]
     wide += ["algorithm.hidden=[]", "eval.every_frames=null"]
