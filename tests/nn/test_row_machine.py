@@ -85,7 +85,7 @@ OPERATIONS = {
 def both_gradients(loss, initial, batch):
     parameters = FlatParameters(initial, CPU)
     native, plain = Step(loss, parameters, native=True), Step(loss, parameters)
-    ours = native.gradient(batch)
+    *_, ours = (native.gradient(batch) for _ in range(3))  # with an operation in place, the first two are torch's
     assert native._native._program, "the loss was not translated"
     return ours, plain.gradient(batch)
 
