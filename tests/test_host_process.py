@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from tests.support import SMALL
 
 SCRIPT = """
@@ -36,5 +38,6 @@ print("Changed:", changes + [key for key, value in look().items() if value != be
 """
 
 
+@pytest.mark.slow
 def test_training_changes_nothing_in_the_callers_process(shell):
     assert shell.command(sys.executable, "-c", SCRIPT, *SMALL).wait().endswith("Changed: []\n")

@@ -16,6 +16,7 @@ from rlexp.core.arrays import as_tensors, section, to_device
 from rlexp.core.errors import ConfigError
 from rlexp.core.fragment import Fragment
 from rlexp.core.spaces import Spaces
+from rlexp.nn.outliers import RewardGuard
 from rlexp.nn.parameters import Params
 
 RELABELLED = "hindsight/"  # the prefix of a fragment's attachments that are more rows for replay
@@ -35,6 +36,7 @@ class OffPolicyLearner(Learner):
         self._frames = 0  # over all ranks
         self._owed = 0.0  # the fraction of an update that is carried over
         self._pretrained = False
+        self._reward_guard = RewardGuard()
         self._row_weight = np.zeros(0)
 
     def learn(self, lr: float, progress: float) -> None:
@@ -87,6 +89,7 @@ class OffPolicyLearner(Learner):
 
     def store(self, fragment: Fragment) -> dict[str, Tensor]:
         """Add a fragment's transitions to replay, and return them."""
+        self._reward_guard.tame(fragment.columns["reward"].reshape(-1, 1))  # only to name a wild one
         transitions = n_step_transitions(fragment.transition_arrays(), self.config.gamma, self.config.n_step)
         self.replay.add(rows := as_tensors(transitions | fragment.attachments))
         if relabelled := section(fragment.attachments, RELABELLED):

@@ -66,6 +66,7 @@ def test_a_shared_policy_can_be_told_which_agent_it_is(train):
         rlexp.load_policy(run.path)
 
 
+@pytest.mark.slow
 def test_two_teams_are_logged_resumed_evaluated_filmed_exported_and_reported(train, capsys):
     dqn = [*game("Shifts"), "algorithm=dqn", "algorithm.warmup_frames=100", "eval.every_frames=256", "eval.video=true"]
     train(*dqn)
@@ -104,6 +105,7 @@ def test_fixed_policies_do_not_learn_and_outlive_their_source(train):
     assert rlexp.load_policy(run.path).act(0) == 0
 
 
+@pytest.mark.slow
 def test_self_play_keeps_its_pool_and_counts_outcomes_and_matches_are_in_both_seats(train, capsys):
     before = pool(train(*SELF_PLAY))
     run = train(*SELF_PLAY, "stop.frames=768", "eval.episodes=50")

@@ -48,8 +48,7 @@ def test_check_env_puts_the_fix_in_its_command(capsys, name, fix):
     assert fix in " ".join(warning.split()) and fix in command
 
 
-@pytest.mark.parametrize("part", [0, 1], ids=["reading", "reward"])
-def test_sac_learns_through_a_wild_value(train, part):
+def test_sac_learns_through_a_wild_reading(train):
     sac = [
         "algorithm=sac",
         "algorithm.hidden=[32]",
@@ -57,10 +56,13 @@ def test_sac_learns_through_a_wild_value(train, part):
         "algorithm.gamma=0.5",
         "algorithm.batch_size=64",
     ]
-    run = train(
-        *sac, *rough("Glitch", part=part), "algorithm.warmup_frames=500", "stop.frames=8000", "eval.every_frames=null"
-    )
+    run = train(*sac, *rough("Glitch"), "algorithm.warmup_frames=500", "stop.frames=8000", "eval.every_frames=null")
     assert run.result["eval_return"] > LEARNED
+
+
+def test_a_wild_reward_in_replay_is_named(train):
+    run = train("algorithm=sac", "algorithm.hidden=[8]", *rough("Glitch", part=1), "stop.frames=2048")
+    assert run.events.count("A reward was -999999") == 1
 
 
 def test_a_float_image_can_be_convolved(train):

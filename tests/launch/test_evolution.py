@@ -48,6 +48,7 @@ def test_a_wide_range_is_logarithmic():
 
 
 @pytest.mark.usefixtures("_members_run_here")
+@pytest.mark.slow
 def test_the_weakest_takes_the_strongests_whole_checkpoint_and_nearby_settings(monkeypatch):
     copies, take_over = [], evolution._take_over
 
@@ -101,6 +102,7 @@ def test_a_launcher_that_dies_while_it_copies_loses_nothing(monkeypatch):
 
 @pytest.mark.usefixtures("_members_run_here")
 @pytest.mark.parametrize(("share", "status"), [(0.25, 0), (0, 1)])
+@pytest.mark.slow
 def test_a_member_that_diverges_is_replaced_unless_none_are(share, status):
     wild = ["ensemble.evolve.params={algorithm.lr:[1e-30,1e38]}", "ensemble.evolve.step=0", "algorithm.activation=relu"]
     assert main([*POPULATION, *wild, f"ensemble.evolve.share={share}", "run_dir=all"]) == status

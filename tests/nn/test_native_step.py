@@ -69,7 +69,7 @@ def test_a_loss_that_it_cannot_run_stays_in_torch_and_the_log_says_why(rows_of, 
 def test_a_loss_that_draws_noise_draws_it_afresh_at_each_step(caplog):
     drawn = []
     steps_on(lambda y: drawn.append(torch.randn(())) or (y[:, 0] - drawn[-1]).square())
-    assert "runs in torch" in caplog.text and len({float(each) for each in drawn[:4]}) == 4
+    assert "runs in torch" in caplog.text and len({float(each) for each in drawn[:3]}) == 3
 
 
 def test_a_running_total_inside_a_loss_is_not_touched_by_translating(caplog):

@@ -80,6 +80,7 @@ def test_members_find_the_files_that_a_single_run_does(shell):
 
 
 @pytest.mark.parametrize(("file", "status"), [("in/small", 1), ("large", 0)])
+@pytest.mark.slow
 def test_no_members_write_reaches_another(shell, file, status):
     Path("in").mkdir()
     Path(file).write_text("ours")
