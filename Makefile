@@ -17,11 +17,11 @@ test: .venv/.installed-dev
 test-native: .venv/.installed-dev
 	$(BIN)/python tools/check_row_machine.py
 
-test-slow: .venv/.installed-dev .venv/robotics
+test-slow: .venv/.installed-dev
 	$(BIN)/python -m pytest -q -n 2 --maxschedchunk 1 -rsfE -m "slow and not thorough"
 
 # Needs what test-cluster does.
-test-thorough: .venv/.installed-dev
+test-thorough: .venv/.installed-dev .venv/robotics
 	$(BIN)/python -m pytest -q -n 2 -m thorough
 
 # Needs chromium and ffmpeg on PATH.

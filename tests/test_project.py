@@ -19,7 +19,7 @@ def _project(tmp_path):
 
 
 @pytest.mark.usefixtures("_project")
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_example_project_trains_resumes_and_loads(shell, run):
     assert len(Path("awr.py").read_text().splitlines()) < 80
     shell.command(Path(sys.executable).with_name("rlexp"), *MOTH, run.arg, "stop.frames=5000").wait()

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support import ENDLESS, ROOT, Run, Shell, wait_until
+from tests.support import ENDLESS, ROOT, Run, Shell, repeats, wait_until
 
 pytestmark = pytest.mark.cluster
 
@@ -56,6 +56,7 @@ def test_a_group_restarts_when_a_rank_dies(cluster, login, run):
     assert not cluster.queue()
 
 
+@pytest.mark.thorough
 def test_two_learners_solve_cartpole_through_torchrun(machine):
     shells = [machine(1), machine(2)]
     commands = [torchrun(shell, node, "+experiment=cartpole_ddppo") for node, shell in enumerate(shells)]
@@ -84,7 +85,7 @@ def test_torchrun_resumes_each_machines_share_of_replay(machine):
         shell.assert_nothing_left()
 
 
-@pytest.mark.parametrize("transport", ["rpc", "gloo"])
+@pytest.mark.parametrize("transport", ["gloo", *repeats("rpc")])
 def test_joining_by_address(machine, transport):
     here, there = machine(1), machine(2)
     run = Run(here.cwd / "run")

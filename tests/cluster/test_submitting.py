@@ -149,6 +149,7 @@ def test_an_ensemble_with_no_launcher_waiting_writes_its_record_and_report(clust
     assert len({tuple(member["returns"]) for member in members}) == 3
 
 
+@pytest.mark.thorough
 def test_a_users_project_with_odd_names_in_an_ascii_locale(cluster, login, tmp_path):
     login.cwd = shutil.copytree(ROOT / "examples/project", tmp_path / ODD)
     login.run(*MOTH, "launcher=slurm", "stop.frames=2000", f"name={ODD}", f"run_dir={ODD}", **ASCII)

@@ -129,7 +129,7 @@ def test_a_gateway_relabels_interleaved_episodes(shell, run):
     assert float(shell.run("eval", run.path, "--episodes=50").split()[-1]) > 0.85
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_fetch_reach(shell, run):
     """`make test-slow` has put the older MuJoCo that Gymnasium-Robotics needs into a folder of its own."""
     shell.run("+experiment=fetch_reach", "logger=none", run.arg, PYTHONPATH=f"{ROOT}:{sys.prefix}/robotics")

@@ -84,7 +84,7 @@ def test_a_clone_matches_its_expert_resumes_exactly_and_goes_through_every_comma
     assert ">updates<" in Path("curve.svg").read_text() and "frames" not in Path("curve.svg").read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_sweep_of_ensembles_with_two_learners_and_an_evaluator_job(shell, expert):
     many = ["algorithm.lr=1e-3,3e-3", "ensemble.members=1", "topology.learners=2", "eval.background=true"]
     shell.run(

@@ -71,9 +71,8 @@ def test_atari_learns_from_lives_and_signs_and_logs_whole_games():
     ("experiment", "frames", "least"),
     [
         ("halfcheetah", 40_000, 50),
-        ("cartpole_jax", 99_000, 475),
         ("pendulum_warp", 160_000, -400),
-        *repeats(("catch", 60_000, 0)),
+        *repeats(("cartpole_jax", 99_000, 475), ("catch", 60_000, 0)),
     ],
 )
 def test_an_experiment_trains_with_collector_jobs(train, experiment, frames, least):

@@ -34,7 +34,7 @@ def assert_every_frame_is_accounted_for(run):
     assert run.metrics[-1]["gateway/queued"] == 0
 
 
-IN_CI = {("ppo", "local"): [], ("sac", "local"): pytest.mark.slow, ("dqn", "remote"): pytest.mark.slow}
+IN_CI = {("ppo", "local"): [], ("dqn", "remote"): pytest.mark.slow}
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ def test_train_ensemble_makes_envs_in_the_members_and_continues_member_by_member
     assert not Path("third").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_ensembles_in_a_sweep_with_collector_jobs(shell, run):
     arguments = [*SMALL, "stop.frames=512", "logger=none", "topology.collectors=1", "algorithm.minibatch_size=64"]
     output = shell.run("-m", *arguments, "algorithm.lr=0.1,0.001", "ensemble.members=2", run.arg)
@@ -150,7 +150,7 @@ def test_a_search_gets_the_objective_and_outlives_a_diverged_trial(shell, run):
     assert len(scores) == 2 and best["best_value"] == max(scores)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_search_example_gives_an_ensemble_its_interquartile_mean(shell, run):
     small = ["stop.frames=2048", "logger=none", "hydra.sweeper.n_trials=1", "ensemble.members=4", run.arg]
     shell.run("-m", "--config-dir", ROOT / "examples/search", "+experiment=pendulum_search", *small)

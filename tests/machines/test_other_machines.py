@@ -16,7 +16,7 @@ from rlexp.core.watchdog import read_watchdog
 from rlexp.run.directory import RunDirectory
 from rlexp.run.locks import hold_lock, is_locked, is_superseded
 from rlexp.run.result import Result, write_result, write_unless_present
-from tests.support import ENDLESS, ROOT, SMALL, wait_until
+from tests.support import ENDLESS, ROOT, SMALL, repeats, wait_until
 
 
 def on(machine, shell):
@@ -93,7 +93,7 @@ def test_with_no_flock_the_holders_name_decides(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", [["topology=inline"], ["-m", "topology.learners=2", "topology.collectors=2"]])
+@pytest.mark.parametrize("how", [["-m", "topology.learners=2", "topology.collectors=2"], *repeats(["topology=inline"])])
 def test_nothing_that_only_linux_has_is_needed(shell, run, how):
     output = shell.run(*how, *SMALL, "env=gym", "env.id=CartPole-v1", "stop.frames=512", run.arg, **on("mac", shell))
     assert "Traceback" not in output and ("gloo" in output) == ("-m" in how)

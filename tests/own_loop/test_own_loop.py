@@ -59,7 +59,7 @@ def test_a_loop_of_the_users_own(shell, framework):
     shell.assert_nothing_left()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_example_learns(shell):
     """A random policy falls about 90 times."""
     assert int(shell.command(sys.executable, ROOT / "examples/own_loop.py", **NO_SLURM).wait().split()[-1]) < 30
