@@ -11,7 +11,7 @@ from rlexp.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
-FORMAT = NEWEST_FORMAT = 3
+FORMAT = 3
 """The version of the runs, checkpoints and policy files that this rlexp writes. It reads every earlier one too."""
 
 MANIFEST, POLICY = "manifest.json", "policy.safetensors"
@@ -23,10 +23,8 @@ class DamagedError(ConfigError):
 
 
 def check_format(found: int, path: Path | str) -> None:
-    if found > NEWEST_FORMAT:
-        raise ConfigError(
-            f"{path} has format {found}, and this rlexp reads up to format {NEWEST_FORMAT}. Upgrade rlexp."
-        )
+    if found > FORMAT:
+        raise ConfigError(f"{path} has format {found}, and this rlexp reads up to format {FORMAT}. Upgrade rlexp.")
 
 
 def list_checkpoints(root: Path) -> list[Path]:

@@ -29,7 +29,7 @@ from rlexp.core.masks import MASK, mask_inside
 from rlexp.core.nesting import without
 from rlexp.core.roster import AGENT_ID, OWN, Roster, keys_of, shown
 from rlexp.core.spaces import Spaces
-from rlexp.run.manifest import NEWEST_FORMAT, DamagedError, check_format, find_policy
+from rlexp.run.manifest import FORMAT, DamagedError, check_format, find_policy
 
 
 def pack_policy(policy: Policy | PolicyGroup, algorithm: Algorithm, **notes: Any) -> bytes:
@@ -37,7 +37,7 @@ def pack_policy(policy: Policy | PolicyGroup, algorithm: Algorithm, **notes: Any
         return _pack_group(policy, algorithm, notes)
     tensors = {f"parameters/{name}": value for name, value in policy.parameters.named.items()}
     tensors |= policy.normalizer.tensors("normalizer/")
-    about = {"format": NEWEST_FORMAT, **_settings(algorithm), "spaces": policy.spaces.to_json(), **notes}
+    about = {"format": FORMAT, **_settings(algorithm), "spaces": policy.spaces.to_json(), **notes}
     if not is_built_in(type(algorithm)):
         about["algorithm_module"] = type(algorithm).__module__
     copies = {name: value.to("cpu", copy=True) for name, value in tensors.items()}
@@ -58,7 +58,7 @@ def _pack_group(group: PolicyGroup, algorithm: Algorithm, notes: dict[str, Any])
     files = {name: data for name, data in group.files.items() if name.startswith("fixed/")}
     for name, policy in group.policies.items():
         files[f"policies/{name}"] = pack_policy(policy, group.algorithms[name], agents=group.spaces.teams[name].agents)
-    about = {"format": NEWEST_FORMAT, **_settings(algorithm), "spaces": group.spaces.to_json(), **notes}
+    about = {"format": FORMAT, **_settings(algorithm), "spaces": group.spaces.to_json(), **notes}
     about["self_play"] = group.self_play
     tensors = {f"files/{name}": as_tensor(data) for name, data in files.items()}
     return safetensors.torch.save(tensors, metadata={"rlexp": json.dumps(about)})
