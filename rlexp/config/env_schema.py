@@ -84,10 +84,11 @@ class CartPoleConfig(EnvConfig):
 
 @dataclass
 class AtariConfig(EnvConfig):
-    """A game of ale-py's: 84 by 84 in grey, with each action held for 4 of the game's frames."""
+    """A game of ale-py's: in grey, with each action held for 4 of the game's frames."""
 
     name: str = "atari"
     id: str = setting("ALE/Pong-v5", "The game.", fixed=True)
+    screen_size: int = setting(84, "The side of a picture, in pixels.", least=16, most=210, fixed=True)
     frame_stack: int = setting(4, "Pictures in an observation.", least=1, most=1000, fixed=True)
     clip_rewards: bool = setting(True, "Learn from the sign of each reward. Returns are never clipped.", fixed=True)
     life_ends_episode: bool = setting(

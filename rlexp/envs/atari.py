@@ -26,7 +26,7 @@ def make_game(config: AtariConfig) -> Env:
     if config.id not in games:
         raise ConfigError(f"There is no game {config.id}. {suggest(f'ALE/{config.id}', games).partition('Choose')[0]}")
     has_noop = gymnasium.spec(config.id).kwargs["game"] not in WITHOUT_NOOP
-    preprocessing = {"frame_skip": FRAME_SKIP, "noop_max": 30 if has_noop else 0}
+    preprocessing = {"frame_skip": FRAME_SKIP, "noop_max": 30 if has_noop else 0, "screen_size": config.screen_size}
     standard = [
         {"id": "gymnasium.wrappers.AtariPreprocessing", "kwargs": preprocessing},
         {"id": "gymnasium.wrappers.FrameStackObservation", "kwargs": {"stack_size": config.frame_stack}},
