@@ -137,7 +137,7 @@ def fork_the_forker():
     """rlexp's own process for local jobs would import torch again. It starts first, so it can be a fork too."""
     from rlexp.launch import forker
 
-    def start_early():
+    def start_early(is_for_a_study):
         requests, replies = os.pipe(), os.pipe()
         if not (pid := os.fork()):
             os.close(requests[1])

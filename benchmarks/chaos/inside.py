@@ -175,12 +175,12 @@ if "RLEXP_JOB_ID" in os.environ:
     _trap(checkpointing, "save_checkpoint", "checkpointing", 0.005)
     _trap(loop.Loop, "_finish", "pausing", 0.03)
 elif "CHAOS_HOME" in os.environ:
-    from rlexp.launch import supervisor
+    from rlexp.launch import run_queue, supervisor
     from rlexp.launch.ensemble import evolution
     from rlexp.training import checkpointing
 
     _trap(checkpointing, "save_checkpoint", "checkpointing", 0.005)  # a single learner is the launcher too
     _trap(evolution.Population, "end_round", "deciding", 0.002)
     _trap(evolution, "_take_over", "copying", 0.005)
-    _trap(evolution.Population, "begin_round", "preparing a round", 0.03)
+    _trap(run_queue.RunQueue, "put", "preparing a round", 0.03)
     _trap(supervisor.Supervisor, "start", "starting a member", 0.01)

@@ -12,7 +12,7 @@ class RoleLauncher(submitit_launcher.BaseSubmititLauncher):
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         batch = [list(overrides) for overrides in job_overrides]
-        configs = [self.hydra_context.config_loader.load_sweep_config(self.config, overrides) for overrides in batch]
+        configs = (self.hydra_context.config_loader.load_sweep_config(self.config, overrides) for overrides in batch)
         objectives = self.task_function(configs, batch)
         # A failed point has an objective of minus infinity. FAILED, or NaN for Optuna, would end the sweep.
         return [

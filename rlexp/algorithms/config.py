@@ -20,6 +20,7 @@ SCHEDULES = ("constant", *FALLING)
 NETWORKS = ("mlp", "residual")
 WIDEST = 32_768
 NOISES = ("white", "pink", "ou")
+GAMMAS = "choice(0.9,0.95,0.98,0.99,0.995)"
 
 
 def scheduled(value: float, schedule: str, progress: float, end: float = 0.0) -> float:
@@ -82,6 +83,8 @@ class Algorithm:
     takes_demos = False
     batch_keys: ClassVar[tuple[str, ...]] = ()
     """What the learner adds to each batch. No column may have such a name."""
+    search_ranges: ClassVar[dict[str, str]] = {"lr": "tag(log,interval(1e-4,5e-3))"}
+    """What `rlexp tune` searches if it is given no range. A class's own are laid over those of its bases."""
     # The built-in algorithms name their classes by import path, so that reading a config does not import torch.
     policy_class: ClassVar[str | type] = ""
     learner_class: ClassVar[str | type] = ""
@@ -225,6 +228,12 @@ class OnPolicy(Algorithm):
         None, "Import path of a function from observations and actions to their mirror images, which are learned too."
     )
 
+    search_ranges: ClassVar[dict[str, str]] = {
+        "gamma": GAMMAS,
+        "gae_lambda": "interval(0.8,1)",
+        "entropy_weight": "tag(log,interval(1e-4,5e-2))",
+        "rollout_length": "choice(16,32,64,128)",
+    }
     policy_class = "rlexp.algorithms.actor_critic:ActorPolicy"
 
 
@@ -253,6 +262,11 @@ class OffPolicy(Algorithm):
     gamma: float = setting(0.99, "Discount factor.", least=0, most=1, fixed=True)
     symmetry: str | None = with_default(OnPolicy, "symmetry", None)
 
+    search_ranges: ClassVar[dict[str, str]] = {
+        "gamma": GAMMAS,
+        "n_step": "choice(1,3,5)",
+        "batch_size": "choice(64,128,256)",
+    }
     takes_demos = True
 
     def check(self, spaces: Spaces, batch_frames: int) -> None:
@@ -281,6 +295,8 @@ class OffPolicyWithCritic(OffPolicy):
     critic_only: list[str] = with_default(OnPolicy, "critic_only", [])
     tau: float = setting(0.005, "The share of the way that target networks move at each update.", above=0, most=1)
 
+    search_ranges: ClassVar[dict[str, str]] = {"tau": "tag(log,interval(0.002,0.05))"}
+
     def check(self, spaces: Spaces, batch_frames: int) -> None:
         require_bounded_box(self, spaces)
         super().check(spaces, batch_frames)
@@ -295,6 +311,10 @@ class Offline(Algorithm):
     initial_log_std: float = with_default(OnPolicy, "initial_log_std", 0.0)
     least_log_std: float = setting(-2.0, "The spread of continuous actions stays above this, to leave room to explore.")
 
+    search_ranges: ClassVar[dict[str, str]] = {
+        "batch_size": "choice(64,128,256,512)",
+        "weight_decay": "tag(log,interval(1e-6,1e-2))",
+    }
     takes_demos = True
     policy_class = OnPolicy.policy_class
 

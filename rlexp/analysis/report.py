@@ -11,7 +11,8 @@ from rlexp.analysis import charts, tables
 from rlexp.analysis.comparison import ACTIVITIES, Task
 from rlexp.analysis.lineage import draw_lineage, populations
 from rlexp.analysis.statistics import chance_to_beat
-from rlexp.run.files import write_atomic
+from rlexp.run.directory import RunDirectory
+from rlexp.run.files import read_json, write_atomic
 
 
 def write_report(tasks: Sequence[Task], title: str, folder: Path) -> Path:
@@ -39,6 +40,7 @@ def _page(tasks: Sequence[Task], title: str) -> str:
     lineages = {
         folder.name: _inline(draw_lineage(folder, each, "svg")) for folder, each in populations(records).items()
     }
+    studies = dict.fromkeys(filter(None, (record.run.study() for record in records)))
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))
     return template.render(
@@ -46,6 +48,7 @@ def _page(tasks: Sequence[Task], title: str) -> str:
         tasks=tasks,
         records=records,
         lineages=lineages,
+        searches={study.name: search for study in studies if (search := read_json(RunDirectory(study).search))},
         now=time.strftime("%Y-%m-%d %H:%M"),
         header=tables.HEADER,
         text_row=tables.text_row,

@@ -14,11 +14,11 @@ HEADER = ["#", "setting", "seeds", "IQM", "95% interval", "mean", "95% interval"
 
 def text_row(setting: Setting) -> list[str]:
     chance = "-" if setting.beats_next is None else f"{setting.beats_next:.2f}"
-    estimates = [text for each in (setting.iqm, setting.mean) for text in (number(each.value), _interval(each))]
+    estimates = [text for each in (setting.iqm, setting.mean) for text in (number(each.value), interval_text(each))]
     return [str(setting.rank), setting.label, str(len(setting.scores)), *estimates, chance, setting.notes]
 
 
-def _interval(estimate: Estimate) -> str:
+def interval_text(estimate: Estimate) -> str:
     return "-" if estimate.low is None else f"{number(estimate.low)} to {number(estimate.high)}"
 
 

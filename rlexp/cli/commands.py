@@ -31,7 +31,15 @@ CONTROLS = {
 }
 CONTROLS |= {"report": report, "eval": results.evaluate, "export": results.export, "sync": sync}
 CONTROLS |= {"new-algorithm": new_algorithm, "check-env": check_env, "match": match, "record": record}
-FROM_STORED = {"resume": resume, "rerun": rerun}
+
+
+def _tune(arguments: list[str], interrupt: Interrupt, display: Display) -> Launched:
+    from rlexp.cli.tune import tune  # Optuna and SciPy would slow every command's start
+
+    return tune(arguments, interrupt, display)
+
+
+LAUNCHES = {"resume": resume, "rerun": rerun, "tune": _tune}
 
 
 def dispatch(arguments: list[str]) -> int:
@@ -41,10 +49,10 @@ def dispatch(arguments: list[str]) -> int:
         return serve([str(local_path(each)) if is_wandb_name(each) else each for each in arguments[1:]])
     if command in CONTROLS:
         return CONTROLS[command](arguments[1:])
-    if command in FROM_STORED:
-        start = functools.partial(FROM_STORED[command], arguments[1:])
+    if command in LAUNCHES:
+        start = functools.partial(LAUNCHES[command], arguments[1:])
     elif re.fullmatch("[A-Za-z][A-Za-z-]*", command):
-        hint = suggest(command, [*FROM_STORED, *CONTROLS])
+        hint = suggest(command, [*LAUNCHES, *CONTROLS])
         raise ConfigError(f"There is no command {command}. {hint} Or see --help.")
     elif only_prints(request := parse_request(arguments)):
         print_only(request)

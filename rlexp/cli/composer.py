@@ -20,6 +20,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rlexp.cli.hydra_options import store_hydra_options
 from rlexp.cli.overrides import PARSER, apply, explain, first_value, normalize
 from rlexp.cli.primary_config import PRIMARY, OwnFiles, PrimaryConfig
 from rlexp.cli.resolving import convert_whole_numbers, resolving
@@ -30,7 +31,6 @@ from rlexp.config.references import escape
 from rlexp.config.schema import Config
 from rlexp.core.errors import ConfigError, suggest
 from rlexp.experiment.building import OPTIONS
-from rlexp.system.importing import missing_extra
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # in a wheel, or a checkout
@@ -44,11 +44,10 @@ class Composer(ConfigLoaderImpl):
         setup_globals()
         if not isinstance(version.getbase(), version.Version):
             version.setbase("1.3")
-        store = ConfigStore.instance()
-        store.store("rlexp_schema", Config, package="_global_")
-        store.store("rlexp", {"_target_": "hydra_plugins.rlexp_launcher.launcher.RoleLauncher"}, "hydra/launcher")
+        ConfigStore.instance().store("rlexp_schema", Config, package="_global_")
         load_imports([])
         search_path = create_config_search_path(str(CONF))
+        store_hydra_options()  # after that has loaded Hydra's plugins, one of which may use the same names
         home, name = _find_primary(path, name, folders)
         for folder in [*folders, *([str(home)] if home else [])]:
             _check_folder(Path(folder).expanduser())
@@ -122,8 +121,10 @@ class Composer(ConfigLoaderImpl):
         for override in map(PARSER.parse_override, overrides):
             if override.key_or_group == "imports" and isinstance(modules := override.value(), list):
                 load_imports(modules)
+        chosen = [line.partition("=")[::2] for line in overrides]
+        needs_imports = any(key in OPTIONS and name not in OPTIONS[key] for key, name in chosen)
         for line in overrides:
-            if line.startswith("experiment="):
+            if needs_imports and line.startswith("experiment="):
                 with suppress(ConfigError):  # this read is only for the file's imports; errors come again later
                     self._compose([self._choice("experiment", PARSER.parse_override(line).value(), line)])
         for line in overrides:
@@ -140,8 +141,6 @@ class Composer(ConfigLoaderImpl):
                 hint = f"For a Gymnasium id, say env.id={value}"
             elif key == "algorithm" and not hint.startswith("Did"):
                 hint += " For your own, add imports=[ITS_MODULE], or give its file here the same name."
-            elif (key, value) == ("hydra/sweeper", "optuna"):
-                hint = str(missing_extra("optuna", "A search"))
             elif key == "experiment" and not hint.startswith("Did"):
                 hint += " For your own, add --config-dir FOLDER, which holds experiment/NAME.yaml."
             raise ConfigError(f"There is no {key} called {value}. {hint}")
@@ -162,7 +161,6 @@ class Composer(ConfigLoaderImpl):
             except MissingConfigException as error:
                 group, _, name = str(error.missing_cfg_file).rpartition("/")
                 hint = suggest(name, error.options or [], f"{group}: ")
-                hint = str(missing_extra("optuna", "A search")) if name == "optuna" else hint
                 raise ConfigError(f"{str(error).splitlines()[0]}. {hint}") from error
             except HydraException as error:
                 cause = error.__cause__ or error.__context__

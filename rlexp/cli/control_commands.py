@@ -35,7 +35,7 @@ def status(arguments: list[str]) -> int:
     for run, each in zip(runs, statuses, strict=True):
         name = label(str(run.path.relative_to(folder)), each["swept"]) if is_sweep else each["name"]
         phase = f" ({each['phase']})" if each["status"] == "running" and each["phase"] != Phase.TRAINING else ""
-        score = number(each["objective"] if each["status"] == "finished" else each["train_return"])
+        score = number(each["objective"] if each["status"] in ("finished", "paused") else each["train_return"])
         if each["objective_source"] == "recent_training":
             score += " (training)"
         jobs = [f"{job['role']} {job['job_id']} {job['state'].lower()} {job['where']}".strip() for job in each["jobs"]]

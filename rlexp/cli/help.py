@@ -15,6 +15,7 @@ Train
   rlexp algorithm=sac env.id=HalfCheetah-v5 stop.frames=1e6   any algorithm on any Gymnasium env
   rlexp -m +experiment=pendulum seed=0,1,2                    a sweep: one run for each combination
   rlexp +experiment=pendulum ensemble.members=10              an ensemble: ten independent seeds, and a report
+  rlexp tune env.id=Acrobot-v1 stop.frames=1e5 --trials 30    a search for good settings, which writes best.yaml
   rlexp +experiment=pendulum launcher=slurm                   the same run, as SLURM jobs
   rlexp --config-dir my_conf +experiment=mine                 your own my_conf/experiment/mine.yaml
   rlexp env=mjlab env.id=Mjlab-Cartpole-Balance               a robot simulator; env=tensor for your own
@@ -48,7 +49,7 @@ Keys that you will want first
   stop.frames  stop.episodes  stop.seconds  stop.eval_return     the first that is met ends the run
   algorithm.lr  algorithm.gamma  algorithm.hidden=[64,64]
   env.id  env.kwargs.NAME  env.num_envs  topology.collectors  topology.learners
-  launcher.max_parallel  launcher.learner.partition  launcher.learner.gpus_per_node
+  launcher.max_parallel  launcher.pack  launcher.learner.partition  launcher.learner.gpus_per_node
 
 Flags (Hydra's; --hydra-help lists them all)
   -m, --multirun      sweep over values that are separated by commas; again in the same run_dir, it adds what is new

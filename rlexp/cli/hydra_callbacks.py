@@ -47,8 +47,8 @@ class HydraCallbacks:
             else:
                 self.hooks.on_run_end(config=self._master, config_name=self._config_name, job_return=self._last_return)
 
-    def begin_job(self, composed: DictConfig, folder: Path, task: Callable[..., Any]) -> None:
-        if not self.hooks.callbacks:
+    def begin_job(self, composed: DictConfig | None, folder: Path, task: Callable[..., Any]) -> None:
+        if composed is None:
             return
         try:
             folder.mkdir(parents=True, exist_ok=True)  # as Hydra does, so that a callback may write there
@@ -58,9 +58,9 @@ class HydraCallbacks:
         with resolving(composed):
             self.hooks.on_job_start(config=composed, task_function=task)
 
-    def end_job(self, composed: DictConfig, results: list[Result], objective: float) -> None:
+    def end_job(self, composed: DictConfig | None, results: list[Result], objective: float) -> None:
         """The job's return value is its objective. If one of its runs failed, it is that run's error."""
-        if not self.hooks.callbacks:
+        if composed is None:
             return
         errors = [result.error for result in results if result.status == "failed"]
         self._last_return = JobReturn(

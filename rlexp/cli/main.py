@@ -8,7 +8,9 @@ from rlexp.core.errors import ON_WINDOWS, ConfigError, RunError, describe, is_fu
 from rlexp.launch import forker
 from rlexp.system.process import claim_process
 
-NO_LOCAL_JOBS = ("=inline", "=offline", "=slurm", "--cfg", "--help", "--info", "--version", "-sc")
+NO_LOCAL_JOBS = ("=slurm", "--cfg", "--help", "--info", "--version", "-sc")
+OF_ONE_PROCESS = ("=inline", "=offline")
+OF_A_STUDY = re.compile(r"tune|-m|--multirun|ensemble\.members=\d+")
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -21,7 +23,7 @@ def main(arguments: list[str] | None = None) -> int:
     if arguments is None:
         claim_process()
         if _will_start_jobs(sys.argv[1:]):
-            forker.start_early()
+            forker.start_early(_is_a_study(sys.argv[1:]))
     from rlexp.cli.commands import dispatch  # only now, so that torch loads on another core meanwhile
     from rlexp.launch.display import Terminal
 
@@ -44,6 +46,11 @@ def main(arguments: list[str] | None = None) -> int:
 
 def _will_start_jobs(arguments: list[str]) -> bool:
     """A guess, since the config is not composed yet. A wrong one costs an import on another core."""
-    is_training = bool(arguments) and "=" in "".join(arguments) and not re.fullmatch("[A-Za-z-]{3,}", arguments[0])
-    is_elsewhere = "TORCHELASTIC_RUN_ID" in os.environ
-    return is_training and not is_elsewhere and not any(each.endswith(NO_LOCAL_JOBS) for each in arguments)
+    if "TORCHELASTIC_RUN_ID" in os.environ or any(each.endswith(NO_LOCAL_JOBS) for each in arguments):
+        return False
+    is_training = "=" in "".join(arguments) and not re.fullmatch("[A-Za-z-]{3,}", arguments[0])
+    return _is_a_study(arguments) or (is_training and not any(each.endswith(OF_ONE_PROCESS) for each in arguments))
+
+
+def _is_a_study(arguments: list[str]) -> bool:
+    return any(map(OF_A_STUDY.fullmatch, arguments))

@@ -24,23 +24,29 @@ from rlexp.launch.fan_out import launch
 from rlexp.launch.jobs import load_code
 from rlexp.launch.point import Point, new_folder
 from rlexp.launch.resume import follows_its_end
+from rlexp.launch.run_queue import RunQueue
 from rlexp.run.directory import RunDirectory, find_runs, require_runs
 from rlexp.run.files import read_json
 from rlexp.run.wandb_fetch import is_wandb_name, local_path
 from rlexp.run.wandb_restore import restore_run
 from rlexp.run.wandb_settings import read_settings
+from rlexp.search.journal import Journal
 from rlexp.system.importing import import_user_code
 from rlexp.system.signals import Interrupt
 
 
 def resume(arguments: list[str], interrupt: Interrupt, display: Display) -> Launched:
     parser = Parser("rlexp resume", description="Carry a run, or a sweep's unfinished runs, on from their checkpoints.")
-    parser.add_argument("dir", help="the folder of a run, a sweep or an ensemble; or wandb:ENTITY/PROJECT/RUN_ID")
+    parser.add_argument("dir", help="the folder of a run, sweep, ensemble or search; or wandb:ENTITY/PROJECT/RUN_ID")
     parser.add_argument("overrides", nargs="*", default=[], help="changes, such as stop.frames=2e6 or launcher=slurm")
     flags = parser.parse_args(arguments)
     if is_wandb_name(flags.dir):
         _restore_from_wandb(flags, display)
     folder = RunDirectory(flags.dir).path
+    if journal := Journal.read(RunDirectory(folder)):
+        from rlexp.cli.tune import resume_search
+
+        return resume_search(journal, flags.overrides, interrupt, display)
     runs = require_runs(flags.dir)
     if any(_is_sweep(line) or line.lstrip("+").startswith("ensemble.members=") for line in flags.overrides):
         raise ConfigError(f"resume adds no runs. {_how_to_grow(folder, runs[0], flags.overrides)}")
@@ -52,7 +58,8 @@ def resume(arguments: list[str], interrupt: Interrupt, display: Display) -> Laun
     for run in runs:
         swept = read_json(run.provenance).get("swept", [])
         points.append(Point(_resumed_config(run, overrides), run, swept, within, command, wandb=wandb))
-    return Launched(folder, list(zip(points, launch(points, interrupt, display, resuming=True), strict=True)))
+    with RunQueue(interrupt, display) as queue:
+        return Launched(folder, list(zip(points, launch(points, queue, resuming=True), strict=True)))
 
 
 def _restore_from_wandb(flags: Namespace, display: Display) -> None:
@@ -113,7 +120,8 @@ def rerun(arguments: list[str], interrupt: Interrupt, display: Display) -> Launc
     if find_runs(run.path):
         raise ConfigError(f"{run.path} holds a run already, and rerun starts a fresh one. Choose another run_dir.")
     points = expand(Point(config, run, command=["rerun", *arguments], script=read_json(old.script)))
-    return Launched(run.path, list(zip(points, launch(points, interrupt, display), strict=True)))
+    with RunQueue(interrupt, display) as queue:
+        return Launched(run.path, list(zip(points, launch(points, queue), strict=True)))
 
 
 def changed_config(run: RunDirectory, overrides: list[str], is_fresh: bool = False) -> Config:

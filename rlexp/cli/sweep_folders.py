@@ -41,19 +41,26 @@ class SweepFolders:
         self._placed: dict[Path, Point] = {}
         if RunDirectory(self.folder).config.exists() or find_members(self.folder):
             raise ConfigError(f"{self.folder} holds a run or an ensemble, and this is a sweep. Choose another run_dir.")
+        if RunDirectory(self.folder).search.exists():
+            raise ConfigError(f"{self.folder} holds a search, and this is a sweep. Choose another run_dir.")
 
     @functools.cached_property
     def _stored(self) -> StoredPoints:
         return StoredPoints(self.folder)
 
-    def find(self, point: Point) -> Path | None:
-        """The folder in which the point has run before."""
-        if place := self._stored.claim(point):
-            self._placed[place] = point
+    def place(self, point: Point, composed: DictConfig) -> Path:
+        """The folder in which the point has run before, or else a new one."""
+        place = self._stored.claim(point) or self._choose(composed)
+        if place in self._placed:
+            raise ConfigError(
+                f"{' '.join(point.swept)} and {' '.join(self._placed[place].swept)} would both run in {place}. Name "
+                "every swept key in run_dir or hydra.sweep.subdir, or use ${hydra.job.override_dirname}."
+            )
+        self._placed[place] = point
         return place
 
-    def choose(self, point: Point, composed: DictConfig) -> Path:
-        """A folder for a new point. It sets `hydra.job.num` to the first number that gives a free one."""
+    def _choose(self, composed: DictConfig) -> Path:
+        """It sets `hydra.job.num` to the first number that gives a free folder."""
         taken = self._stored.taken | self._placed.keys()
         last = None
         for number in itertools.count(len(taken)):
@@ -63,16 +70,10 @@ class SweepFolders:
             if place not in taken or place == last:
                 break
             last = place
-        if place in self._placed:
-            raise ConfigError(
-                f"{' '.join(point.swept)} and {' '.join(self._placed[place].swept)} would both run in {place}. Name "
-                "every swept key in run_dir or hydra.sweep.subdir, or use ${hydra.job.override_dirname}."
-            )
         if self.folder not in place.parents:
             raise ConfigError(f"{place} is not inside the sweep's folder {self.folder}. Change hydra.sweep.subdir.")
         if run := next((each for each in place.parents if each in taken), None):
             raise ConfigError(f"{place} would be inside the run in {run}. Name every swept key in run_dir.")
-        self._placed[place] = point
         return place
 
     def _resolve(self, composed: DictConfig) -> Path:

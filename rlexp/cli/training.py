@@ -6,7 +6,7 @@ import math
 import os
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ from rlexp.launch.ensemble.members import expand, objective
 from rlexp.launch.fan_out import launch
 from rlexp.launch.point import NewFolders, Point, new_folder
 from rlexp.launch.policy_sources import Sources
+from rlexp.launch.run_queue import RunQueue
 from rlexp.launch.script import pack_script
 from rlexp.run.directory import RunDirectory, find_runs
 from rlexp.run.files import write_atomic
@@ -61,22 +62,35 @@ class Training:
         if bad := next((key for key in self._swept if key == "run_dir" or key.startswith("hydra")), None):
             raise ConfigError(f"{bad} holds for a whole sweep. Give it one value.")
         # Hydra needs one config for the whole sweep. Use the first value of each key that has a list of values.
-        self._master = self._composer.compose(list(filter(None, map(first_value, parsed))))
-        in_file = (self._master.hydra.sweeper.get("params") or {}) if request.multirun else {}
-        self._swept |= {key.lstrip("+") for key in in_file}
-        from_file = [f"{key.lstrip('+')}={value}" for key, value in in_file.items() if key.lstrip("+") not in lines]
+        self.composed = self._composer.compose(list(filter(None, map(first_value, parsed))))
+        self._given = set(lines)
+        from_file = self.ranges_in_file() if request.multirun else []
+        self._swept |= {line.partition("=")[0] for line in from_file}
         self._overrides = [*parser.parse_overrides(from_file), *parsed]
-        if request.multirun and "BasicSweeper" in self._master.hydra.sweeper._target_:
-            _check_size(self._overrides, self._master.ensemble.members or 1)
+        if request.multirun and "BasicSweeper" in self.composed.hydra.sweeper._target_:
+            _check_size(self._overrides, self.composed.ensemble.members or 1)
 
     @property
     def config(self) -> Config:
         """The config of the run, or of a sweep's first point."""
-        return to_config(self._master)
+        return to_config(self.composed)
 
     @functools.cached_property
     def folder(self) -> Path:
         return RunDirectory(self.config.run_dir or new_folder(str(self.config.name))).path
+
+    def ranges_in_file(self) -> list[str]:
+        """`hydra.sweeper.params` as overrides, less the keys that the command line has."""
+        params = {key.lstrip("+"): value for key, value in (self.composed.hydra.sweeper.get("params") or {}).items()}
+        return [f"{key}={value}" for key, value in params.items() if key not in self._given]
+
+    def variant(self, overrides: list[str], seed: int | None, run: RunDirectory, within: Path) -> Point:
+        """The run with more overrides, as a point of a study in `within`."""
+        lines = [*self._lines, *overrides, *([] if seed is None else [f"seed={seed}"])]
+        config = to_config(self._composer.load_sweep_config(self.composed, lines))
+        point = Point(config, run, overrides, within, self._request.arguments, wandb=self._wandb, sources=self._sources)
+        point.is_named_by_place = True
+        return point
 
     def grid(self) -> list[list[str]]:
         """The overrides of each point. Keys that a search draws from an interval are left out."""
@@ -84,31 +98,38 @@ class Training:
         return BasicSweeper.split_arguments(discrete, None)[0]
 
     def _sweep_folders(self) -> SweepFolders:
-        is_grid = "BasicSweeper" in self._master.hydra.sweeper._target_
+        is_grid = "BasicSweeper" in self.composed.hydra.sweeper._target_
         first = list(filter(None, map(first_value, self._overrides)))
         points = [first]
-        if "${" in str(self._master._get_node("run_dir")) or has_own_dir(self._master):
+        if "${" in str(self.composed._get_node("run_dir")) or has_own_dir(self.composed):
             # A search's space may be vast, so one other value of each key stands for it.
             swept = [each for each in self._overrides if each.is_sweep_override()]
             points = self.grid() if is_grid else [first, *([*first, _last_value(each)] for each in swept)]
-        samples = [self._composer.load_sweep_config(self._master, overrides) for overrides in points]
-        return SweepFolders(samples, is_grid, new_folder(str(self._master.name)))
+        samples = [self._composer.load_sweep_config(self.composed, overrides) for overrides in points]
+        return SweepFolders(samples, is_grid, new_folder(str(self.composed.name)))
 
     def run(self, interrupt: Interrupt, display: Display) -> Launched:
         folders = self._sweep_folders() if self._request.multirun else None
         outcome = Launched(folder := folders.folder if folders else self.folder)
-        callbacks = HydraCallbacks(self._master, self._request.multirun, self._request.config_name)
+        callbacks = HydraCallbacks(self.composed, self._request.multirun, self._request.config_name)
+        queue = RunQueue(interrupt, display)
 
-        def run_batch(composed: Sequence[DictConfig], overrides: Sequence[list[str]]) -> list[float]:
-            points = self._sweep_points(folders, composed, overrides) if folders else [self._point(composed[0])]
-            groups = [expand(point) for point in points]
+        def run_batch(composed: Iterable[DictConfig], overrides: Sequence[list[str]]) -> list[float]:
+            groups, jobs = [], []
+            for number, (each, lines) in enumerate(zip(composed, overrides, strict=True)):
+                point = self._sweep_point(folders, each, lines, number) if folders else self._point(each)
+                groups.append(expand(point))
+                # A composed config takes far more memory than its point, and only Hydra's callbacks need it.
+                jobs.append((each if callbacks.hooks.callbacks else None, point.run.path))
+            if folders:
+                folders.record()
+            for config, place in jobs:
+                callbacks.begin_job(config, place, run_batch)
             runs = [run for group in groups for run in group]
-            for point, config in zip(points, composed, strict=True):
-                callbacks.begin_job(config, point.run.path, run_batch)
-            results = iter(finished := launch(runs, interrupt, display))
+            results = iter(finished := launch(runs, queue))
             outcome.runs += zip(runs, finished, strict=True)
             scores = []
-            for group, config in zip(groups, composed, strict=True):
+            for group, (config, _) in zip(groups, jobs, strict=True):
                 own = [next(results) for _ in group]
                 scores.append(objective([result.objective for result in own]))
                 callbacks.end_job(config, own, scores[-1])
@@ -118,7 +139,7 @@ class Training:
 
         new_folders = NewFolders(folder)
         try:
-            with _kept_if_refused([folder / "multirun.yaml", RunDirectory(folder).places], outcome):
+            with queue, _kept_if_refused([folder / "multirun.yaml", RunDirectory(folder).places], outcome):
                 self._through_hydra(folder, run_batch, callbacks)
         except _InterruptedError:
             pass
@@ -130,7 +151,7 @@ class Training:
 
     def _through_hydra(self, folder: Path, task: object, callbacks: HydraCallbacks) -> None:
         plugins = Plugins.instance()
-        master = self._master
+        master = self.composed
         context = HydraContext(self._composer, callbacks.hooks)
         setup = {"hydra_context": context, "task_function": task, "config": master}
         if not self._request.multirun:
@@ -140,7 +161,7 @@ class Training:
             return
         master.hydra.sweep.dir = escape(str(folder))
         if "direction" in master.hydra.sweeper:
-            master.hydra.sweeper.direction = "maximize"  # Optuna's default would search for the worst return
+            master.hydra.sweeper.direction = "maximize"  # or a file's `minimize` would search for the worst return
         callbacks.begin()
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -158,25 +179,16 @@ class Training:
             config, RunDirectory(self.folder), command=self._request.arguments, script=script, wandb=self._wandb
         )
 
-    def _sweep_points(
-        self, folders: SweepFolders, composed: Sequence[DictConfig], overrides: Sequence[list[str]]
-    ) -> list[Point]:
-        points = []
-        folder = folders.folder
-        for number, (each, lines) in enumerate(zip(composed, overrides, strict=True)):
-            each.hydra.job.num = number
-            each.hydra.job.id = str(number)
-            swept = self._swept_of(lines)
-            point = Point(
-                to_config(each), RunDirectory(folder), swept, folder, wandb=self._wandb, sources=self._sources
-            )
-            points.append(point)
-        found = [folders.find(point) for point in points]
-        for point, place, each in zip(points, found, composed, strict=True):
-            point.run = RunDirectory(place or folders.choose(point, each))
-            point.command = self._request.arguments
-        folders.record()
-        return points
+    def _sweep_point(self, folders: SweepFolders, composed: DictConfig, overrides: list[str], number: int) -> Point:
+        composed.hydra.job.num = number
+        composed.hydra.job.id = str(number)
+        swept, folder = self._swept_of(overrides), folders.folder
+        point = Point(
+            to_config(composed), RunDirectory(folder), swept, folder, wandb=self._wandb, sources=self._sources
+        )
+        point.run = RunDirectory(folders.place(point, composed))
+        point.command = self._request.arguments
+        return point
 
     def _swept_of(self, overrides: list[str]) -> list[str]:
         swept = []
@@ -194,7 +206,7 @@ def _check_size(overrides: Sequence[Any], members: int) -> None:
         keys = [each.key_or_group for each in swept] + ["ensemble.members"] * (members > 1)
         raise ConfigError(
             f"A sweep can have {MOST_JOBS:,} runs, and this one over {' and '.join(keys)} has more. Take fewer values, "
-            "or search them with hydra/sweeper=optuna."
+            "or search them with `rlexp tune`."
         )
 
 

@@ -186,6 +186,9 @@ class LauncherConfig:
     learner: LearnerResources = setting(LearnerResources(), "What each learner rank gets.")
     collector: Resources = setting(Resources(), "What each collector gets.")
     max_parallel: int | None = setting(None, "Runs of a sweep at a time; null is what there is room for.", least=1)
+    pack: int | None = setting(
+        None, "SLURM: runs of one process that share a job at a time; null is a job for each.", least=1, most=4096
+    )
     max_restarts: int = setting(3, "Times in a row that a job which dies is started again.", least=0)
     wait: bool = setting(True, "SLURM: stay and show progress; false submits and returns.")
     dry_run: bool = setting(False, "SLURM: print the sbatch scripts, and submit nothing.")
@@ -193,7 +196,7 @@ class LauncherConfig:
 
 @dataclass
 class SlurmConfig(LauncherConfig):
-    """Jobs are SLURM's: for each run, a learner job and an array of collector jobs."""
+    """Jobs are SLURM's: for each run, a learner job and an array of collector jobs, unless runs are packed."""
 
     name: str = "slurm"
 

@@ -129,7 +129,7 @@ class LearnerJob:
         evaluator = topologies.make_evaluator(run, config, counters, learner, interrupt, self._simulators)
         self._stack.callback(evaluator.close)
         source = self._source or self._open_source(counters, earlier_starts)
-        pause_at = self.ranks.gather(read_json(run.pause).get("frames") if config.ensemble.evolve.params else None)[0]
+        pause_at = self.ranks.gather(read_json(run.pause).get("frames"))[0]
         stop = functools.partial(limit_reached, config.stop, evaluator, learner, pause_at)
         return Loop(config, learner, source, evaluator, stop, reporter, checkpointer, callbacks, interrupt)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from rlexp.config.schema import Config
 from rlexp.launch.point import Point
 from rlexp.launch.slurm.cluster import JobState
+from rlexp.run.directory import RunDirectory
 
 EVALUATOR = -1
 """The evaluator job is started, watched and replaced like a collector, under this index."""
@@ -35,6 +36,8 @@ class Jobs:
     collectors: dict[int, str] = field(default_factory=dict)
     cluster: str | None = None
     """SLURM's cluster, if it is not the default one."""
+    ticket: str | None = None
+    """The file by which packed jobs know the run."""
 
     def all(self) -> list[str]:
         return [*self.learners, *self.collectors.values()]
@@ -54,6 +57,10 @@ class Backend(ABC):
     def start_collectors(self, point: Point, indices: Sequence[int], learners: list[str]) -> dict[int, str]: ...
 
     @abstractmethod
+    def record(self, run: RunDirectory, jobs: Jobs) -> None:
+        """Note the run's jobs in its folder, for `status` and `cancel`."""
+
+    @abstractmethod
     def states(self) -> dict[str, JobState]:
         """The jobs that have not ended."""
 
@@ -63,3 +70,7 @@ class Backend(ABC):
 
     @abstractmethod
     def kill(self, ids: Collection[str]) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """No more runs will come."""

@@ -25,6 +25,7 @@ from rlexp.envs.simulators.finding import check_simulator
 from rlexp.experiment.building import config_values
 from rlexp.experiment.compatibility import check_config
 from rlexp.experiment.evolving_keys import extremes, refuse_keys_of_the_start
+from rlexp.launch.backend import worker_indices
 from rlexp.launch.memory_limits import (
     check_batch_fits,
     check_dataset_fits,
@@ -46,10 +47,12 @@ from rlexp.transport.network import listening_interface
 
 ROLES = {"learner": "device", "collector": "collector_device"}
 
+Probed = dict[str, Spaces | Roster | None]
+"""The envs that have been tried and the datasets that have been read, so that later checks need not repeat that."""
 
-def check_points(points: list[Point], may_make_env: bool = True) -> None:
-    spaces: dict[str, Spaces | Roster] = {}
-    read: set[str] = set()
+
+def check_points(points: list[Point], may_make_env: bool = True, probed: Probed | None = None) -> None:
+    spaces = {} if probed is None else probed
     for point in points:
         config = point.config
         stored = point.run.stored_spaces() if list_checkpoints(point.run.checkpoints) else None
@@ -73,16 +76,18 @@ def check_points(points: list[Point], may_make_env: bool = True) -> None:
             if env not in spaces and may_make_env and not is_for_jobs_only:
                 spaces[env] = _probe(config, is_fresh=not stored)
             _check(point, spaces.get(env))
-            if config.demos and env not in read:
-                read.add(env)
+            if config.demos and f"read {env}" not in spaces:
                 _read_through(config, spaces.get(env))
+                spaces[f"read {env}"] = None
         except ConfigError as error:
             raise ConfigError(f"At {point.label}: {error}" if point.swept else str(error)) from error
     first = points[0].config.launcher
-    for key in ("name", "max_parallel", "wait", "dry_run"):
+    for key in ("name", "max_parallel", "wait", "dry_run", "pack"):
         if any(getattr(point.config.launcher, key) != getattr(first, key) for point in points):
             name = f"launcher.{key}".removesuffix(".name")
             raise ConfigError(f"{name} holds for a whole sweep. Give it one value.")
+    if first.name == "slurm" and first.pack and any(point.config.launcher.learner != first.learner for point in points):
+        raise ConfigError("Packed runs share their jobs. Give each key of launcher.learner one value.")
     for group in ("transport", "topology"):
         ports = [port for point in points if (port := getattr(getattr(point.config, group), "port", None))]
         if len(set(ports)) < len(ports) and first.max_parallel != 1:
@@ -273,6 +278,9 @@ def _check_slurm(point: Point) -> None:
         raise ConfigError("launcher=slurm needs sbatch, which is not on PATH. Use a login node, or launcher=local.")
     if match := re.search(r"[%\\\n\r]", str(point.run.path)):
         raise ConfigError(f"SLURM cannot write logs to a path with {match[0]!r} in it. Choose another run_dir.")
+    if launcher.pack and (worker_indices(point.config) or point.config.topology.learners > 1):
+        fix = "topology=inline" if point.config.topology.remote else "one learner, and with no evaluator job"
+        raise ConfigError(f"launcher.pack is for runs of one process. Train with {fix}, or say launcher.pack=null.")
     for role in ROLES:
         values = vars(getattr(launcher, role))
         for key, value in [*values.items(), *values["additional_parameters"].items()]:

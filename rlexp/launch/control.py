@@ -13,7 +13,7 @@ from pathlib import Path
 from rlexp.algorithms.config import OwnLoop
 from rlexp.core.errors import ConfigError, RunError
 from rlexp.launch.jobs import load_config, locate_learner
-from rlexp.launch.status import cluster_of, is_alive, queued_jobs
+from rlexp.launch.status import cluster_of, is_alive, queued_jobs, slurm_jobs, ticket_of
 from rlexp.launch.supervisor import SAVE_S
 from rlexp.run.directory import RunDirectory
 from rlexp.run.result import unfinished_result, write_unless_present
@@ -27,7 +27,8 @@ def cancel_runs(runs: list[RunDirectory]) -> None:
     deadline = time.monotonic() + SAVE_S
     cancelled: set[str] = set()
     while left := [run for run in runs if is_alive(run) or queued_jobs(run)]:
-        jobs = [(cluster_of(run), job) for run in left for job in queued_jobs(run) if job not in cancelled]
+        jobs = [(cluster_of(run), job) for run in left for job in _own_jobs(run) if job not in cancelled]
+        _withdraw_from_packs(left)
         for cluster in {cluster for cluster, _ in jobs}:
             cluster.cancel([job for its, job in jobs[::-1] if its is cluster])
         cancelled.update(job for _, job in jobs)
@@ -38,6 +39,23 @@ def cancel_runs(runs: list[RunDirectory]) -> None:
         time.sleep(0.25)
     for run in runs:
         write_unless_present(unfinished_result(run, "interrupted"))
+
+
+def _own_jobs(run: RunDirectory) -> list[str]:
+    return [] if slurm_jobs(run).ticket else list(queued_jobs(run))
+
+
+def _withdraw_from_packs(runs: list[RunDirectory]) -> None:
+    """A packed job goes on with its other runs. Those that are pending are cancelled once no run waits for them."""
+    queues = {}
+    for run in runs:
+        if file := slurm_jobs(run).ticket:
+            tickets, name = ticket_of(file)
+            tickets.withdraw(name, cluster_of(run).jobs(0.5))
+            queues[tickets.folder] = tickets, cluster_of(run)
+    for tickets, cluster in queues.values():
+        if all(holders := tickets.holders().values()):
+            cluster.cancel([job for job in tickets.jobs() if job not in holders], "--state=PENDING")
 
 
 def join_folder(run: RunDirectory, transport: str | None, interrupt: Interrupt, say: Callable[[str], None]) -> str:

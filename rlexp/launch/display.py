@@ -82,6 +82,8 @@ class Display:
             self.say(text)
 
     def submitted(self, point: Point, jobs: Jobs) -> None:
+        if point.config.launcher.pack:
+            return
         names = {
             "learner": jobs.learners[0],
             "collector": jobs.collectors.get(0),
@@ -89,6 +91,10 @@ class Display:
         }
         parts = [f"{role} job {job.partition('_')[0]}" for role, job in names.items() if job]
         self.say(f"{point.label}: {', '.join(parts)}")
+
+    def packed(self, jobs: list[str]) -> None:
+        if jobs:
+            self.say(f"{count(len(jobs), 'packed job')}: {', '.join(jobs)}")
 
     @contextmanager
     def following(self, point: Point) -> Iterator[None]:
@@ -124,7 +130,7 @@ class Display:
         on_slurm = point.config.launcher.name == "slurm"
         if on_slurm and jobs and states and (text := _job_states(jobs, states)) != row.jobs:
             row.jobs = text
-            if text and not self._live:
+            if text and not self._live and not (point.config.launcher.pack and "pending" in text):
                 self.say(f"{point.label}: {text}")
         for job in jobs.all() if jobs and states else ():
             if states and job in states and states[job].needs_help:
@@ -148,7 +154,7 @@ class Display:
         for line in row.events.new_lines():
             if not row.point.within:
                 self.say(line)
-            elif line.startswith("Resuming at") and row.point.config.ensemble.evolve.params:  # as in every round
+            elif line.startswith("Resuming at") and row.point.until:  # as after every pause
                 continue
             elif line.startswith(("Network: ", "Dataset: ")):  # the runs of a sweep mostly share theirs
                 if line not in self._said:

@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from rlexp.system.process import claim_process, import_quickly
 
 IS_SAFE = sys.platform == "linux"
 IMPORT_S = 120.0
+OF_LEARNERS = ("rlexp.jobs.learner_job", "rlexp.extend", "tensordict")
 
 
 class Forker:
@@ -36,6 +38,12 @@ class Forker:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
+
+    def warm_up(self) -> None:
+        """Import what learners need too. That pays where there will be several runs."""
+        assert self._process.stdin
+        with suppress(OSError, ValueError):  # `start` will find that it has ended
+            self._process.stdin.write(json.dumps({"imports": OF_LEARNERS}).encode() + b"\n")
 
     def start(self, folder: Path, log: Path, variables: Mapping[str, str]) -> psutil.Process | None:
         """Run the job that submitit has put in `folder`. None if that failed; a job of its own will show why."""
@@ -59,12 +67,14 @@ class Forker:
 _early: dict[tuple[Path, str], Forker] = {}
 
 
-def start_early() -> None:
+def start_early(is_for_a_study: bool) -> None:
     """Before anything is known of a run, start the forker that most need: for jobs of one thread, in this folder."""
     if IS_SAFE:
         variables = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         _early[Path.cwd(), "1"] = early = Forker(Path.cwd(), variables)
         atexit.register(early.close)
+        if is_for_a_study:
+            early.warm_up()
 
 
 def forker_for(cwd: Path, variables: Mapping[str, str]) -> Forker:
@@ -87,8 +97,10 @@ def serve() -> None:
     import_quickly("rlexp.jobs.collector_job", "rlexp.launch.jobs")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that jobs which have ended leave no zombies
     while line := sys.stdin.buffer.readline():
-        if not os.fork():
-            _become_job(request := json.loads(line), replies)
+        if modules := (request := json.loads(line)).get("imports"):
+            import_quickly(*modules)
+        elif not os.fork():
+            _become_job(request, replies)
             return process_job(request["folder"])
 
 

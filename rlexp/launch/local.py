@@ -17,12 +17,13 @@ import submitit
 from rlexp import runtime
 from rlexp.config.references import for_jobs
 from rlexp.launch import forker, jobs
-from rlexp.launch.backend import Backend, role_of, worker_indices
+from rlexp.launch.backend import Backend, Jobs, role_of, worker_indices
 from rlexp.launch.forker import Forker
 from rlexp.launch.gpu_turns import GpuTurns
 from rlexp.launch.point import Point
 from rlexp.launch.provenance import code_folders
 from rlexp.launch.slurm.cluster import JobState
+from rlexp.launch.status import record_jobs
 from rlexp.run.directory import RunDirectory
 from rlexp.system import clock
 
@@ -50,7 +51,8 @@ class _Executor(submitit.LocalExecutor):
 class LocalBackend(Backend):
     poll_s = 0.05
 
-    def __init__(self) -> None:
+    def __init__(self, is_for_a_study: bool = False) -> None:
+        self._is_for_a_study = is_for_a_study
         self._processes: dict[str, psutil.Process] = {}
         self._forkers: dict[tuple[Path, str], Forker] = {}
         self._stall_s: dict[str, float] = {}
@@ -66,6 +68,9 @@ class LocalBackend(Backend):
 
     def start_collectors(self, point: Point, indices: Sequence[int], learners: list[str]) -> dict[int, str]:
         return {index: self._start(point, "collector", index, {}) for index in indices}
+
+    def record(self, run: RunDirectory, jobs: Jobs) -> None:
+        record_jobs(run, "local", jobs)
 
     def _start(self, point: Point, role: str, index: int, variables: dict[str, Any]) -> str:
         run = point.run
@@ -101,6 +106,8 @@ class LocalBackend(Backend):
         if forker.IS_SAFE:
             if (kind := (cwd, variables["OMP_NUM_THREADS"])) not in self._forkers:
                 self._forkers[kind] = forker.forker_for(cwd, variables)
+                if self._is_for_a_study:
+                    self._forkers[kind].warm_up()
             if process := self._forkers[kind].start(run.submitit, log, variables):
                 return process
         with log.open("ab") as file:
@@ -149,6 +156,7 @@ class LocalBackend(Backend):
     def kill(self, ids: Collection[str]) -> None:
         for job_id in self._processes.keys() & ids:
             process = self._processes.pop(job_id)
+            del self._run_of[job_id], self._stall_s[job_id]
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
             with suppress(psutil.TimeoutExpired):

@@ -18,6 +18,7 @@ from rlexp.launch.policy_sources import Sources
 from rlexp.launch.provenance import code_folders, record_provenance
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import read_json, write_json
+from rlexp.run.result import Result, read_result
 from rlexp.run.wandb_settings import WandbSettings, part_from_original, read_settings, settle_run
 from rlexp.system.phase import Phase
 
@@ -39,6 +40,10 @@ class Point:
     wandb: WandbSettings = field(default_factory=read_settings)
     """What wandb's variables and files said when the command began. It is the same for all of a command's points."""
     sources: Sources = field(default_factory=Sources)
+    until: int | None = None
+    """The frames at which it pauses and is evaluated, if that is before its end."""
+    is_named_by_place: bool = False
+    """Whether lines about it leave its overrides out, of which a search's runs have too many."""
 
     @property
     def place(self) -> str:
@@ -47,7 +52,13 @@ class Point:
 
     @property
     def label(self) -> str:
-        return label(self.place, self.swept) if self.within else str(self.config.name)
+        return label(self.place, [] if self.is_named_by_place else self.swept) if self.within else str(self.config.name)
+
+    def reached(self) -> Result | None:
+        """Its stored result, if it is paused at `until`."""
+        result = read_result(self.run)
+        is_there = self.until is not None and read_json(self.run.pause).get("frames") == self.until
+        return result if result and result.status == "paused" and is_there else None
 
     def completed_config(self) -> Config:
         """Fill in the values that follow from the folder and from other keys, as they are stored."""
@@ -99,12 +110,14 @@ class Point:
             run.halt,
             run.deaths,
             run.jobs,
+            run.pause,
             *run.processes.glob(".ranks-*"),
             *run.processes.glob(".said-*"),
         ]:
             file.unlink(missing_ok=True)
-        if "job" in read_json(run.learner_lock):  # SLURM has said that the job is gone, but NFS may keep its lock
-            run.learner_lock.unlink()
+        if self.until:  # after the result has gone, so that an earlier pause's is never taken for this one's
+            write_json(run.pause, {"frames": self.until})
+        run.break_locks_of_jobs()
         shutil.rmtree(run.evaluations, ignore_errors=True)
         run.forget("*")
         forget_copies(run)

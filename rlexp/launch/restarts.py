@@ -10,7 +10,6 @@ from rlexp.algorithms.config import OwnLoop
 from rlexp.launch.backend import EVALUATOR, Backend, Jobs, job_name, role_of
 from rlexp.launch.point import Point
 from rlexp.launch.slurm.cluster import JobState, SlurmError
-from rlexp.launch.status import record_jobs
 from rlexp.run.directory import RunDirectory
 from rlexp.run.events import tell
 from rlexp.run.files import exists, read_json, write_json
@@ -115,7 +114,7 @@ class CollectorJobs:
         frames = read_json(self._run.progress).get("frames", 0)
         self._began |= dict.fromkeys(indices, (time.monotonic(), frames))
         self._jobs.collectors |= self._backend.start_collectors(self._point, indices, self._jobs.learners)
-        record_jobs(self._run, self._point.config.launcher.name, self._jobs)
+        self._backend.record(self._run, self._jobs)
 
     def tend(self, states: Mapping[str, JobState], progress: Mapping[str, Any]) -> None:
         if progress.get("phase") in ENDED or exists(self._run.result) or exists(self._run.halt):

@@ -4,10 +4,12 @@ import dataclasses
 import functools
 import logging
 import shutil
+from pathlib import Path
 from typing import Any
 
 from rlexp.launch.backend import Jobs, role_of
 from rlexp.launch.slurm.cluster import Cluster, JobState, SlurmError, cluster_named
+from rlexp.launch.slurm.tickets import Tickets, in_line
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import exists, read_json, write_json
 from rlexp.run.locks import lives_here, this_process
@@ -26,8 +28,15 @@ def slurm_jobs(run: RunDirectory) -> Jobs:
     record = read_json(run.jobs)
     if record.get("launcher") != "slurm":
         return Jobs()
+    if ticket := record.get("ticket"):
+        tickets, name = ticket_of(ticket)
+        return Jobs(tickets.jobs_for(name), {}, record["cluster"], ticket)
     collectors = {int(index): job for index, job in record["collectors"].items()}
     return Jobs(record["learners"], collectors, record.get("cluster"))
+
+
+def ticket_of(file: str) -> tuple[Tickets, str]:
+    return Tickets(Path(file).parent), Path(file).name
 
 
 def cluster_of(run: RunDirectory) -> Cluster:
@@ -44,7 +53,12 @@ def queued_jobs(run: RunDirectory, max_age_s: float = 0.5) -> dict[str, JobState
     if not _can_ask_slurm(run):
         return {}
     queue = cluster_of(run).jobs(max_age_s)
-    return {job: queue[job] for job in slurm_jobs(run).all() if job in queue}
+    jobs = slurm_jobs(run)
+    queued = {job: queue[job] for job in jobs.all() if job in queue}
+    if jobs.ticket:
+        tickets, name = ticket_of(jobs.ticket)
+        return queued if tickets.holder(name) else in_line(queued)
+    return queued
 
 
 def is_alive(run: RunDirectory) -> bool:
@@ -108,7 +122,8 @@ def run_status(run: RunDirectory) -> dict[str, Any]:
         "swept": read_json(run.provenance).get("swept", []),
         **{key: progress.get(key) if alive else None for key in SHOWN},
         "jobs": [
-            {"role": roles[job][0], "index": roles[job][1], "job_id": job, "state": state, "where": where}
+            {"role": role, "index": index, "job_id": job, "state": state, "where": where}
             for job, (state, where) in queued.items()
+            for role, index in [roles.get(job, ("learner", 0))]  # a packed run may just have changed its job
         ],
     }

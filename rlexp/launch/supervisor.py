@@ -7,7 +7,6 @@ from rlexp.launch.backend import Backend, Jobs, worker_indices
 from rlexp.launch.point import Point
 from rlexp.launch.restarts import CollectorJobs, log_tail, should_restart
 from rlexp.launch.slurm.cluster import JobState, SlurmError
-from rlexp.launch.status import record_jobs
 from rlexp.run.events import tell
 from rlexp.run.files import exists, read_json, write_json
 from rlexp.run.result import Result, read_result, unfinished_result, write_unless_present
@@ -58,7 +57,7 @@ class Supervisor:
             self._see_halt_through(learners)
         elif self._stopping_since:
             self._run.ask_to_halt()
-        if self._draws and self._run.result.exists():  # while the jobs are still ending
+        if self._draws and self._is_at_its_end():  # while the jobs are still ending
             from rlexp.run.curve import leave_curve
 
             self._draws = False
@@ -71,6 +70,9 @@ class Supervisor:
         if not self._ended_at and self._restart_learner():
             return None
         return self._wind_up([job for job in self.jobs.collectors.values() if job in states])
+
+    def _is_at_its_end(self) -> bool:
+        return self._run.result.exists() and not self.point.reached()
 
     def _restart_learner(self) -> bool:
         if self._backend.restarts_learners:  # unless the site forbids requeueing
@@ -86,7 +88,7 @@ class Supervisor:
             return False
         if self._backend.restarts_learners:
             self._run.result.unlink(missing_ok=True)
-            record_jobs(self._run, self.point.config.launcher.name, self.jobs)
+            self._backend.record(self._run, self.jobs)
         return True
 
     def _see_halt_through(self, learners: list[str]) -> None:

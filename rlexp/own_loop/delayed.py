@@ -14,8 +14,8 @@ from rlexp.config.fields import build
 from rlexp.core.errors import ConfigError, RunError, suggest
 from rlexp.launch.checks import check_launcher
 from rlexp.launch.display import Display
-from rlexp.launch.fan_out import start_jobs
 from rlexp.launch.point import Point, new_folder
+from rlexp.launch.run_queue import RunQueue
 from rlexp.launch.slurm import cluster
 from rlexp.own_loop import jobs
 from rlexp.run.directory import RunDirectory
@@ -96,8 +96,8 @@ def _launch(config: schema.Config, call: bytes) -> Any:
     config.run_dir = str(run.path)
     point = Point(config, run, entries=(functools.partial(jobs.main_job, call=call), jobs.collector_job))
     check_launcher(point)
-    with catch_signals() as interrupt:
-        [result] = start_jobs([point], interrupt, Display())
+    with catch_signals() as interrupt, RunQueue(interrupt, Display()) as queue:
+        [result] = queue.run([point]).values()
     if interrupt.received:
         signal.raise_signal(interrupt.received[0])
     if result.status != "finished":

@@ -23,6 +23,8 @@ from rlexp.run.stored_spaces import spaces_in
 from rlexp.run.wandb_fetch import is_wandb_name, local_path
 from rlexp.system.phase import Phase
 
+TRIALS = "trials"  # in a search's folder
+
 
 class RunDirectory:
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -41,6 +43,7 @@ class RunDirectory:
         self.processes = self.path / "processes"
         self.halt = self.processes / ".halt"
         self.deaths = self.processes / ".deaths"
+        self.starts = self.processes / ".starts"
         self.learner_lock = self.processes / ".learner.lock"
         self.copies = self.processes / ".copies"
         self.evaluations = self.processes / ".evaluations"
@@ -51,8 +54,10 @@ class RunDirectory:
         self.wandb_settings = self.wandb / "settled.json"
         self.wandb_report = self.wandb / "report.json"  # of a sweep or an ensemble
         self.tensorboard = self.path / "tensorboard"
-        self.pause = self.processes / ".pause"  # of a member of a population: the frames at which its round ends
+        self.pause = self.processes / ".pause"  # of a member of a population, or a trial: the frames to pause at
         self.evolution = self.path / "evolution.json"  # of a population
+        self.search = self.path / "search.json"  # of `rlexp tune`
+        self.best_setting = self.path / "best.yaml"
         self.submitit = self.path / ".submitit"
         self.script = self.submitit / "script.json"
         self.places = self.path / "places.json"  # of a sweep whose runs' folders are not just numbered
@@ -86,6 +91,10 @@ class RunDirectory:
         """The folder of the sweep or the ensemble that the run began in, if it is still there."""
         place = read_json(self.provenance).get("place")
         return self.path.parents[place.count("/")] if place and self.path.match(glob.escape(place)) else None
+
+    def is_trial(self) -> bool:
+        """Whether it is one of a search's, whose scores have chosen the best and so flatter them."""
+        return self.path.parent.name == TRIALS and RunDirectory(self.path.parents[1]).search.exists()
 
     def read_config(self) -> dict[str, Any]:
         try:
@@ -123,8 +132,8 @@ class RunDirectory:
 
     def count_start(self) -> int:
         """Note a start of the learner, and return how many came before it."""
-        earlier = read_json(self.processes / ".starts").get("count", 0)
-        write_json(self.processes / ".starts", {"count": earlier + 1})
+        earlier = read_json(self.starts).get("count", 0)
+        write_json(self.starts, {"count": earlier + 1})
         return earlier
 
     def forget(self, role: str) -> None:
@@ -143,9 +152,18 @@ class RunDirectory:
         """Ask the learner, from any machine, to checkpoint and end: as interrupted, or as failed with `error`."""
         write_json(self.halt, {"error": error}, durable=False)
 
+    def was_cancelled(self) -> bool:
+        return self.halt.exists() and not read_json(self.halt).get("error")
+
     def lock(self, holder: str) -> AbstractContextManager[None]:
         """Take the lock that makes this process the run's only `learner` or `launcher`."""
         return hold_lock(self.processes / f".{holder}.lock", self.busy_message())
+
+    def break_locks_of_jobs(self) -> None:
+        """SLURM has said that the run's jobs are gone, but NFS may keep their locks."""
+        for lock in (self.learner_lock, self.processes / ".launcher.lock"):
+            if "job" in read_json(lock):
+                lock.unlink()
 
     def serving(self) -> AbstractContextManager[None]:
         refusal = f"{self.path} is being served already. To serve it twice, name its policy.safetensors."

@@ -20,10 +20,12 @@ import psutil
 from rlexp.core.errors import ConfigError
 from rlexp.run.files import read_json
 
+IN_PACK = "RLEXP_IN_PACK"  # set in a packed job, whose runs are local jobs to submitit
+
 
 def this_process() -> dict[str, Any]:
     me = {"host": socket.gethostname(), "pid": os.getpid(), "since": psutil.Process().create_time()}
-    if os.environ.get("SUBMITIT_EXECUTOR") == "slurm" and "SLURM_JOB_ID" in os.environ:
+    if (os.environ.get("SUBMITIT_EXECUTOR") == "slurm" or IN_PACK in os.environ) and "SLURM_JOB_ID" in os.environ:
         me |= {"job": os.environ["SLURM_JOB_ID"], "restart": int(os.environ.get("SLURM_RESTART_COUNT", 0))}
     return me
 

@@ -19,7 +19,7 @@ class Result:
     status: str
     """`finished`, `failed` or `interrupted`. With `launcher.wait=false`, `submitted`; in a dry run, `planned`.
 
-    A member of a population is `paused` between rounds.
+    A member of a population is `paused` between rounds, and so is a trial that a search has not continued.
     """
     frames: int = 0
     episodes: int = 0

@@ -32,7 +32,7 @@ from rlexp.training.curriculum import Curriculum
 from rlexp.training.evaluation import Evaluator, Score
 from rlexp.training.reporting import Reporter
 
-PAUSE = "ensemble.evolve.every_frames"
+PAUSE = "pause"
 ROW_S = 10.0
 ROWS_A_RUN, FEWEST_FRAMES_A_ROW = 1000, 500
 BATCHES_TO_JUDGE_DROPS = 100
@@ -266,7 +266,7 @@ class Loop:
             self._record()
         if (score := self._evaluate(final=True)) is None:
             return self._end(Phase.INTERRUPTED)
-        if is_paused := reason == PAUSE:  # the population goes on, so this is an evaluation like any other
+        if is_paused := reason == PAUSE:  # the run may go on, so this is an evaluation like any other
             score = score._replace(metrics={key.replace("final_", ""): x for key, x in score.metrics.items()})
             self.checkpointer.keep_if_best(score, final=False)
         self._write_row(score.metrics)

@@ -13,7 +13,6 @@ import rlexp
 from rlexp.cli.main import main
 from rlexp.collect.dispatcher import Dispatcher
 from rlexp.jobs.collector_job import run_collector
-from rlexp.launch import fan_out
 from rlexp.launch.in_process import run_in_process
 from rlexp.launch.jobs import locate_learner
 from rlexp.run.checkpoints import read_state
@@ -128,19 +127,19 @@ def test_the_pool_is_sent_once(train, monkeypatch):
         sent.extend(name for name in reply.arrays if name.startswith("lasting/"))
         return reply
 
-    def start_jobs(points, interrupt, display):
+    def with_a_collector(point, interrupt, display):
         """The learner here, and its collector on a thread."""
-        (point := points[0]).prepare()
         locator = locate_learner(point.run, 0)
         locator.is_expected = lambda: True
         thread = threading.Thread(target=run_collector, args=[locator, 0, interrupt, None], daemon=True)
         thread.start()
         result = run_in_process(point, interrupt, display)
         thread.join(20)
-        return [result]
+        return result
 
     monkeypatch.setattr(Dispatcher, "handle", noting)
-    monkeypatch.setattr(fan_out, "start_jobs", start_jobs)
+    monkeypatch.setattr("rlexp.launch.run_queue.trains_here", bool)
+    monkeypatch.setattr("rlexp.launch.run_queue.run_in_process", with_a_collector)
     train(*SELF_PLAY, "topology=sync", "topology.collectors=1", "transport=gloo", "stop.frames=1024")
     assert len(sent) == len(set(sent)) >= 4
 

@@ -13,9 +13,7 @@ import yaml
 import rlexp
 from rlexp.cli.main import main
 from rlexp.experiment.evolving_keys import Range
-from rlexp.launch import fan_out
 from rlexp.launch.ensemble import evolution
-from rlexp.launch.in_process import run_in_process
 from tests.support import Run, wait_until
 
 PARAMS = "ensemble.evolve.params={algorithm.lr:[1e-7,1e-2],algorithm.epochs:[2,4]}"
@@ -43,12 +41,7 @@ def assert_one_curve(run):
 def _members_run_here(monkeypatch):
     """One after another in the test's process, which spares a second for each member and round."""
 
-    def start_jobs(points, interrupt, display):
-        results = [run_in_process(point, interrupt, display) for point in points]
-        fan_out.record_ensembles(points)
-        return results
-
-    monkeypatch.setattr(fan_out, "start_jobs", start_jobs)
+    monkeypatch.setattr("rlexp.launch.run_queue.trains_here", bool)
 
 
 def test_a_wide_range_is_logarithmic():

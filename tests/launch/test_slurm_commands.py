@@ -77,3 +77,14 @@ def test_the_warning_before_a_time_limit_leaves_most_of_the_time_to_train(run, c
     limits = [f"launcher.{role}.timeout_min={minutes}" for role in ("learner", "collector")]
     assert main([*SMALL, "launcher=slurm", "launcher.dry_run=true", *limits, run.arg]) == 0
     assert capsys.readouterr().out.count(f"#SBATCH --signal=USR2@{warning_s}\n") == 2
+
+
+def test_a_packed_job_asks_for_what_its_runs_need_together(capsys):
+    needs = ["launcher.learner.cpus_per_task=2", "launcher.learner.mem_gb=1.5", "launcher.learner.gpus_per_node=1"]
+    packed = ["launcher=slurm", "launcher.dry_run=true", "launcher.pack=3"]
+    assert main(["-m", "seed=0,1,2,3", "topology=inline", *packed, *needs]) == 0
+    script = capsys.readouterr().out
+    assert all(script.count(f"#SBATCH --{x}\n") == 1 for x in ("cpus-per-task=6", "mem=4608MB", "gpus-per-node=1"))
+    assert main(["-m", "seed=0,1", *packed]) == 2 and "topology=inline" in capsys.readouterr().err
+    assert main(["-m", "launcher.learner.mem_gb=1,2", "topology=inline", *packed]) == 2
+    assert "share their jobs" in capsys.readouterr().err

@@ -8,8 +8,6 @@ import pytest
 
 import rlexp
 from rlexp.cli.main import main
-from rlexp.launch import fan_out
-from rlexp.launch.in_process import run_in_process
 from rlexp.run.directory import RunDirectory, find_runs
 from tests.support import SMALL, Run
 
@@ -20,16 +18,11 @@ BRIEF = [*SMALL, "topology=inline", "logger=none", "stop.frames=256", "algorithm
 def command(monkeypatch, capsys):
     """Trains each point in this process, and draws no report, which spares many seconds for each."""
 
-    def start_jobs(points, interrupt, display):
-        for point in points:
-            point.prepare()
-        return [run_in_process(point, interrupt, display) for point in points]
-
     def command(*arguments, status=0):
         assert main(list(arguments)) == status, capsys.readouterr()
         return "".join(capsys.readouterr())
 
-    monkeypatch.setattr(fan_out, "start_jobs", start_jobs)
+    monkeypatch.setattr("rlexp.launch.run_queue.trains_here", bool)
     monkeypatch.setattr("rlexp.cli.summary.write_summary", lambda *_: [])
     return command
 

@@ -1,5 +1,4 @@
 # @package _global_
-# In the checkout: pip install -e '.[optuna]'
 # python -m rlexp -m --config-dir examples/search +experiment=pendulum_search
 defaults:
   - pendulum

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rlexp.algorithms.dqn.config import QLearning
 from rlexp.config.fields import setting
@@ -15,5 +16,9 @@ class ApeX(QLearning):
     importance_exponent: float = setting(0.4, "How much of that bias the loss undoes.", least=0, most=1)
 
     takes_demos = False  # they would have no priorities
+    search_ranges: ClassVar[dict[str, str]] = {
+        "target_interval": "tag(log,interval(50,2000))",
+        "priority_exponent": "interval(0.2,0.8)",
+    }
     policy_class = "rlexp.algorithms.apex.apex:ApeXPolicy"
     learner_class = "rlexp.algorithms.apex.apex:ApeXLearner"

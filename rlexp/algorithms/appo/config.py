@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rlexp.algorithms.config import with_default
 from rlexp.algorithms.ppo.config import PPO
@@ -15,4 +16,5 @@ class APPO(PPO):
     rho_max: float = setting(1.0, "V-trace's limit on the importance weight of a step's own error.", above=0)
     c_max: float = setting(1.0, "V-trace's limit on the weights that carry later errors back.", above=0)
 
+    search_ranges: ClassVar[dict[str, str]] = {"epochs": "choice(1,2,4)"}
     learner_class = "rlexp.algorithms.appo.appo:APPOLearner"

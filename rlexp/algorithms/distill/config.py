@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rlexp.algorithms.config import Student, with_default
 from rlexp.config.fields import setting
@@ -15,4 +16,5 @@ class Distill(Student):
     epochs: int = setting(4, "Passes over each batch.", least=1)
     minibatch_size: int = setting(256, "Frames in one optimiser step, over all learners.", least=1)
 
+    search_ranges: ClassVar[dict[str, str]] = {"epochs": "choice(2,4,8)", "initial_log_std": "interval(-3,0)"}
     learner_class = "rlexp.algorithms.distill.distill:DistillLearner"

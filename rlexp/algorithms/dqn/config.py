@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rlexp.algorithms.config import OffPolicy, require_few_choices, with_default
 from rlexp.config.fields import setting
@@ -34,6 +35,10 @@ class DQN(QLearning):
     epsilon_end: float = setting(0.05, "The last chance of a random action.", least=0, most=1)
     epsilon_fraction: float = setting(0.1, "The share of `schedule_frames` between the two.", above=0, most=1)
 
+    search_ranges: ClassVar[dict[str, str]] = {
+        "target_interval": "tag(log,interval(50,2000))",
+        "epsilon_fraction": "interval(0.05,0.5)",
+    }
     policy_class = "rlexp.algorithms.dqn.dqn:DQNPolicy"
     learner_class = "rlexp.algorithms.dqn.dqn:DQNLearner"
 

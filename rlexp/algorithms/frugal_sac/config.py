@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rlexp.algorithms.config import OffPolicyWithCritic, with_default
 from rlexp.algorithms.sac.config import SAC
@@ -31,6 +32,10 @@ class FrugalSAC(OffPolicyWithCritic):
     target_entropy: float | None = setting(None, "Entropy that the temperature steers to; null is -0.5 a dimension.")
     exploration_noise: str = with_default(SAC, "exploration_noise", "white")
 
+    search_ranges: ClassVar[dict[str, str]] = {
+        "initial_temperature": "tag(log,interval(0.003,0.3))",
+        "exploration_noise": "choice(white,pink)",
+    }
     batch_keys = ("noise", "next_noise", "reward_scale")
     policy_class = "rlexp.algorithms.frugal_sac.frugal_sac:FrugalSACPolicy"
     learner_class = "rlexp.algorithms.frugal_sac.frugal_sac:FrugalSACLearner"

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rlexp.algorithms.config import Offline, OffPolicyWithCritic, with_default
 from rlexp.config.fields import setting
@@ -17,4 +18,8 @@ class IQL(Offline):
     most_weight: float = setting(100.0, "The most that an action counts.", least=1)
     reward_scale: float = setting(1.0, "A factor on the dataset's rewards.", above=0, fixed=True)
 
+    search_ranges: ClassVar[dict[str, str]] = {
+        "expectile": "interval(0.5,0.95)",
+        "sharpness": "tag(log,interval(0.3,10))",
+    }
     learner_class = "rlexp.algorithms.iql.iql:IQLLearner"

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rlexp.algorithms.config import SCHEDULES, OnPolicy
 from rlexp.config.fields import setting
@@ -25,6 +26,11 @@ class PPO(OnPolicy):
     )
     normalize_advantages: bool = setting(True, "Standardise the advantages of each batch.")
 
+    search_ranges: ClassVar[dict[str, str]] = {
+        "epochs": "choice(4,10,20)",
+        "minibatch_size": "choice(64,128,256)",
+        "clip": "interval(0.1,0.4)",
+    }
     batch_keys = ("clip",)
     learner_class = "rlexp.algorithms.ppo.ppo:PPOLearner"
 

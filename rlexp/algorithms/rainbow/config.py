@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rlexp.algorithms.config import OffPolicy, require_few_choices, with_default
 from rlexp.algorithms.dqn.config import DQN
@@ -34,6 +35,10 @@ class Rainbow(OffPolicy):
     epsilon_end: float = with_default(DQN, "epsilon_end", 0.02)
     epsilon_fraction: float = with_default(DQN, "epsilon_fraction", 0.1)
 
+    search_ranges: ClassVar[dict[str, str]] = {
+        "tau": "tag(log,interval(0.002,0.05))",
+        "epsilon_fraction": "interval(0.05,0.5)",
+    }
     batch_keys = ("reward_scale",)
     policy_class = "rlexp.algorithms.rainbow.rainbow:RainbowPolicy"
     learner_class = "rlexp.algorithms.rainbow.rainbow:RainbowLearner"

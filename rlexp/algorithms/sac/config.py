@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rlexp.algorithms.config import NOISES, OffPolicyWithCritic, OnPolicy, with_default
 from rlexp.config.fields import setting
@@ -18,6 +19,10 @@ class SAC(OffPolicyWithCritic):
     )
     critic_warmup_frames: int = with_default(OnPolicy, "critic_warmup_frames", 10_000)
 
+    search_ranges: ClassVar[dict[str, str]] = {
+        "initial_temperature": "tag(log,interval(0.01,1))",
+        "exploration_noise": "choice(white,pink)",
+    }
     policy_class = "rlexp.algorithms.sac.sac:SACPolicy"
     batch_keys = ("noise", "next_noise", "anchor")
     learner_class = "rlexp.algorithms.sac.sac:SACLearner"

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rlexp.algorithms.config import NOISES, OffPolicyWithCritic
 from rlexp.config.fields import setting
@@ -18,6 +19,10 @@ class TD3(OffPolicyWithCritic):
     target_noise: float = setting(0.2, "Spread of the noise on the target's action.", least=0)
     target_noise_clip: float = setting(0.5, "Limit of that noise.", least=0)
 
+    search_ranges: ClassVar[dict[str, str]] = {
+        "exploration_std": "interval(0.05,0.5)",
+        "exploration_noise": "choice(white,pink)",
+    }
     policy_class = "rlexp.algorithms.td3.td3:TD3Policy"
     batch_keys = ("noise",)
     learner_class = "rlexp.algorithms.td3.td3:TD3Learner"

@@ -1,6 +1,6 @@
 """Population-based training, from Jaderberg et al. (2017), in rounds.
 
-Each round is an ordinary launch of the members, which pause at a multiple of `every_frames` and are evaluated. So
+Each round puts the members through the queue. They pause at a multiple of `every_frames` and are evaluated. So
 members need not run at the same time. Then each weak one takes a strong one's checkpoint, and settings near its own.
 
 `evolution.json` holds every decision, and is written before any is carried out. Carrying one out can be repeated,
@@ -11,7 +11,6 @@ import dataclasses
 import math
 import shutil
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from rlexp.core.seeds import derive_seed
 from rlexp.experiment.evolving_keys import evolving, with_values
 from rlexp.launch.ensemble.members import record_ensemble
 from rlexp.launch.point import Point
+from rlexp.launch.run_queue import RunQueue
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import flush, read_json, write_json
 from rlexp.run.locks import hold_lock
@@ -70,21 +70,13 @@ class Population:
     def due(self, finished: dict[Path, Result]) -> list[Point]:
         """The members that have yet to reach the end of this round, with their present settings."""
         points = []
-        for number, point in enumerate(self.members):
-            if point.run.path not in finished and number not in self._failed and not self._paused(point):
+        for number, point in enumerate(self._this_round()):
+            if point.run.path not in finished and number not in self._failed and not point.reached():
                 points.append(dataclasses.replace(point, config=with_values(point.config, self._params(number))))
         return points
 
-    def _paused(self, point: Point) -> Result | None:
-        result = read_result(point.run)
-        is_this_round = read_json(point.run.pause).get("frames") == self._round_ends
-        return result if result and result.status == "paused" and is_this_round else None
-
-    def begin_round(self, points: list[Point]) -> None:
-        self.carry_out()
-        for point in points:
-            point.prepare()  # which also removes its result, so that the last round's is never taken for this one's
-            write_json(point.run.pause, {"frames": self._round_ends})
+    def _this_round(self) -> list[Point]:
+        return [dataclasses.replace(point, until=self._round_ends) for point in self.members]
 
     def note_failures(self, results: dict[Path, Result]) -> None:
         statuses = [results[point.run.path].status if point.run.path in results else "" for point in self.members]
@@ -92,7 +84,7 @@ class Population:
 
     def end_round(self) -> list[dict[str, Any]] | None:
         """Decide who takes over from whom, and carry that out. None if no member has another round to go."""
-        paused = {number: self._paused(point) for number, point in enumerate(self.members)}
+        paused = {number: point.reached() for number, point in enumerate(self._this_round())}
         if not (scores := {number: result.objective for number, result in paused.items() if result}):
             return None
         ranked = sorted(scores, key=lambda number: scores[number] or 0.0, reverse=True)
@@ -147,26 +139,20 @@ def _take_over(child: RunDirectory, parent: RunDirectory) -> None:
     child.policy.unlink(missing_ok=True)
 
 
-def evolve(
-    points: list[Point],
-    finished: dict[Path, Result],
-    start: Callable[[list[Point]], list[Result]],
-    is_stopping: Callable[[], bool],
-    say: Callable[[str], None],
-) -> list[Result]:
-    """Run populations to their end, or until `is_stopping()`. `start` runs one round's members."""
+def evolve(points: list[Point], finished: dict[Path, Result], queue: RunQueue) -> list[Result]:
+    """Run populations to their end, or until the queue is interrupted."""
     by_folder = defaultdict(list)
     for point in points:
         by_folder[point.run.path.parent].append(point)
     populations = [Population(members) for members in by_folder.values()]
     finished = dict(finished)
     if points[0].config.launcher.dry_run:
-        return start([point for each in populations for point in each.due(finished)])
+        return list(queue.run([point for each in populations for point in each.due(finished)]).values())
     with ExitStack() as locks:
         for each in populations:
             each.home.path.mkdir(parents=True, exist_ok=True)
             locks.enter_context(hold_lock(each.home.path / ".evolution.lock", each.home.busy_message()))
-        results = _rounds(populations, finished, start, is_stopping, say)
+        results = _rounds(populations, finished, queue)
     for point in points:
         result = results.get(point.run.path) or read_result(point.run) or Result(point.run.path, "paused")
         results[point.run.path] = (
@@ -175,22 +161,15 @@ def evolve(
     return [results[point.run.path] for point in points]
 
 
-def _rounds(
-    populations: list[Population],
-    finished: dict[Path, Result],
-    start: Callable[[list[Point]], list[Result]],
-    is_stopping: Callable[[], bool],
-    say: Callable[[str], None],
-) -> dict[Path, Result]:
+def _rounds(populations: list[Population], finished: dict[Path, Result], queue: RunQueue) -> dict[Path, Result]:
     results: dict[Path, Result] = {}
-    while populations and not is_stopping():
-        due = [each.due(finished) for each in populations]
-        for each, points in zip(populations, due, strict=True):
-            each.begin_round(points)
-        running = [point for points in due for point in points]
-        results = {result.run_dir: result for result in start(running)} if running else {}
+    while populations and not queue.interrupt:
+        for each in populations:
+            each.carry_out()
+        running = [point for each in populations for point in each.due(finished)]
+        results = queue.run(running)
         finished |= {path: result for path, result in results.items() if result.status == "finished"}
-        is_cancelled = any(point.run.halt.exists() and not read_json(point.run.halt).get("error") for point in running)
+        is_cancelled = any(point.run.was_cancelled() for point in running)
         # A full disk says nothing of a member's settings. After `resume`, each goes on from its own checkpoint.
         if any(result.status == "failed" and tells_of_full_disk(result.error or "") for result in results.values()):
             break
@@ -203,6 +182,7 @@ def _rounds(
             for entry in entries or ():
                 settings = " ".join(f"{key}={value:.3g}" for key, value in entry["params"].items())
                 child = each.members[entry["member"]].label
-                say(f"At {entry['frames']:,}: {child} takes over from member_{entry['parent']}, with {settings}")
+                news = f"{child} takes over from member_{entry['parent']}, with {settings}"
+                queue.display.say(f"At {entry['frames']:,}: {news}")
             record_ensemble(each.home.path)
     return results

@@ -16,11 +16,16 @@ if TYPE_CHECKING:
     from rlexp.analysis.comparison import Task
 
 
+def without_trials(runs: Sequence[RunDirectory]) -> Sequence[RunDirectory]:
+    """A search is judged by its runs on fresh seeds. Its trials are shown only while there is nothing else."""
+    return [run for run in runs if not run.is_trial()] or runs
+
+
 def compare_runs(runs: Sequence[RunDirectory]) -> list["Task"]:
     from rlexp.analysis.comparison import compare
     from rlexp.analysis.records import read_record
 
-    return compare([read_record(run, run_status(run)) for run in runs])
+    return compare([read_record(run, run_status(run)) for run in without_trials(runs)])
 
 
 def write_summary(folder: Path, wandb: WandbSettings) -> list["Task"]:
@@ -36,7 +41,7 @@ def write_summary(folder: Path, wandb: WandbSettings) -> list["Task"]:
     logger = build_option("logger", values["logger"])
     if logger.name == "wandb":
         name = settle_study(RunDirectory(folder), wandb).run_name or values["name"]
-        score = objective([run_status(run)["objective"] for run in runs])
+        score = objective([run_status(run)["objective"] for run in without_trials(runs)])
         mirror_report(RunDirectory(folder), f"{name} summary", vars(logger), data_rows(tasks), score)
     return tasks
 

@@ -53,8 +53,9 @@ class Workspace:
         self._origin = Path(code_folders(run)[0])
         self._folder = run.path / (config.ensemble.subfolder or "")
         self._taken = {path.name for path in vars(run).values() if path.parent == self._folder}
-        # An env's films and event files may lie beside the run's, and a member is no sweep or population.
-        self._taken -= {path.name for path in (run.videos, run.tensorboard, run.places, run.evolution)}
+        # An env's films and event files may lie beside the run's, and a member is no sweep, population or search.
+        of_others = run.videos, run.tensorboard, run.places, run.evolution, run.search, run.best_setting
+        self._taken -= {path.name for path in of_others}
         self._brought: set[Path] = set()  # so that a file which the env has deleted stays away
         self._bringing = threading.local()
         self._linked = [os.path.realpath(self._origin / name) for name in config.ensemble.links]

@@ -161,7 +161,7 @@ class Cluster:
 
         def attempt() -> str:
             for _, job, file in self._column("StdOut") if next(tries) else ():
-                if file == output and not is_known(job):
+                if output in (file, file.replace(f"-{job}.log", "-%j.log")) and not is_known(job):
                     return job
             return self._sbatch("--parsable", batch).split()[-1]
 

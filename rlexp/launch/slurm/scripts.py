@@ -5,7 +5,7 @@ import itertools
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from submitit.slurm.slurm import _make_sbatch_string
@@ -23,17 +23,37 @@ from rlexp.run.directory import RunDirectory
 
 def batch_for(point: Point, indices: Sequence[int] = (), dependency: str = "") -> Batch:
     """For the array of the collectors with these `indices`, or with none for the learner."""
-    config = point.config
-    script = _script(point, config.launcher, indices, dependency)
+    role = "collector" if indices else "learner"
+    return _batch([point], role, lambda launcher: _script(point, launcher, indices, dependency))
+
+
+def pack_batch(points: Sequence[Point], home: RunDirectory, size: int) -> Batch:
+    """For a job that trains `size` of the points at a time. They have their own CPUs and memory, and share its GPUs."""
+
+    def script(launcher: LauncherConfig) -> str:
+        each = launcher.learner
+        memory = each.mem_gb and each.mem_gb * size
+        resources = dataclasses.replace(each, cpus_per_task=each.cpus_per_task * size, mem_gb=memory)
+        parameters = _of_any_job(home, str(points[0].config.name), "pack", resources, "pack-%j.log")
+        own = {"output": str(home.logs / "pack-batch-%j.log"), "chdir": code_folders(points[0].run)[0]}
+        parameters["additional_parameters"] |= {
+            key: x for key, x in own.items() if key not in each.additional_parameters
+        }
+        return _written(home, parameters | {"nodes": 1})
+
+    return _batch(points, "learner", script)
+
+
+def _batch(points: Sequence[Point], role: str, write: Callable[[LauncherConfig], str]) -> Batch:
+    config = points[0].config
+    script = write(config.launcher)
     options = _options_in(script)
-    variables = for_jobs(config.references)
+    variables = for_jobs([each for point in points for each in point.config.references])
     if any(each.place[0] == "launcher" for each in config.references):
         stored = build_option("launcher", config_values(config)["launcher"])
-        role = "collector" if indices else "learner"
         setup, commands = _setup_through_variables(getattr(stored, role).setup, getattr(config.launcher, role).setup)
         setattr(stored, role, dataclasses.replace(getattr(stored, role), setup=setup))
-        script = _script(point, stored, indices, dependency)
-        script = re.sub(r"(?m)^#SBATCH (?=.*\$\{oc\.env:)", "# On the command line: ", script)
+        script = re.sub(r"(?m)^#SBATCH (?=.*\$\{oc\.env:)", "# On the command line: ", write(stored))
         variables |= commands
     return Batch(script, options, variables)
 
@@ -56,13 +76,16 @@ def _options_in(script: str) -> list[str]:
 
 
 def _script(point: Point, launcher: LauncherConfig, indices: Sequence[int], dependency: str) -> str:
-    run = point.run
     parameters = _parameters(point, launcher, indices)
     extra = parameters["additional_parameters"]
     if conditions := list(filter(None, [extra.get("dependency"), dependency])):
         extra["dependency"] = ",".join(conditions)
     if len(indices) > 1:
         parameters |= {"map_count": len(indices), "array_parallelism": len(indices)}
+    return _written(point.run, parameters)
+
+
+def _written(run: RunDirectory, parameters: dict[str, Any]) -> str:
     command = shlex.join([sys.executable, "-u", "-m", "submitit.core._submit", str(run.submitit)])
     return _make_sbatch_string(command, run.submitit, **parameters)
 

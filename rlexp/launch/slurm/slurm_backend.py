@@ -12,10 +12,11 @@ from submitit.slurm.slurm import SlurmJob
 from rlexp.config.schema import LauncherConfig
 from rlexp.core.errors import ConfigError, RunError
 from rlexp.launch import jobs
-from rlexp.launch.backend import EVALUATOR, Backend, worker_indices
+from rlexp.launch.backend import EVALUATOR, Backend, Jobs, worker_indices
 from rlexp.launch.point import Point
 from rlexp.launch.slurm.cluster import Batch, JobState, SlurmError, cluster_named
 from rlexp.launch.slurm.scripts import batch_for
+from rlexp.launch.status import record_jobs
 from rlexp.run.directory import RunDirectory
 from rlexp.run.files import replacing
 from rlexp.system import clock
@@ -54,16 +55,18 @@ class SlurmBackend(Backend):
         self._max_parallel = points[0].config.launcher.max_parallel
         self.cluster = _choose_cluster([point.config.launcher for point in points])
         self._learners: list[str] = []
-        self._last_collectors: str | None = None
+        self._last_collectors: list[str] = []
         self._known: dict[str, JobState] = {}
         self._changed = self._answered = clock.now()
         self._signalled: set[tuple[str, tuple[str, ...]]] = set()
 
-    def _batches(self, point: Point) -> list[Batch]:
-        return [batch_for(point, indices) for indices in [[], *_arrays(worker_indices(point.config))]]
+    def _batches(self, points: Sequence[Point]) -> list[Batch]:
+        return [
+            batch_for(point, indices) for point in points for indices in [[], *_arrays(worker_indices(point.config))]
+        ]
 
-    def scripts(self, point: Point) -> list[str]:
-        return [batch.script for batch in self._batches(point)]
+    def scripts(self, points: Sequence[Point]) -> list[str]:
+        return [batch.script for batch in self._batches(points)]
 
     def rehearse(self, points: list[Point]) -> None:
         """Ask SLURM about each kind of job without queueing any."""
@@ -71,9 +74,18 @@ class SlurmBackend(Backend):
             repr((point.config.launcher, point.config.topology, point.config.has_evaluator_job)): point
             for point in points
         }
-        for point in kinds.values():
-            for batch in self._batches(point):
-                cluster_named(self.cluster).rehearse(batch)
+        for batch in self._batches(list(kinds.values())):
+            cluster_named(self.cluster).rehearse(batch)
+
+    def record(self, run: RunDirectory, jobs: Jobs) -> None:
+        record_jobs(run, "slurm", jobs)
+
+    def staff(self) -> list[str]:
+        """Submit the jobs that runs share, and return the new ones. Here each run has its own."""
+        return []
+
+    def close(self) -> None:
+        """The jobs go on."""
 
     def _submit(self, run: RunDirectory, batch: Batch, calls: Sequence[tuple[Any, ...]]) -> list[str]:
         """One job, or an array, for `calls` of (function, *arguments).
@@ -95,10 +107,13 @@ class SlurmBackend(Backend):
 
     def start_learner(self, point: Point, again: bool = False) -> list[str]:
         condition = ""
+        # SLURM soon forgets a job that has ended, and then refuses a dependency on it.
+        self._learners = [job for job in self._learners if job in self._known]
+        arrays = dict.fromkeys(job.partition("_")[0] for job in self._last_collectors if job in self._known)
         if self._max_parallel and len(self._learners) >= self._max_parallel:
             condition = f"afterany:{self._learners[-self._max_parallel]}"
-        elif not self._max_parallel and self._last_collectors:
-            condition = f"after:{self._last_collectors}"
+        elif not self._max_parallel and arrays:
+            condition = f"after:{':'.join(arrays)}"
         batch = batch_for(point, dependency="" if again else condition)
         self._learners += self._submit(point.run, batch, [(jobs.entries(point)[0], str(point.run.path))])
         self._known[self._learners[-1]] = JobState("PENDING")
@@ -112,7 +127,7 @@ class SlurmBackend(Backend):
                 point.run, batch, [(jobs.entries(point)[1], str(point.run.path), index) for index in array]
             )
             started |= zip(array, ids, strict=True)
-            self._last_collectors = ":".join(dict.fromkeys(job.partition("_")[0] for job in started.values()))
+            self._last_collectors = list(started.values())
         self._known |= dict.fromkeys(started.values(), JobState("PENDING"))
         return started
 

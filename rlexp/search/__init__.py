@@ -1,0 +1,1 @@
+"""`rlexp tune`: a search for settings, by asynchronous successive halving."""
