@@ -22,7 +22,7 @@ from rlexp.system.process import claim_process, import_quickly
 
 IS_SAFE = sys.platform == "linux"
 IMPORT_S = 120.0
-OF_LEARNERS = ("rlexp.jobs.learner_job", "rlexp.extend", "tensordict")
+OF_LEARNERS = ("rlexp.jobs.learner_job", "rlexp.extend", "tensordict", "numpy.ma", "numpy.ctypeslib")
 
 
 class Forker:

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Collection, Sequence
@@ -26,6 +27,7 @@ from rlexp.launch.slurm.cluster import JobState
 from rlexp.launch.status import record_jobs
 from rlexp.run.directory import RunDirectory
 from rlexp.system import clock
+from rlexp.system.process import TRANSLATIONS
 
 SUSPENDED_S = 15.0  # a job that a signal keeps stopped for this long is replaced
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR", "MASTER_PORT")
@@ -53,6 +55,7 @@ class LocalBackend(Backend):
 
     def __init__(self, is_for_a_study: bool = False) -> None:
         self._is_for_a_study = is_for_a_study
+        self._translations = tempfile.TemporaryDirectory(prefix="rlexp-", ignore_cleanup_errors=True)
         self._processes: dict[str, psutil.Process] = {}
         self._forkers: dict[tuple[Path, str], Forker] = {}
         self._stall_s: dict[str, float] = {}
@@ -78,7 +81,7 @@ class LocalBackend(Backend):
         threads = getattr(point.config.launcher, role).cpus_per_task
         variables = {"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": threads, **variables}
         variables |= {"SUBMITIT_EXECUTOR": "local", "SUBMITIT_LOCAL_JOB_ID": job_id}
-        variables |= for_jobs(point.config.references)
+        variables |= for_jobs(point.config.references) | {TRANSLATIONS: self._translations.name}
         place = (role, index) if role == "learner" else role_of(index)
         log = run.log(*place)
         self._run_of[job_id] = run.path
@@ -130,6 +133,7 @@ class LocalBackend(Backend):
         self.kill(list(self._processes))
         while self._forkers:
             self._forkers.popitem()[1].close()
+        self._translations.cleanup()
 
     def states(self) -> dict[str, JobState]:
         # Killing a job that has ended also ends the processes that its envs started.

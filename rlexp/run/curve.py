@@ -34,7 +34,8 @@ def draw_curve(run: RunDirectory, title: str, unit: str = "frames") -> None:
     drawn = ("train/return/", "loss/") if unit == "updates" else ("train/return/",)
     series, _ = read_series(run.metrics, lambda key: key if key in _SERIES or key.startswith(drawn) else None)
     points = {key: (each[:, 0], each[:, 2]) for key, each in series.items()}
-    figure = Figure(figsize=(7, 4), layout="constrained")
+    figure = Figure(figsize=(7, 4))
+    figure.subplots_adjust(left=0.13, right=0.97, bottom=0.12, top=0.92)  # finding margins would double the time
     axes = figure.subplots()
     for key in filter(points.__contains__, _SERIES):
         axes.plot(*points[key], **_SERIES[key])  # type: ignore[arg-type]

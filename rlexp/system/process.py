@@ -12,6 +12,7 @@ from rlexp import runtime
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 JAX_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+TRANSLATIONS = "RLEXP_TRANSLATIONS"  # names the folder in which a study's jobs share the row machine's programs
 
 _is_ours = False
 

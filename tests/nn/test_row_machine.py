@@ -251,3 +251,21 @@ def test_integers_and_booleans_pass_through_and_too_large_ones_are_refused():
 def test_the_enums_match_the_c_file():
     names = SOURCE.read_text().partition("enum { LOAD")[2].partition("}")[0]
     assert np.char.strip(("LOAD" + names).lower().split(",")).tolist() == library.OPERATIONS
+
+
+def test_a_shared_translation_serves_only_the_same_function(monkeypatch, tmp_path):
+    monkeypatch.setenv("RLEXP_TRANSLATIONS", str(tmp_path))
+    x = torch.randn(8, 3)
+
+    def result(factor, offset):
+        program = translate(lambda x: [x * factor + offset], [x], [True])
+        program.bind([x], [out := torch.empty(8, 3)], 8).run()
+        assert torch.allclose(out, x * factor + offset)
+        return program.code
+
+    first = result(2.0, torch.ones(3))
+    result(2.000001, torch.ones(3))
+    assert len(list(tmp_path.iterdir())) == 4
+    monkeypatch.setattr("rlexp.nn.rows.translation.assemble", None)
+    again = result(2.0, torch.arange(3.0))
+    assert again.equals(first) and [type(x) for x in vars(again).values()] == [type(x) for x in vars(first).values()]

@@ -14,6 +14,7 @@ from rlexp.nn.rows.instructions import Builder
 from rlexp.nn.rows.library import TYPES
 from rlexp.nn.rows.operations import FILLED, FORMULAS, FULL, MOVES, RANGES
 from rlexp.nn.rows.program import Program
+from rlexp.nn.rows.sharing import shared
 from rlexp.nn.rows.trace import ImpureError, Operation, Recording, UntranslatableError, View, record
 from rlexp.nn.rows.values import Values
 
@@ -33,7 +34,7 @@ def translate(function: Function, inputs: Sequence[Tensor], by_row: Sequence[boo
         if operation.name not in (*FORMULAS, *MOVES, *FULL, *FILLED, *RANGES, "_to_copy", "copy"):
             raise UntranslatableError(f"it uses the operation {operation.name}")
     first, second = (
-        _Translator(recording, each, by_row, rows, has_sums).run()
+        shared(recording, (by_row, rows, has_sums), _Translator(recording, each, by_row, rows, has_sums).run)
         for recording, each, rows in zip(recordings, examples, (3, 5), strict=True)
     )
     if not first.equals(second):
