@@ -61,12 +61,14 @@ results: .venv/.installed-dev .venv/robotics
 	$(BIN)/python benchmarks/defaults.py
 	$(BIN)/python benchmarks/beyond_reward.py
 	$(BIN)/python benchmarks/few_frames.py
+	$(BIN)/python benchmarks/searches.py
 	PYTHONPATH=benchmarks $(BIN)/python benchmarks/holding.py
 	PYTHONPATH=benchmarks $(BIN)/python -c 'import kept_runs; kept_runs.stamp()'
 
 # Installs the peers into outputs/peers, which takes about 6 GB. Keep the machine quiet while it runs.
 bench: .venv/.installed-dev
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/studies.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/mishaps.py
 

@@ -1,30 +1,21 @@
-"""What the default PPO, DQN and SAC learn on ten envs with no experiment file, for docs/results.md."""
+"""What the default PPO, DQN, Rainbow and SAC learn on ten envs with no experiment file, for docs/results.md."""
 
 import gymnasium
-from kept_runs import interval, publish, run_seeds, shown
+from kept_runs import publish, run_seeds, shown
 from pages import table
 
 SHARED, SEEDS = "topology=inline logger=none eval.every_frames=null eval.episodes=50", 3
-PPO, DQN, SAC = "stop.frames=3e5", "algorithm=dqn stop.frames=1e5", "algorithm=sac stop.frames=2e4"
-# Each env's off-policy algorithm, and the preset for its family.
-ENVS = {
-    "CartPole-v1": (DQN, None),
-    "Acrobot-v1": (DQN, None),
-    "MountainCar-v0": (DQN, None),
-    "LunarLander-v3": (DQN, None),
-    "FrozenLake-v1": (DQN, "preset_tabular"),
-    "Taxi-v4": (DQN, "preset_tabular"),
-    "Pendulum-v1": (SAC, None),
-    "MountainCarContinuous-v0": (SAC, "preset_sparse"),
-    "Reacher-v5": (SAC, None),
-    "HalfCheetah-v5": (SAC, None),
-}
+PPO = {"PPO": "stop.frames=3e5"}
+DISCRETE = PPO | {"DQN": "algorithm=dqn stop.frames=1e5", "Rainbow": "algorithm=rainbow stop.frames=1e5"}
+CONTINUOUS = PPO | {"SAC": "algorithm=sac stop.frames=2e4"}
+ENVS = dict.fromkeys(
+    ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3", "FrozenLake-v1", "Taxi-v4"), DISCRETE
+)
+ENVS |= dict.fromkeys(("Pendulum-v1", "MountainCarContinuous-v0", "Reacher-v5", "HalfCheetah-v5"), CONTINUOUS)
 
 
-def commands(env_id: str) -> list[str]:
-    off_policy, preset = ENVS[env_id]
-    settings = [PPO, off_policy, *([f"+experiment={preset}"] if preset else [])]
-    return [f"{each} env.id={env_id} {SHARED}" for each in settings]
+def commands(env_id: str) -> dict[str, str]:
+    return {name: f"{each} env.id={env_id} {SHARED}" for name, each in ENVS[env_id].items()}
 
 
 def random_return(env_id: str, episodes: int = 50) -> float:
@@ -40,25 +31,20 @@ def random_return(env_id: str, episodes: int = 50) -> float:
     return total / episodes
 
 
-def cell(runs: list[dict]) -> str:
+def cell(runs: list[dict], solved: float | None) -> str:
+    """In bold if every seed has solved the env."""
     returns = [run["objective"] for run in runs]
-    return f"{interval(returns)} ({', '.join(map(shown, returns))})"
+    text = ", ".join(map(shown, returns))
+    return f"**{text}**" if solved is not None and min(returns) >= solved else text
 
 
 if __name__ == "__main__":
-    results = run_seeds({command: SEEDS for env_id in ENVS for command in commands(env_id)})
+    results = run_seeds({command: SEEDS for env_id in ENVS for command in commands(env_id).values()})
+    names = list(DISCRETE | CONTINUOUS)
     rows = []
-    for env_id, (off_policy, preset) in ENVS.items():
-        ppo, other, *with_preset = (cell(results[command]) for command in commands(env_id))
+    for env_id in ENVS:
         solved = gymnasium.spec(env_id).reward_threshold
-        rows.append(
-            [
-                env_id,
-                shown(random_return(env_id)),
-                "" if solved is None else f"{solved:g}",
-                ppo,
-                f"{'DQN' if off_policy == DQN else 'SAC'}: {other}",
-                f"`{preset}`: {with_preset[0]}" if preset else "",
-            ]
-        )
-    publish("defaults", table(["Env", "Random play", "Solved", "PPO", "DQN or SAC", "Preset"], rows))
+        cells = {name: cell(results[command], solved) for name, command in commands(env_id).items()}
+        threshold = "" if solved is None else f"{solved:g}"
+        rows.append([env_id, shown(random_return(env_id)), threshold, *(cells.get(name, "") for name in names)])
+    publish("defaults", table(["Env", "Random play", "Solved", *names], rows))

@@ -11,6 +11,11 @@ algorithm:
   batch_size: 256
   updates_per_frame: 1
   warmup_frames: 256
+  lr: 3e-4
+  normalize_observations: false
+  n_step: 1
+  initial_temperature: 1
+  exploration_noise: white
 env:
   id: Pendulum-v1
   num_envs: 1

@@ -12,6 +12,10 @@ algorithm:
   updates_per_frame: 1
   warmup_frames: 100
   lr: 1e-3
+  normalize_observations: false
+  n_step: 1
+  initial_temperature: 1
+  exploration_noise: white
 env:
   id: Pendulum-v1
   num_envs: 1

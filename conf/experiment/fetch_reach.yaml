@@ -14,6 +14,8 @@ algorithm:
   warmup_frames: 1000
   normalize_observations: true
   initial_temperature: 0.1
+  n_step: 1
+  exploration_noise: white
 env:
   id: gymnasium_robotics:FetchReach-v4
   num_envs: 1

@@ -9,6 +9,8 @@ algorithm:
   initial_temperature: 0.2
   replay_capacity: 150_000
   normalize_observations: true
+  n_step: 1
+  exploration_noise: white
 env:
   id: HalfCheetah-v5
   num_envs: 1

@@ -16,6 +16,7 @@ algorithm:
   n_step: 5
   normalize_observations: true
   initial_temperature: 0.1
+  exploration_noise: white
 env:
   id: MountainCarContinuous-v0
   num_envs: 1

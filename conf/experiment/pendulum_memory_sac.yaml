@@ -17,6 +17,8 @@ algorithm:
   warmup_frames: 1000
   updates_per_frame: 0.25
   tau: 0.05
+  initial_temperature: 1
+  exploration_noise: white
 env:
   id: Pendulum-v1
   wrappers: [{id: rlexp.envs.wrappers.Keep, kwargs: {indices: [0, 1]}}]

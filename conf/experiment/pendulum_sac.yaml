@@ -11,6 +11,10 @@ algorithm:
   warmup_frames: 1000
   updates_per_frame: 0.5
   tau: 0.01
+  normalize_observations: false
+  n_step: 1
+  initial_temperature: 1
+  exploration_noise: white
 env:
   num_envs: 2
 stop:

@@ -24,7 +24,9 @@ class NormedCritic(nn.Sequential):
 @dataclass
 class CrossQ(SAC):
     name: str = "crossq"
-    lr: float = with_default(SAC, "lr", 1e-3)
+    n_step: int = with_default(SAC, "n_step", 1)
+    exploration_noise: str = with_default(SAC, "exploration_noise", "white")
+    normalize_observations: bool = with_default(SAC, "normalize_observations", False)
     critic_network: str = with_default(SAC, "critic_network", "crossq.NormedCritic")
 
     def make_learner(self, context):

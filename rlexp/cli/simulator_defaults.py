@@ -28,7 +28,7 @@ STUDENT = NETWORK | {"epochs": 2, "minibatch_size": DERIVED}
 OFF_POLICY: dict[str, Any] = {"normalize_observations": True, "n_step": 3}
 OFF_POLICY |= dict.fromkeys(("updates_per_frame", "batch_size", "warmup_frames", "replay_capacity"), DERIVED)
 WITH_CRITICS = {"tau": 0.05}
-WITH_ENTROPY = {"lr": 1e-3, "initial_temperature": 0.01}
+WITH_ENTROPY = {"lr": 1e-3, "initial_temperature": 0.01, "exploration_noise": "white"}
 # An actor with no entropy runs into its bounds if it learns as fast as its critics.
 WITHOUT_ENTROPY = {"lr": 1e-4, "critic_lr": 1e-3, "exploration_std": 0.3}
 

@@ -9,6 +9,7 @@ from rlexp.config.fields import build
 from rlexp.config.references import conceal, reveal
 from rlexp.config.schema import GROUPS, Config
 from rlexp.core.errors import ConfigError, suggest
+from rlexp.run.migrations import with_earlier_noise
 
 OPTIONS = {"algorithm": ALGORITHMS, **GROUPS}
 
@@ -20,7 +21,8 @@ def _option(group: str, name: str) -> type:
 
 
 def build_option(group: str, values: Mapping[str, Any]) -> Any:
-    return build(_option(group, str(values.get("name"))), values, f"{group}.")
+    cls = _option(group, str(values.get("name")))
+    return build(cls, with_earlier_noise(values, [field.name for field in dataclasses.fields(cls)]), f"{group}.")
 
 
 def switch_option(group: str, values: Mapping[str, Any], name: str) -> dict[str, Any]:

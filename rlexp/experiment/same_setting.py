@@ -10,6 +10,7 @@ from rlexp.config.env_schema import EnvConfig
 from rlexp.config.fields import flatten
 from rlexp.config.references import told_apart
 from rlexp.config.schema import AgentsConfig, Config, EvalConfig, EvolveConfig
+from rlexp.run.migrations import with_earlier_noise
 
 INCIDENTAL = re.compile(
     r"name|imports|env\.(strict|done_terminates|differs_from_demos)|demo_clip|eval\.(video|may_differ)"
@@ -30,6 +31,8 @@ def flat_config(values: Mapping[str, Any]) -> dict[str, Any]:
     }
     if cls := ALGORITHMS.get(flat["algorithm.name"]):
         defaults = dataclasses.asdict(cls())
+        earlier = with_earlier_noise(values["algorithm"], defaults)
+        defaults |= {key: earlier[key] for key in earlier.keys() - values["algorithm"].keys()}
         ours = dataclasses.fields(next(base for base in cls.__mro__ if is_built_in(base)))
         newer |= flatten({field.name: defaults[field.name] for field in ours}, "algorithm.")
     has_inside = {key.rsplit(".", depth)[0] for key in flat for depth in range(1, key.count(".") + 1)}

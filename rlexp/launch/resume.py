@@ -19,7 +19,7 @@ from rlexp.run.files import read_json
 from rlexp.run.identity import refuse_other_script
 from rlexp.run.locks import advice_if_dead
 from rlexp.run.manifest import DamagedError, list_checkpoints, read_manifest
-from rlexp.run.migrations import KEPT_AS_IT_WAS
+from rlexp.run.migrations import EARLIER_DEFAULTS, KEPT_AS_IT_WAS
 from rlexp.run.result import Result, read_result
 from rlexp.run.wandb_fetch import CONTENTS
 
@@ -108,6 +108,11 @@ def _keep_old_meanings(stored: Config, config: Config) -> None:
             key != "agents.policies" or isinstance(stored.agents.policies, dict)
         ):
             setattr(new, name, getattr(old, name))
+    today = type(config.algorithm)()
+    for name, earlier in EARLIER_DEFAULTS.items():
+        is_left_to_default = hasattr(today, name) and getattr(config.algorithm, name) == getattr(today, name)
+        if is_left_to_default and getattr(stored.algorithm, name, None) == earlier:
+            setattr(config.algorithm, name, earlier)
 
 
 def _refuse_changes(stored: Config, point: Point, deliberate: bool, is_over: bool) -> None:

@@ -14,6 +14,15 @@ KEPT_AS_IT_WAS = (
 )
 """The keys in which such a run may differ from what its own command gives today."""
 
+EARLIER_DEFAULTS = {
+    "lr": 3e-4,
+    "normalize_observations": False,
+    "n_step": 1,
+    "initial_temperature": 1.0,
+    "exploration_noise": "white",
+}
+"""Of PPO or SAC, up to format 2. A stored run keeps them: where it lacks the key, and when its command is repeated."""
+
 ON_POLICY_KEYS = {"gae_lambda", "value_weight", "entropy_weight", "initial_log_std", "normalize_rewards"}
 
 
@@ -70,6 +79,12 @@ def _migrate_algorithm(values: dict[str, Any]) -> None:
     if values.get("exploration_std") is None:
         values["exploration_std"] = 0.1 if isinstance(noise, str) else noise
     values["exploration_noise"] = noise if isinstance(noise, str) else "white"
+
+
+def with_earlier_noise(values: Mapping[str, Any], fields: Iterable[str]) -> Mapping[str, Any]:
+    """Format 1's SAC, and what derived from it, had no choice of noise. `fields` are those of the class today."""
+    key = "exploration_noise"
+    return {key: EARLIER_DEFAULTS[key], **values} if key in fields and "initial_temperature" in values else values
 
 
 def migrate_policy(about: dict[str, Any]) -> dict[str, Any]:
