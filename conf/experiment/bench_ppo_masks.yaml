@@ -10,7 +10,6 @@ algorithm:
   epochs: 4
   minibatch_size: 256
   normalize_observations: false
-  lr: 3e-4
 env:
   num_envs: 8
   id: Taxi-v4

@@ -12,7 +12,6 @@ algorithm:
   memory: lstm
   memory_size: 64
   sequence_length: 128
-  lr: 3e-4
 env:
   num_envs: 8
   id: CartPole-v1

@@ -11,7 +11,6 @@ algorithm:
   rollout_length: 128
   epochs: 4
   minibatch_size: 256
-  lr: 3e-4
 env:
   num_envs: 16
 topology:

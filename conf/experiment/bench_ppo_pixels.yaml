@@ -10,7 +10,6 @@ algorithm:
   rollout_length: 128
   epochs: 4
   minibatch_size: 256
-  lr: 3e-4
 env:
   id: ALE/Pong-v5
   num_envs: 8

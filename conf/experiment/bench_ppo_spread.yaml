@@ -10,7 +10,6 @@ algorithm:
   rollout_length: 128
   epochs: 4
   minibatch_size: 768
-  lr: 3e-4
 env:
   id: mpe2.simple_spread_v3
   num_envs: 8

@@ -21,7 +21,7 @@ EARLIER_DEFAULTS = {
     "initial_temperature": 1.0,
     "exploration_noise": "white",
 }
-"""Of PPO or SAC, up to format 2. A stored run keeps them: where it lacks the key, and when its command is repeated."""
+"""Of SAC, up to format 2. A stored run keeps them: where it lacks the key, and when its command is repeated."""
 
 ON_POLICY_KEYS = {"gae_lambda", "value_weight", "entropy_weight", "initial_log_std", "normalize_rewards"}
 

@@ -92,12 +92,11 @@ def test_a_stored_external_run_carries_on_with_the_released_simulator_and_client
     assert last["gateway/accepted"] == last["frames"] + last["dropped_frames"] > rows[-1]["gateway/accepted"]
 
 
-@pytest.mark.parametrize("name", ["ppo", "sac"])
 @pytest.mark.parametrize("way", ["resume", "its command"])
-def test_a_stored_run_keeps_the_defaults_that_it_began_with(run, name, way):
-    shutil.copytree(STORED / name, run.path)
+def test_a_stored_run_keeps_the_defaults_that_it_began_with(run, way):
+    shutil.copytree(STORED / "sac", run.path)
     stored = yaml.safe_load((run.path / "config.yaml").read_text())["algorithm"]
     command = ["resume", str(run.path)] if way == "resume" else [*run.json("provenance")["command"], run.arg]
     assert main([*command, "stop.frames=512"]) == 0 and "Resuming at 256" in run.events
     now = yaml.safe_load((run.path / "config.yaml").read_text())["algorithm"]
-    assert now.items() >= stored.items() and now["lr"] == 3e-4 and now.get("exploration_noise", "white") == "white"
+    assert now.items() >= stored.items() and now["lr"] == 3e-4 and now["exploration_noise"] == "white"

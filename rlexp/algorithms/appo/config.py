@@ -11,7 +11,6 @@ class APPO(PPO):
     """PPO's clipped objective with V-trace, for batches that lag: discrete or continuous actions."""
 
     name: str = "appo"
-    lr: float = with_default(PPO, "lr", 3e-4)
     rollout_length: int = with_default(PPO, "rollout_length", 32)
     epochs: int = with_default(PPO, "epochs", 2)
     rho_max: float = setting(1.0, "V-trace's limit on the importance weight of a step's own error.", above=0)

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from rlexp.algorithms.config import SCHEDULES, OnPolicy, with_default
+from rlexp.algorithms.config import SCHEDULES, OnPolicy
 from rlexp.config.fields import setting
 from rlexp.core.errors import ConfigError
 from rlexp.core.spaces import Spaces
@@ -12,7 +12,6 @@ class PPO(OnPolicy):
     """Proximal policy optimisation: discrete or continuous actions."""
 
     name: str = "ppo"
-    lr: float = with_default(OnPolicy, "lr", 6e-4)
     lr_schedule: str = setting(
         "constant",
         "How `lr` moves to `lr_end` over `schedule_frames`; `adaptive` steers the KL towards `target_kl`.",
