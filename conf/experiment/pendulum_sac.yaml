@@ -13,7 +13,6 @@ algorithm:
   tau: 0.01
   normalize_observations: false
   n_step: 1
-  initial_temperature: 1
   exploration_noise: white
 env:
   num_envs: 2

@@ -121,10 +121,8 @@ class Composer(ConfigLoaderImpl):
         for override in map(PARSER.parse_override, overrides):
             if override.key_or_group == "imports" and isinstance(modules := override.value(), list):
                 load_imports(modules)
-        chosen = [line.partition("=")[::2] for line in overrides]
-        needs_imports = any(key in OPTIONS and name not in OPTIONS[key] for key, name in chosen)
         for line in overrides:
-            if needs_imports and line.startswith("experiment="):
+            if line.startswith("experiment="):
                 with suppress(ConfigError):  # this read is only for the file's imports; errors come again later
                     self._compose([self._choice("experiment", PARSER.parse_override(line).value(), line)])
         for line in overrides:

@@ -8,11 +8,12 @@ from rlexp.cli.parser import Parser
 from rlexp.cli.summary import show_table
 from rlexp.core.errors import ConfigError
 from rlexp.core.formatting import count, number
-from rlexp.launch.control import cancel_runs, join_address, join_folder
+from rlexp.launch.control import cancel_runs, cancel_search, join_address, join_folder
 from rlexp.launch.display import Terminal
 from rlexp.launch.point import label
 from rlexp.launch.status import is_alive, queued_jobs, run_status
 from rlexp.run.directory import RunDirectory, require_runs
+from rlexp.run.locks import is_locked
 from rlexp.run.time_shares import describe_shares
 from rlexp.system.phase import Phase
 from rlexp.system.signals import catch_signals
@@ -20,7 +21,7 @@ from rlexp.system.signals import catch_signals
 
 def status(arguments: list[str]) -> int:
     parser = Parser("rlexp status", description="Show how far a run or a sweep is, and the state of its SLURM jobs.")
-    parser.add_argument("dir", help="the folder of a run, a sweep or an ensemble")
+    parser.add_argument("dir", help="the folder of a run, sweep, ensemble or search")
     parser.add_argument("--json", action="store_true", help="print an object for a run, and a list for a sweep")
     flags = parser.parse_args(arguments)
     folder = RunDirectory(flags.dir).path
@@ -52,8 +53,12 @@ def status(arguments: list[str]) -> int:
 
 def cancel(arguments: list[str]) -> int:
     parser = Parser("rlexp cancel", description="Stop runs at a checkpoint, and wait until their jobs are gone.")
-    parser.add_argument("dir", help="the folder of a run, a sweep or an ensemble")
+    parser.add_argument("dir", help="the folder of a run, sweep, ensemble or search")
     folder = parser.parse_args(arguments).dir
+    if is_locked((home := RunDirectory(folder)).search_lock):
+        cancel_search(home)
+        Terminal().say("Cancelled the search. `rlexp resume` carries it on.")
+        return 0
     runs = [run for run in require_runs(folder) if is_alive(run) or queued_jobs(run)]
     if not runs:
         Terminal().say(f"Nothing is running in {folder}.")

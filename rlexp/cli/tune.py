@@ -20,6 +20,7 @@ from rlexp.experiment.same_setting import INCIDENTAL, flat_config
 from rlexp.launch.checks import Probed, check_points
 from rlexp.launch.control import cancel_runs
 from rlexp.launch.display import Display
+from rlexp.launch.fan_out import say_notes
 from rlexp.launch.local import runs_that_fit
 from rlexp.launch.point import Point
 from rlexp.launch.resume import prepare_resume
@@ -79,6 +80,7 @@ class _Command:
         self.untuned = self.point([], None, self.home.path / TRIALS / "untuned")
         refuse_unsearchable(self.untuned.completed_config())
         self.space = search_space(self._training, parsed, set(lines), self._checked)
+        check_points([self.untuned] * 2, probed=self.probed)  # for what runs cannot share
 
     def point(self, overrides: list[str], seed: int | None, folder: Path) -> Point:
         return self._training.variant(overrides, seed, RunDirectory(folder), self.home.path)
@@ -140,9 +142,10 @@ def tune(arguments: list[str], interrupt: Interrupt, display: Display) -> Tuned:
     home, ranges = command.home, {key: each for key, (_, each) in command.space.items()}
     interrupt.is_abrupt = False
     home.path.mkdir(parents=True, exist_ok=True)
-    with hold_lock(home.path / ".search.lock", home.busy_message()), RunQueue(interrupt, display) as queue:
+    with hold_lock(home.search_lock, home.busy_message()), RunQueue(interrupt, display) as queue:
         (journal := command.journal()).write()
         _introduce(journal, command.untuned.config, display)
+        say_notes([command.untuned] * 2, display)
         cancel_runs([run for run in find_runs(home.path) if is_alive(run)])  # those that a killed search has left
         trials = Trials(journal, ranges, command.flags.sampler, command.point, queue, command.slots(), command.probed)
         if not trials.run():

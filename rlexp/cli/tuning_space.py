@@ -67,7 +67,11 @@ def _written(override: Override) -> str:
 def _refuse_key(key: str) -> None:
     if key in (*OPTIONS, "experiment"):
         raise ConfigError(f"A search tunes the keys of one {key}. Run one search for each, and compare their reports.")
-    if key in ("seed", "run_dir") or key.startswith("hydra") or (INCIDENTAL.fullmatch(key) and key[:5] != "vars."):
+    if (
+        key in ("seed", "run_dir")
+        or key.startswith(("hydra", "eval."))
+        or (INCIDENTAL.fullmatch(key) and key[:5] != "vars.")
+    ):
         raise ConfigError(f"{key} is no setting to search. Give it one value.")
 
 

@@ -15,7 +15,9 @@ from rlexp.core.errors import ConfigError, RunError
 from rlexp.launch.jobs import load_config, locate_learner
 from rlexp.launch.status import cluster_of, is_alive, queued_jobs, slurm_jobs, ticket_of
 from rlexp.launch.supervisor import SAVE_S
-from rlexp.run.directory import RunDirectory
+from rlexp.run.directory import RunDirectory, find_runs
+from rlexp.run.files import exists
+from rlexp.run.locks import is_locked
 from rlexp.run.result import unfinished_result, write_unless_present
 from rlexp.system.importing import import_user_code
 from rlexp.system.signals import Interrupt
@@ -39,6 +41,16 @@ def cancel_runs(runs: list[RunDirectory]) -> None:
         time.sleep(0.25)
     for run in runs:
         write_unless_present(unfinished_result(run, "interrupted"))
+
+
+def cancel_search(home: RunDirectory) -> None:
+    """A search ends when one of its runs is cancelled. It may be between two runs, or have just started another."""
+    deadline = time.monotonic() + SAVE_S
+    while is_locked(home.search_lock):
+        if time.monotonic() > deadline:
+            raise RunError(f"The search in {home.path} has not ended after {SAVE_S:g} s. End its `rlexp tune`.")
+        cancel_runs([run for run in find_runs(home.path) if not exists(run.result) and is_alive(run)])
+        time.sleep(0.1)
 
 
 def _own_jobs(run: RunDirectory) -> list[str]:

@@ -1,6 +1,7 @@
 """Running a list of points: check them all, and put those that are not finished through the queue."""
 
 from rlexp.launch.checks import check_points
+from rlexp.launch.display import Display
 from rlexp.launch.ensemble.evolution import evolve
 from rlexp.launch.point import Point
 from rlexp.launch.resume import notes, prepare_resume
@@ -24,10 +25,7 @@ def launch(points: list[Point], queue: RunQueue, resuming: bool = False) -> list
         display.say(f"Already finished: {which}. A higher stop.frames extends a run.")
     if todo:
         check_points(todo)
-        for note in dict.fromkeys(note for point in todo for note in notes(point.config)):
-            display.say(note)
-        if len(todo) > 1 and todo[0].config.env.index_kwarg and todo[0].config.launcher.max_parallel != 1:
-            display.say("Each run counts env.index_kwarg from 0. If runs would clash, add launcher.max_parallel=1.")
+        say_notes(todo, display)
         queue.interrupt.is_abrupt = False
         display.plan(points, results)
         if evolving := [point for point in points if point.config.ensemble.evolve.params]:
@@ -35,3 +33,10 @@ def launch(points: list[Point], queue: RunQueue, resuming: bool = False) -> list
         if others := [point for point in todo if not point.config.ensemble.evolve.params]:
             results |= queue.run(others)
     return [results[point.run.path] for point in points]
+
+
+def say_notes(points: list[Point], display: Display) -> None:
+    for note in (note for point in points for note in notes(point.config)):
+        display.say_once(note)
+    if len(points) > 1 and points[0].config.env.index_kwarg and points[0].config.launcher.max_parallel != 1:
+        display.say_once("Each run counts env.index_kwarg from 0. If runs would clash, add launcher.max_parallel=1.")

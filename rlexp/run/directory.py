@@ -57,6 +57,7 @@ class RunDirectory:
         self.pause = self.processes / ".pause"  # of a member of a population, or a trial: the frames to pause at
         self.evolution = self.path / "evolution.json"  # of a population
         self.search = self.path / "search.json"  # of `rlexp tune`
+        self.search_lock = self.path / ".search.lock"
         self.best_setting = self.path / "best.yaml"
         self.submitit = self.path / ".submitit"
         self.script = self.submitit / "script.json"

@@ -124,6 +124,7 @@ def test_a_search_in_which_all_fails_stops_early_and_can_be_tried_again(command)
         (["env.max_episode_steps=100,200"], "could not be compared"),
         (["stop.eval_return=100"], "stop.eval_return=null"),
         (["ensemble.members=2"], "--seeds"),
+        (["transport.port=7311"], "cannot share"),
         (["--trials=0"], "--trials cannot be 0"),
     ],
 )

@@ -30,11 +30,11 @@ class PackBackend(SlurmBackend):
         self._points = points
         self._home = RunDirectory(points[0].within or points[0].run.path)
         self._tickets = Tickets(self._home.submitit / f"tickets-{uuid.uuid4().hex[:8]}")
-        self._size = min(filter(None, [launcher.pack, launcher.max_parallel]))
+        runs = None if points[0].until else len(points)  # a search puts its runs in one by one
+        self._size = min(filter(None, [launcher.pack, launcher.max_parallel, runs]))
         self._numbers = itertools.count()
         self._jobs: list[str] = []
         self._unsubmitted: list[tuple[RunDirectory, str]] = []
-        self._queue: dict[str, JobState] = {}
 
     def _batch(self) -> Batch:
         return pack_batch(self._points, self._home, self._size)
@@ -83,11 +83,11 @@ class PackBackend(SlurmBackend):
         holders = self._tickets.holders()  # after SLURM's answer, so that a job which has gone has also written
         with suppress(SlurmError):  # with no job left, its runs end as interrupted
             queue = queue | dict.fromkeys(self.staff(), JobState("PENDING"))
-        self._queue = {job: queue[job] for job in self._jobs if job in queue}
-        waiting = next(iter(in_line(self._queue).values()), None)
+        packs = {job: queue[job] for job in self._jobs if job in queue}
+        waiting = next(iter(in_line(packs).values()), None)
         states = {}
         for name, holder in holders.items():
-            if state := self._queue.get(holder) if holder else waiting:
+            if state := packs.get(holder) if holder else waiting:
                 states[PREFIX + name] = state
             elif run := self._tickets.run_of(name):
                 self._tickets.remove(name)
@@ -96,8 +96,9 @@ class PackBackend(SlurmBackend):
 
     def stop(self, ids: Collection[str]) -> None:
         """A run that is training has been asked to halt, and sees that by itself."""
-        for each in ids:
-            self._tickets.withdraw(each.removeprefix(PREFIX), self._queue)
+        with suppress(SlurmError):  # the next poll tries again
+            for each in ids:
+                self._tickets.withdraw(each.removeprefix(PREFIX), cluster_named(self.cluster).jobs(max_age_s=1))
 
     def kill(self, ids: Collection[str]) -> None:
         for each in ids:
