@@ -78,7 +78,7 @@ def test_extending_keeps_counters_replay_and_the_schedule(train):
     assert (run.result["frames"], run.result["updates"], run.result["restarts"]) == (1024, (1024 - 256) // 8, 1)
     after = load_file(run.path / "checkpoints/1024/replay-0.safetensors")["reward"]
     assert len(after) == 1024 and after[:512].tolist() == before.tolist() != after[512:].tolist()
-    assert [row["lr"] for row in run.metrics if "lr" in row][-1] == pytest.approx(3e-4 * (1 - 896 / 2048))
+    assert [row["lr"] for row in run.metrics if "lr" in row][-1] == pytest.approx(1e-3 * (1 - 896 / 2048))
     run.assert_one_curve()
 
 
