@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -38,15 +38,13 @@ class _Job(submitit.Job[Any]):
 
 
 class _Executor(submitit.LocalExecutor):
-    """Starts submitit's job directly. The stock executor adds a second process and a time limit, and hides GPUs."""
+    """Only writes submitit's job. The stock executor adds a second process and a time limit, and hides GPUs."""
 
-    def __init__(self, run: RunDirectory, job_id: str, start: Callable[[], None]) -> None:
+    def __init__(self, run: RunDirectory, job_id: str) -> None:
         super().__init__(run.submitit)
         self._job_id = job_id
-        self._start = start
 
     def _submit_command(self, command: str) -> Any:
-        self._start()
         return _Job(self.folder, self._job_id)
 
 
@@ -87,16 +85,14 @@ class LocalBackend(Backend):
         self._run_of[job_id] = run.path
         self._gpus.keep_only({run.path, *(self._run_of[job] for job in self._processes)})
         variables[runtime._GPU_TURN] = self._gpus.turn(run.path, point.config, *place)
-
-        def start() -> None:
-            self._processes[job_id] = self._process(run, log, {key: str(value) for key, value in variables.items()})
-
-        executor = _Executor(run, job_id, start)
+        executor = _Executor(run, job_id)
         learner, collector = jobs.entries(point)
         if role == "learner":
             executor.submit(learner, str(run.path))
         else:
             executor.submit(collector, str(run.path), index)
+        # Only now, or a job whose launcher is killed here would wait a minute for its file.
+        self._processes[job_id] = self._process(run, log, {key: str(value) for key, value in variables.items()})
         self._stall_s[job_id] = point.config.topology.stall_s or SUSPENDED_S
         return job_id
 
