@@ -69,18 +69,13 @@ def rainbow() -> str:
 
 
 def parts() -> str:
-    variants = {"Whole": "", **{f"`{each}`": f"algorithm.{each}" for each in WITHOUT}}
-    results = run_seeds({on_mujoco(env, more): 1 if more else SEEDS for env in STEADIEST for more in variants.values()})
-
-    def both(runs: list[dict]) -> list[str]:
+    variants = {"The whole": "", **{f"`{each}`": f"algorithm.{each}" for each in WITHOUT}}
+    results = run_seeds({on_mujoco("Ant-v4", more): 1 if more else SEEDS for more in variants.values()})
+    rows = []
+    for name, runs in zip(variants, results.values(), strict=True):
         means = [fmean(series(run, "eval/return")[1]) for run in runs]
-        return [", ".join(shown(run["objective"]) for run in runs), ", ".join(map(shown, means))]
-
-    rows = [
-        [name, *(text for env in STEADIEST for text in both(results[on_mujoco(env, more)]))]
-        for name, more in variants.items()
-    ]
-    return table(["", *(f"{env}, {what}" for env in STEADIEST for what in ("at the end", "on the way"))], rows)
+        rows.append([name, ", ".join(shown(run["objective"]) for run in runs), ", ".join(map(shown, means))])
+    return table(["On Ant-v4", "At the end", "On the way"], rows)
 
 
 def curves() -> str:
