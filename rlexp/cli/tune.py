@@ -95,12 +95,11 @@ class _Command:
     def journal(self) -> Journal:
         """The folder's search with this command's numbers, or a new one."""
         config, flags = self.untuned.config, self.flags
-        flat = json.loads(json.dumps(flat_config(config_values(config)), default=str))
         new = Journal(
             self.home,
             self._arguments,
             os.getcwd(),
-            setting={key: x for key, x in flat.items() if key != "run_dir" and not INCIDENTAL.fullmatch(key)},
+            setting=json.loads(json.dumps(config_values(config), default=str)),
             ranges={key: text for key, (text, _) in self.space.items()},
             rungs=rung_frames(config, flags.rungs),
             planned=flags.trials or USUAL_TRIALS,
@@ -122,8 +121,11 @@ class _Command:
 
 
 def _refuse_another_search(old: Journal, new: Journal) -> None:
-    had = [f"{key}={as_typed(x)}" for key, x in old.setting.items() if new.setting.get(key, x) != x]
-    had = [each.replace(".name=", "=", 1) for each in had]
+    before, now = flat_config(old.setting), flat_config(new.setting)
+    keys = [key for key in before | now if key != "run_dir" and not INCIDENTAL.fullmatch(key)]
+    had = [
+        f"{key.removesuffix('.name')}={as_typed(before.get(key))}" for key in keys if before.get(key) != now.get(key)
+    ]
     spaceless = [{key: text.replace(" ", "") for key, text in each.ranges.items()} for each in (old, new)]
     if not had and spaceless[0] != spaceless[1]:
         had = [f"{key}={text}" for key, text in old.ranges.items()]

@@ -21,7 +21,7 @@ class Journal:
     """Those of the latest `rlexp tune`, which `rlexp resume` repeats in the folder `cwd`."""
     cwd: str
     setting: dict[str, Any]
-    """The untuned config, with dotted keys."""
+    """The untuned config, as a run would store it."""
     ranges: dict[str, str]
     rungs: list[int]
     """The frames at which trials are compared. The last is a whole run's."""

@@ -80,6 +80,7 @@ def test_a_search_from_its_trials_to_its_best_file(command):
     assert [run.metrics.stat().st_mtime_ns for run in find_runs("search")] == stamps
     assert "stop.frames=1536" in command(*search, "stop.frames=3000", status=2)
     assert "interval(1e-5,1e-2)" in command(*search, "algorithm.lr=choice(0.1,0.2)", status=2)
+    assert "optimizer_kwargs.amsgrad=null" in command(*search, "algorithm.optimizer_kwargs.amsgrad=true", status=2)
     assert "holds a search" in command("-m", *BRIEF, "seed=0,1", "run_dir=search", status=2)
     command(*search, "--trials=4")
     assert [each["values"] for each in journal()["trials"][:3]] == [each["values"] for each in first["trials"]]
