@@ -88,7 +88,17 @@ def group_by_setting(records: Sequence[Record]) -> dict[str, list[Record]]:
             f"{key.removesuffix('.name')}={as_text(record.config[key])}" for key in keys if key in record.config
         ]
         groups[" ".join(overrides) or (str(records[0].config["name"]) if not keys else "defaults")].append(record)
-    return groups
+    return _by_finalist(groups) or groups
+
+
+def _by_finalist(groups: dict[str, list[Record]]) -> dict[str, list[Record]] | None:
+    """The settings of one search go by its names for them, since they differ in many keys."""
+    homes = {record.run.path.parent for records in groups.values() for record in records}
+    searches = {home.parent.parent for home in homes}
+    is_one_search = len(searches) == 1 and RunDirectory(searches.pop()).search.exists()
+    if not is_one_search or len(homes) != len(groups):
+        return None
+    return {records[0].run.path.parent.name: records for records in groups.values()}
 
 
 def _name_masks(records: Sequence[Record]) -> None:

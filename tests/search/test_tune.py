@@ -63,7 +63,7 @@ def test_a_search_from_its_trials_to_its_best_file(command):
     assert seeds[0] == seeds[1] and len({*seeds[0], config_of(trial.path)["seed"]}) == 4
     means = {name: sum(run.result["objective"] for run in runs) / 3 for name, runs in finals.items()}
     with open("search/report.csv") as file:
-        assert sorted(float(row["mean"]) for row in csv.DictReader(file)) == pytest.approx(sorted(means.values()))
+        assert {row["setting"]: float(row["mean"]) for row in csv.DictReader(file)} == pytest.approx(means)
     assert "3 fresh seeds" in output and "interval(1e-5,1e-2)" in Path("search/report.html").read_text()
 
     best = finals[max(means, key=means.get)][0]
