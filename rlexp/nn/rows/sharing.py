@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
@@ -30,7 +31,8 @@ def shared(recording: Recording, settings: object, make: Callable[[], Code]) -> 
     described = repr([memories, recording.operations, recording.outputs, settings])
     file = Path(folder, hashlib.sha256(described.encode()).hexdigest())
     with suppress(OSError, SafetensorError):
-        return Code(**{name: x if name in ARRAYS else x.tolist() for name, x in load(file.read_bytes()).items()})
+        stored: dict[str, Any] = load(file.read_bytes())
+        return Code(**{name: x if name in ARRAYS else x.tolist() for name, x in stored.items()})
     code = make()
     with suppress(OSError):
         draft = file.with_suffix(f".{os.getpid()}")
