@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 import rlexp
+from rlexp.cli.main import main
 from tests.support import Run, Shell
 from tests.warm_python import WarmPython
 
@@ -55,3 +56,15 @@ def train(tmp_path):
         return run
 
     return train
+
+
+@pytest.fixture
+def command_here(monkeypatch, capsys):
+    """Runs a command and returns its output. A study's runs train one by one in the test's own process."""
+
+    def command(*arguments, status=0):
+        assert main(list(arguments)) == status, capsys.readouterr()
+        return "".join(capsys.readouterr())
+
+    monkeypatch.setattr("rlexp.launch.run_queue.trains_here", bool)
+    return command

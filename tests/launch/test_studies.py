@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import rlexp
-from rlexp.cli.main import main
 from rlexp.run.directory import RunDirectory, find_runs
 from tests.support import SMALL, Run
 
@@ -15,16 +14,10 @@ BRIEF = [*SMALL, "topology=inline", "logger=none", "stop.frames=256", "algorithm
 
 
 @pytest.fixture
-def command(monkeypatch, capsys):
-    """Trains each point in this process, and draws no report, which spares many seconds for each."""
-
-    def command(*arguments, status=0):
-        assert main(list(arguments)) == status, capsys.readouterr()
-        return "".join(capsys.readouterr())
-
-    monkeypatch.setattr("rlexp.launch.run_queue.trains_here", bool)
+def command(command_here, monkeypatch):
+    """Draws no report, which spares many seconds for each."""
     monkeypatch.setattr("rlexp.cli.summary.write_summary", lambda *_: [])
-    return command
+    return command_here
 
 
 def stamps(*folders):

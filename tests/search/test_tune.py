@@ -12,7 +12,6 @@ import pytest
 import yaml
 
 from rlexp.algorithms import ALGORITHMS
-from rlexp.cli.main import main
 from rlexp.cli.parser import parse_request
 from rlexp.cli.training import Training
 from rlexp.cli.tuning_space import search_space
@@ -25,18 +24,12 @@ FEW = ["--finalists=1", "--seeds=3", "run_dir=search"]
 
 
 @pytest.fixture
-def command(monkeypatch, capsys):
-    """Trains each run in this process, and draws nothing."""
-
-    def command(*arguments, status=0):
-        assert main(list(arguments)) == status, capsys.readouterr()
-        return "".join(capsys.readouterr())
-
-    monkeypatch.setattr("rlexp.launch.run_queue.trains_here", bool)
+def command(command_here, monkeypatch):
+    """Draws nothing."""
     monkeypatch.setattr("rlexp.run.curve.leave_curve", bool)
     monkeypatch.setattr("rlexp.analysis.charts.overview", lambda tasks: b"")
     monkeypatch.setattr("rlexp.analysis.charts.panel", lambda name, task: b"")
-    return command
+    return command_here
 
 
 def journal():
