@@ -15,7 +15,7 @@ from torch import Tensor
 from rlexp.algorithms.config import Algorithm
 from rlexp.algorithms.demonstrations import Demonstrations
 from rlexp.algorithms.policy import Weights, check_policy
-from rlexp.core.arrays import Arrays, to_device
+from rlexp.core.arrays import Arrays, in_quickest_library, library_of, to_device
 from rlexp.core.errors import ConfigError, distrust
 from rlexp.core.fragment import Fragment
 from rlexp.core.masks import MASK
@@ -165,19 +165,22 @@ class Learner(ABC):
         return to_device(torch.as_tensor(value, dtype=torch.float32), self.device)
 
     def noise(self, *shape: int) -> Tensor:
-        return self.tensor(self.rng.standard_normal(shape, np.float32))
+        return to_device(torch.from_numpy(self.rng.standard_normal(shape, np.float32)), self.device)
 
     def weights(self) -> Weights:
         """What the policy loads. It is a copy, since the optimiser goes on writing while collectors read."""
-        trained = [self._published[name].reshape(-1) for name in self._policy_trained]
-        weights = {"parameters": torch.cat(trained).cpu(), **self.normalizer.tensors("normalizer.")}
+        weights = {"parameters": torch.cat(self._published_vectors).cpu(), **self.normalizer.tensors("normalizer.")}
         for name in self._published.keys() - self._policy_trained:
             value = self._published[name]
             kind = torch.float32 if value.dtype == torch.bfloat16 else value.dtype  # which NumPy lacks
             weights[f"untrained/{name}"] = value.to("cpu", kind, copy=True)
         if not self.spaces.discrete:  # a resumed run keeps the scaling that it was trained with
-            weights["action_scaling"] = torch.from_numpy(np.stack(self.spaces.scaling()[:2]))
+            weights["action_scaling"] = torch.from_numpy(np.array(self.spaces.scaling()[:2]))
         return weights
+
+    @functools.cached_property
+    def _published_vectors(self) -> list[Tensor]:
+        return [self._published[name].view(-1) for name in self._policy_trained]
 
     @functools.cached_property
     def _published(self) -> dict[str, Tensor]:
@@ -198,8 +201,8 @@ class Learner(ABC):
         places = {f"the {name} normaliser": each.variance for name, each in self.normalizers.items()}
         places |= {f"the optimiser of {name}": each.largest_state() for name, each in self.steps.items()}
         places |= {f"the weights of {name}": each.flat for name, each in self.networks.items()}
-        # NaN and infinity both carry through to the largest magnitude, which is cheaper than a test of each number.
-        stored = (name for name, x in places.items() if x.numel() and not math.isfinite(x.abs().max()))
+        values = {name: in_quickest_library(x) for name, x in places.items()}
+        stored = (name for name, x in values.items() if not library_of(x).isfinite(x).all())
         return next(filter(None, (step.fault for step in self.steps.values())), None) or next(stored, None)
 
     def state_dict(self) -> dict[str, Any]:

@@ -105,10 +105,10 @@ class OffPolicyLearner(Learner):
         """Add a fragment's transitions to replay, and return them."""
         self._reward_guard.tame(fragment.columns["reward"].reshape(-1, 1))  # only to name a wild one
         transitions = n_step_transitions(fragment.transition_arrays(), self.config.gamma, self.config.n_step)
-        self.replay.add(rows := as_tensors(transitions | fragment.attachments))
+        self.replay.add(rows := transitions | fragment.attachments)
         if relabelled := section(fragment.attachments, RELABELLED):
             self.replay.add(relabelled)
-        return rows
+        return as_tensors(rows)
 
     def sample(self, index: np.ndarray | None = None, weight: np.ndarray | None = None) -> dict[str, Tensor]:
         """The rows at `index`, by default uniformly drawn ones, as a batch for a loss. `weight` has one for each."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rlexp.algorithms.sequences import Links
-from rlexp.core.arrays import Pieces, as_tensors, to_device
+from rlexp.core.arrays import Pieces, as_array, as_tensors, to_device
 from rlexp.core.columns import POSITION, Column
 from rlexp.core.errors import RunError
 from rlexp.core.spaces import Spaces
@@ -87,11 +87,10 @@ class Replay:
         index = (self._next + np.arange(count)) % self.capacity
         on_gpu = to_device(torch.from_numpy(index), self._gpu) if self._gpu else None
         for key, column in self._columns.items() if count else ():
-            values = rows[key][len(rows[key]) - count :]
             if isinstance(column, Tensor):
-                column[on_gpu] = torch.as_tensor(values).to(column)
+                column[on_gpu] = torch.as_tensor(rows[key][-count:]).to(column)
                 continue
-            values = values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+            values = as_array(rows[key][-count:])
             column[index] = self._references(values, rows) if column.dtype == object else values
         self._next = (self._next + count) % self.capacity
         self.size = min(self.size + count, self.capacity)

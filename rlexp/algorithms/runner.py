@@ -31,8 +31,7 @@ class PolicyRunner:
 
     def act(self, inputs: Arrays, exploration: Exploration | None, streams: Sequence[Hashable]) -> dict[str, Any]:
         """The `action` and the recorded columns for `inputs`, whose rows belong to `streams`."""
-        if self._noise and exploration:
-            exploration = dataclasses.replace(exploration, noise=self._noise.draw(streams, exploration.rng))
+        exploration = exploration and self.with_noise(exploration, streams)
         if self._is_plain:
             return self.policy.act_with_state(inputs, {}, exploration)[0]
         rows = [self._states.get(stream, self.initial_state) for stream in streams]
@@ -45,6 +44,12 @@ class PolicyRunner:
                 raise BadDataError(f"{self._name} gave {name} when it acted. Add a Column for it to declared_columns.")
             self._check_shape(name, outputs[name], [(len(streams),)])
         return outputs
+
+    def with_noise(self, exploration: Exploration, streams: Sequence[Hashable]) -> Exploration:
+        """With the next draw of the policy's correlated noise, if it has any."""
+        if not self._noise:
+            return exploration
+        return dataclasses.replace(exploration, noise=self._noise.draw(streams, exploration.rng))
 
     def reset(self, streams: Sequence[Hashable]) -> None:
         """These streams start a new episode, or will not be seen again."""

@@ -14,7 +14,7 @@ from rlexp.algorithms.placement import choose_device
 from rlexp.algorithms.policy import Exploration, Policy
 from rlexp.algorithms.runner import PolicyRunner
 from rlexp.collect.hindsight import Hindsight
-from rlexp.collect.native import NativeActor, NativeRollout, can_act_natively
+from rlexp.collect.native import NativeActor, NativeRollout, can_act_natively, has_steady_noise
 from rlexp.config.schema import Config
 from rlexp.core.arrays import Arrays, as_tensors
 from rlexp.core.columns import LOG_PROB
@@ -146,12 +146,13 @@ class Collector(EnvWorker):
         self.policy.use_row_machine()
         if not can_act_natively(self.policy):
             return
-        envs = self.envs
+        envs: Any = self.envs
         with suppress(UntranslatableError):  # a layer is too wide for it
-            if isinstance(envs, Classic) and not envs.holds_actions and envs.limit < 2**24:  # float32 counts that far
+            is_built_in = isinstance(envs, Classic) and not envs.holds_actions
+            if is_built_in and envs.limit < 2**24 and has_steady_noise(self.policy):  # float32 counts that far
                 self._native_rollout = NativeRollout(self.policy, envs)
             else:
-                self._native_actor = NativeActor(self.policy)
+                self._native_actor = NativeActor(self._runner)
 
     def start(self, request: CollectRequest) -> None:
         if request.attributes:
@@ -186,10 +187,10 @@ class Collector(EnvWorker):
 
     def _actor(self, request: CollectRequest, columns: Arrays, recorded: set[str]) -> Callable[[int], np.ndarray]:
         """A function that acts at a step of `columns`, and notes in `recorded` which of them it has filled."""
-        if self._native_actor:
-            recorded.add("log_prob")
-            return self._native_actor.bind(columns, self._rng)
         exploration = Exploration(self._rng, request.warming_up, request.progress, self.index, self._collectors)
+        if self._native_actor and self._native_actor.can_follow(exploration):
+            recorded.add("log_prob")
+            return self._native_actor.bind(columns, exploration)
         names = list(self.envs.inputs)
         streams = range(self.envs.count)
 

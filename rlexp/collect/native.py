@@ -1,7 +1,7 @@
 """Collecting on the row machine: each step's acting, and with a built-in env whole fragments."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -9,7 +9,8 @@ from gymnasium.spaces import Box
 from torch import Tensor
 
 from rlexp.algorithms.actor_critic import ActorPolicy
-from rlexp.algorithms.policy import Exploration, Policy
+from rlexp.algorithms.policy import Exploration, NetworkPolicy, Policy
+from rlexp.algorithms.runner import PolicyRunner
 from rlexp.core.arrays import Arrays
 from rlexp.core.masks import MASK
 from rlexp.envs.classic import Classic
@@ -17,18 +18,20 @@ from rlexp.nn.rows.translation import translate
 
 
 def can_act_natively(policy: Policy) -> bool:
-    """Its noise is drawn for a whole fragment at once, which is right only for noise that never changes."""
-    if not isinstance(policy, ActorPolicy) or type(policy).draw_noise is not ActorPolicy.draw_noise:
-        return False
-    return policy.is_traceable()
+    return isinstance(policy, NetworkPolicy) and policy.is_traceable()
 
 
-def _act(policy: ActorPolicy, observation: Tensor, mask: Tensor | None, noise: Tensor) -> tuple[Tensor, Tensor]:
+def has_steady_noise(policy: Policy) -> bool:
+    """Whether its noise never changes, so that it can be drawn for a whole fragment at once."""
+    return isinstance(policy, ActorPolicy) and type(policy).draw_noise is ActorPolicy.draw_noise
+
+
+def _act(policy: NetworkPolicy, observation: Tensor, mask: Tensor | None, noise: Tensor) -> tuple[Tensor, Tensor]:
     outputs = policy.act_in_torch(policy.parameters.named, policy.normalizer.of_floats(observation), None, mask, noise)
-    return outputs["action"], outputs["log_prob"]
+    return outputs["action"], outputs.get("log_prob", torch.zeros(len(noise)))
 
 
-def _noise(policy: ActorPolicy, rng: np.random.Generator, length: int, count: int) -> np.ndarray:
+def _noise(policy: NetworkPolicy, rng: np.random.Generator, length: int, count: int) -> np.ndarray:
     return policy.draw_noise(Exploration(rng), length * count).reshape(length, count, -1)
 
 
@@ -50,35 +53,42 @@ def _tensors(*arrays: np.ndarray) -> list[Tensor]:
 class NativeActor:
     """Acts on a fragment's columns where they lie, with one call for each step."""
 
-    def __init__(self, policy: Any) -> None:
-        self._policy = policy
-        spaces = policy.spaces
+    def __init__(self, runner: PolicyRunner) -> None:
+        self._runner = runner
+        self._policy = cast(NetworkPolicy, runner.policy)
+        spaces = self._policy.spaces
         self._names = ["observation", MASK] if spaces.masks else ["observation"]
         self._decodes = isinstance(spaces.action, Box) and spaces.action.dtype == np.float32
-        noise = np.zeros((1, spaces.action_size), np.float32)
+        noise = np.zeros((1, self._policy.noise_size), np.float32)
         blank = spaces.blank_inputs(1)
-        inputs = _tensors(_scaling(policy), noise, *(blank[name] for name in self._names))
+        inputs = _tensors(_scaling(self._policy), noise, *(blank[name] for name in self._names))
         self._program = translate(self._act, inputs, [False, *[True] * (len(inputs) - 1)])
 
     def _act(self, scaling: Tensor, noise: Tensor, observation: Tensor, mask: Tensor | None = None) -> list[Tensor]:
         action, log_prob = _act(self._policy, observation, mask, noise)
         return [action, log_prob, *([_decoded(action, scaling)] if self._decodes else [])]
 
-    def bind(self, columns: Arrays, rng: np.random.Generator) -> Callable[[int], np.ndarray]:
+    def can_follow(self, exploration: Exploration) -> bool:
+        return not (exploration.warming_up and self._policy.warms_up_uniformly)
+
+    def bind(self, columns: Arrays, exploration: Exploration) -> Callable[[int], np.ndarray]:
         """A function that fills `action` and `log_prob` at a step, and returns the actions as the env takes them."""
-        spaces = self._policy.spaces
+        policy = self._policy
+        spaces = policy.spaces
         (length, count) = columns["valid"].shape
         chosen = columns["action"]
         decoded = np.empty((length, count, *spaces.action.shape), np.float32) if self._decodes else chosen
-        inputs = [
-            _scaling(self._policy),
-            _noise(self._policy, rng, length, count),
-            *(columns[x] for x in self._names),
-        ]
+        if is_drawn := has_steady_noise(policy):
+            noise = _noise(policy, exploration.rng, length, count)
+        else:
+            noise = np.empty((length, count, policy.noise_size), np.float32)
+        inputs = [_scaling(policy), noise, *(columns[name] for name in self._names)]
         outputs = [chosen, columns["log_prob"], *([decoded] if self._decodes else [])]
         run = self._program.bind(_tensors(*inputs), _tensors(*outputs), count, length).run_one
 
         def act(step: int) -> np.ndarray:
+            if not is_drawn:
+                noise[step] = policy.draw_noise(self._runner.with_noise(exploration, range(count)), count)
             run(step)
             return decoded[step] if self._decodes else spaces.decode(chosen[step])
 

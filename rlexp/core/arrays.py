@@ -13,7 +13,16 @@ T = TypeVar("T")
 
 
 def as_arrays(tensors: Mapping[str, Any]) -> Arrays:
-    return {name: torch.as_tensor(value).numpy(force=True) for name, value in tensors.items()}
+    return {name: as_array(value) for name, value in tensors.items()}
+
+
+def as_array(value: Any) -> np.ndarray:
+    return value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
+
+
+def in_quickest_library(tensor: Tensor) -> Any:
+    """On a CPU, a NumPy view: one of its small operations takes a fraction of the time that torch's does."""
+    return tensor.numpy() if tensor.is_cpu else tensor
 
 
 def as_tensors(arrays: Mapping[str, Any]) -> dict[str, Tensor]:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlexp.core.arrays import accumulate, library_of, section, to_device
+from rlexp.core.arrays import accumulate, as_array, library_of, section, to_device
 from rlexp.core.fragment import Fragment
 from rlexp.core.observations import Layout
 from rlexp.nn.item_pool import ItemPool
@@ -32,12 +32,14 @@ class Moments:
         """The sums are taken on the device of `rows`."""
         shifted = rows.to(torch.float64, copy=True)
         shifted -= to_device(self.mean, rows.device)  # subtracting the old mean keeps the sums precise
-        sums = torch.stack([shifted.sum(0), shifted.square_().sum(0)]).cpu()
-        first, second, counts = ranks.sum(torch.cat([sums, torch.full_like(sums[:1], len(rows))]))
-        if not (total := self.count + float(counts.flatten()[0])):
+        own = [as_array(shifted.sum(0)), as_array(shifted.square_().sum(0)), np.full(self.mean.shape, len(rows))]
+        first, second, counts = as_array(ranks.sum(torch.from_numpy(np.array(own))))
+        if not (total := self.count + float(counts.max())):
             return
-        self.mean = self.mean + first / total
-        self.variance = ((self.variance * self.count + second) / total - (first / total).square()).clamp(min=0)
+        with np.errstate(over="ignore", invalid="ignore"):  # the loop names a statistic that has diverged
+            variance = (self.variance.numpy() * self.count + second) / total - np.square(first / total)
+            self.mean = torch.from_numpy(np.asarray(self.mean.numpy() + first / total))
+            self.variance = torch.from_numpy(np.asarray(np.maximum(variance, 0)))
         self.count = total
 
     def state_dict(self) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from rlexp.core.arrays import as_array
+
 log = logging.getLogger(__name__)
 
 ENOUGH_ROWS, UNSURE_FACTOR = 200, 1000.0  # until this many rows have been seen, their range says little
@@ -53,20 +55,25 @@ class OutlierGuard:
         if not self._rows:
             self.low, self.high = _usual_range(rows)
             self._recent = np.zeros(len(least))
+        if not ((least >= self.low) & (most <= self.high)).all():
+            rows = self._tame_and_widen(rows, least, most)
+        self._rows += len(rows)
+        self._forget(len(rows))
+        return rows
+
+    def _tame_and_widen(self, rows: Any, least: np.ndarray, most: np.ndarray) -> Any:
         floor, ceiling = self._limits_of(self.low, self.high)
         suspects = np.flatnonzero((least < floor) | (most > ceiling) | ((self.low == self.high) & (least < most)))
         is_array = isinstance(rows, np.ndarray)
         if len(suspects):
             rows = rows.copy() if is_array else rows.clone()
         for i in suspects.tolist():
-            given = _as_array(rows[:, i])
+            given = as_array(rows[:, i])
             values = self._tame_dimension(i, given).astype(given.dtype)
             rows[:, i] = values if is_array else rows.new_tensor(values)
             least[i] = values.min()
             most[i] = values.max()
         self.low, self.high = np.minimum(self.low, least), np.maximum(self.high, most)
-        self._rows += len(rows)
-        self._forget(len(rows))
         return rows
 
     def _tame_dimension(self, i: int, values: np.ndarray) -> np.ndarray:
@@ -113,13 +120,9 @@ class RewardGuard(OutlierGuard):
         pass
 
 
-def _as_array(values: Any) -> Any:
-    return values if isinstance(values, np.ndarray | np.generic) else values.numpy(force=True)
-
-
 def _extremes(rows: Any) -> tuple[np.ndarray, np.ndarray]:
     if not isinstance(rows, np.ndarray):
-        return _as_array(rows.amin(0).double()), _as_array(rows.amax(0).double())
+        return as_array(rows.amin(0).double()), as_array(rows.amax(0).double())
     if rows.shape[1] < NARROW:
         rows = np.asfortranarray(rows)
     return rows.min(0).astype(np.float64), rows.max(0).astype(np.float64)
@@ -129,4 +132,4 @@ def _usual_range(values: Any) -> tuple[np.ndarray, np.ndarray]:
     """The range along the first axis, without the twentieth at each end."""
     cut = min(max(1, len(values) // 20), (len(values) - 1) // 2)
     ordered = np.sort(values, 0) if isinstance(values, np.ndarray) else values.sort(0).values
-    return _as_array(ordered[cut]).astype(np.float64), _as_array(ordered[-1 - cut]).astype(np.float64)
+    return as_array(ordered[cut]).astype(np.float64), as_array(ordered[-1 - cut]).astype(np.float64)

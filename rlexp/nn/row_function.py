@@ -22,6 +22,7 @@ from rlexp.nn.rows.translation import translate
 log = logging.getLogger(__name__)
 
 MOST_ROWS = 4096  # with more, torch's overhead no longer matters
+FEW_ROWS = (4, 16)  # a batch is padded to one of these sizes, or else to whole blocks
 BRIEF_ROWS = 64  # are done before another thread could use the GIL
 MOST_SIZES = 32  # of batch, for which memory is kept
 
@@ -64,7 +65,7 @@ class RowFunction:
             return self._run(inputs, rows)
 
     def _run(self, inputs: Arrays, rows: int) -> list[np.ndarray] | None:
-        places = math.ceil(rows / library.ROWS) * library.ROWS  # the machine takes as long for fewer
+        places = next((few for few in FEW_ROWS if rows <= few), math.ceil(rows / library.ROWS) * library.ROWS)
         if places not in self._bound:
             if len(self._bound) >= MOST_SIZES:
                 self._bound.clear()

@@ -5,9 +5,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from rlexp.core.arrays import as_array
 from rlexp.nn.compiler import Compiler, captured, eager
 from rlexp.nn.native_step import NativeGradient, apply_natively, native_adam
 from rlexp.nn.optimizers import FlatAdam, OptimizerSettings, TorchOptimizer
@@ -187,10 +189,10 @@ class Step:
         if not reports:
             return {}
         names = [*self.names, "grad_norm"]
-        table = torch.cat(reports)
-        means = table.mean(0).tolist()
+        table = as_array(torch.cat(reports) if reports[1:] else reports[0])
+        means = [sum(column) / len(table) for column in table.T.tolist()]
         if not self.fault and not all(map(math.isfinite, means)):
-            bad: list[bool] = next((row for row in (~table.isfinite()).tolist() if any(row)), [])
+            bad: list[bool] = next((row for row in (~np.isfinite(table)).tolist() if any(row)), [])
             self.fault = ", ".join(itertools.compress(names, bad))
         return dict(zip(names, means, strict=True))
 

@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from rlexp.algorithms.learner import Learner
@@ -164,10 +163,9 @@ class Loop:
                 "smaller rewards."
             )
         # Collector jobs work side by side, so the slowest is what the learner waits for.
-        times = [fragment.seconds for fragment in batch] or [np.zeros(2)]
-        self.tracker.explain_collecting(
-            *(max(times, key=sum) if self.config.topology.remote else np.sum(times, 0)).tolist()
-        )
+        times = [fragment.seconds.tolist() for fragment in batch] or [[0.0, 0.0]]
+        env_s, acting_s = max(times, key=sum) if self.config.topology.remote else map(sum, zip(*times, strict=True))
+        self.tracker.explain_collecting(env_s, acting_s)
         self.tracker.count_batch(totals, lag, learned=learner.updates > updates)
         self._publish()
         if self.config.has_simulator:

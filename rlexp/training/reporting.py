@@ -24,7 +24,7 @@ from rlexp.training.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
-PROGRESS_S, SLOW_S = 0.2, 2.0
+PROGRESS_S, SLOW_S = 0.5, 2.0
 MANY_DROPS = 0.03
 FIRST_LOOK_FRAMES = 100_000
 

@@ -1,5 +1,7 @@
 """Collecting on the row machine gives what the env and the learner would have computed."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -82,6 +84,28 @@ def test_actions_are_drawn_as_in_numpy_with_the_log_probabilities_of_the_loss(na
     # The mean surprise of true samples is the entropy.
     assert abs((log_prob + entropy).mean()) < 4 * (log_prob + entropy).std() / len(log_prob) ** 0.5
     assert len(rows["action"].unique()) > 1
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "changes"),
+    [
+        ("sac", "box", {"exploration_noise": "ou"}),
+        ("td3", "pendulum", {"exploration_noise": "pink"}),
+        ("dqn", "discrete", {}),
+        ("rainbow", "masked", {}),
+    ],
+)
+def test_an_off_policy_actor_explores_as_it_does_step_by_step(algorithm, env, changes):
+    config = small_config(algorithm, **changes)
+    config.env = dataclasses.replace(ENVS[env], max_episode_steps=7)
+    native, plain = (Collector.from_config(config, 0, 0) for _ in range(2))
+    assert native._native_actor
+    plain._native_actor = None
+    for request in (CollectRequest(0, 10, warming_up=True), CollectRequest(1, 20, progress=0.05)):
+        ours, theirs = (each.collect(request, lambda steps: False).columns for each in (native, plain))
+        assert ours.keys() == theirs.keys() and len(np.unique(ours["action"])) > 1
+        for key in ours:
+            np.testing.assert_allclose(ours[key], theirs[key], atol=1e-4, err_msg=key)
 
 
 def test_the_env_gets_the_actions_within_its_bounds():

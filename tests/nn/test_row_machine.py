@@ -151,6 +151,37 @@ def test_random_losses_have_torchs_gradient(names, sizes, rows, activation, laye
     assert_close(*both_gradients(loss, initial, batch | {"factor": torch.tensor(0.7)}))
 
 
+AFTER_A_LAYER = {  # and whether the layer can apply it
+    "relu": (lambda x: x.relu(), True),
+    "another floor": (lambda x: x.clamp(min=0.25), False),
+    "its input is used again": (lambda x: x.relu() + x, False),
+    "reordered": (lambda x: x.flip(1).relu(), True),
+    "a part of it": (lambda x: x[:, :1].relu().expand_as(x), False),
+}
+
+
+@pytest.mark.parametrize("name", AFTER_A_LAYER)
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 16), (70, 80), (130, 2)])
+def test_a_layer_and_what_follows_it_give_torchs_result_on_any_number_of_rows(name, inputs, outputs):
+    generator = torch.Generator().manual_seed(0)
+    x, weight, bias = (
+        torch.randn(*shape, generator=generator) for shape in [(75, inputs), (inputs, outputs), [outputs]]
+    )
+    x[1, 0] = math.nan
+    after, is_fused = AFTER_A_LAYER[name]
+
+    def layer(x, weight, bias):
+        return [after(torch.addmm(bias, x, weight))]
+
+    translated = translate(layer, [x, weight, bias], [True, False, False])
+    assert translated.code.instructions[:, library.FIELDS.index("ending")].any() == is_fused
+    found = {rows: torch.empty(rows, outputs) for rows in (75, 1, 2, 4, 5, 8, 9)}
+    for rows, result in found.items():
+        translated.bind([x[:rows], weight, bias], [result], rows).run()
+        torch.testing.assert_close(result, found[75][:rows], rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(found[75], layer(x, weight, bias)[0], rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
 def test_exp_and_tanh_are_accurate_from_end_to_end():
     x = torch.cat([torch.linspace(-110, 95, 5000), torch.logspace(-30, 1, 500), -torch.logspace(-30, 1, 500)])
     x, outputs = torch.cat([x, torch.tensor([math.nan, math.inf, -math.inf])]), torch.empty(2, 6003)

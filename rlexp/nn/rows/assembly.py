@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlexp.nn.rows.instructions import SUMS, ZERO, Builder, Instruction, element, source, strides_of
+from rlexp.nn.rows.fusion import fuse_layers
+from rlexp.nn.rows.instructions import SUMS, ZERO, Builder, Instruction, Order, element, source, strides_of
 from rlexp.nn.rows.library import FIELDS, OPERATIONS
 from rlexp.nn.rows.trace import UntranslatableError
 
@@ -37,7 +38,7 @@ def assemble(builder: Builder, sums: np.ndarray, outputs: list[np.ndarray], firs
         ends.append(
             Instruction("store", keys.size, [builder.in_slots(keys.ravel())], {"buffer": first_output_buffer + i})
         )
-    order = _needed(builder.instructions, ends)
+    order = fuse_layers(_needed(builder.instructions, ends))
     firsts, slot_count = _allocate(order, len(builder.instructions))
     rows = []
     table = [np.zeros(1, np.int64)]
@@ -47,7 +48,7 @@ def assemble(builder: Builder, sums: np.ndarray, outputs: list[np.ndarray], firs
         fields["out"] = 0 if number is None else firsts[number]
         for name, operand in zip("abc", instruction.operands, strict=False):
             fields[name] = sum(map(len, table))
-            if name in _slot_operands(instruction):
+            if name in instruction.slot_operands:
                 operand = firsts[source(operand)] + element(operand)
             elif instruction.op == "splat" and not fields["buffer"]:  # keep only the constants that are used
                 operand = np.array([constants.setdefault(each, len(constants)) for each in operand.tolist()])
@@ -59,16 +60,6 @@ def assemble(builder: Builder, sums: np.ndarray, outputs: list[np.ndarray], firs
     table_array = np.concatenate(table).astype(np.int32)
     has_totals = any(each.op == "total" for _, each in order)
     return Code(np.array(rows, np.int64), table_array, values, slot_count, len(sums), sizes, products, has_totals)
-
-
-def _slot_operands(instruction: Instruction) -> str:
-    """The other operands are places in a buffer or in the sums."""
-    return {"splat": "", "accumulate": "a"}.get(instruction.op, "abc")
-
-
-def _inputs(instruction: Instruction) -> set[int]:
-    operands = instruction.operands[: len(_slot_operands(instruction))]
-    return {number for operand in operands for number in np.unique(source(operand)).tolist()}
 
 
 def _adding_up(builder: Builder, sums: np.ndarray, places: np.ndarray) -> list[Instruction]:
@@ -102,20 +93,20 @@ def _outer(instruction: Instruction, which: np.ndarray, places: np.ndarray) -> I
     raise UntranslatableError("a layer's weights are put together from several parameters")
 
 
-def _needed(instructions: list[Instruction], ends: list[Instruction]) -> list[tuple[int | None, Instruction]]:
+def _needed(instructions: list[Instruction], ends: list[Instruction]) -> Order:
     """The instructions to run, with their numbers. Each of `ends` comes as early as it can, which frees slots."""
-    needed = set().union(*map(_inputs, ends))
+    needed = set().union(*(end.inputs() for end in ends))
     for number in reversed(range(len(instructions))):
         if number in needed:
-            needed |= _inputs(instructions[number])
+            needed |= instructions[number].inputs()
     order: list[tuple[float, int | None, Instruction]] = [(number, number, instructions[number]) for number in needed]
-    order += [(max(_inputs(end)) + 0.5, None, end) for end in ends if end.n]
+    order += [(max(end.inputs()) + 0.5, None, end) for end in ends if end.n]
     return [(number, each) for _, number, each in sorted(order, key=lambda entry: entry[0])]
 
 
-def _allocate(order: list[tuple[int | None, Instruction]], count: int) -> tuple[np.ndarray, int]:
+def _allocate(order: Order, count: int) -> tuple[np.ndarray, int]:
     """The first slot of each instruction's results, and how many slots there are. They are reused, to stay cached."""
-    last_use = {number: time for time, (_, instruction) in enumerate(order) for number in _inputs(instruction)}
+    last_use = {number: time for time, (_, instruction) in enumerate(order) for number in instruction.inputs()}
     firsts = np.zeros(count, np.int64)
     slot_count = 0
     held: dict[int, int] = {}  # the size of each result that is still needed

@@ -32,6 +32,20 @@ class Instruction:
     operands: list[np.ndarray] = field(default_factory=list)
     fields: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def slot_operands(self) -> str:
+        """The other operands are places in a buffer or in the sums."""
+        return {"splat": "", "accumulate": "a"}.get(self.op, "abc")
+
+    def inputs(self) -> set[int]:
+        """The numbers of the instructions whose results it reads."""
+        operands = self.operands[: len(self.slot_operands)]
+        return {number for operand in operands for number in np.unique(source(operand)).tolist()}
+
+
+Order = list[tuple[int | None, Instruction]]
+"""Instructions as they run, each with its number, or None if it has no results in slots."""
+
 
 def source(addresses: Any) -> Any:
     return addresses >> 40

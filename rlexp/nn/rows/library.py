@@ -15,8 +15,9 @@ OPERATIONS = [
 ]
 FIELDS = [
     *("op", "out", "n", "k", "a", "b", "c"),
-    *("buffer", "offset", "stride_k", "stride_n", "bias_buffer", "bias_offset"),
+    *("buffer", "offset", "stride_k", "stride_n", "bias_buffer", "bias_offset", "ending"),
 ]
+ENDINGS = {"maximum": 1, "threshold_backward": 2}  # of a layer, in the place of these operations against 0
 TYPES = {torch.float32: 0, torch.int64: 1, torch.int32: 2, torch.bool: 3, torch.uint8: 3}
 ERRORS = {1: "an integer of the batch is beyond 2**24, which it cannot hold exactly", 2: "it could not start a thread"}
 ROWS, MOST_THREADS = 64, 64

@@ -20,6 +20,7 @@ enum { LANES = 16, WIDE = 4 };
 #define LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
 #elif defined(__AVX2__)
+#include <immintrin.h>
 enum { LANES = 8, WIDE = 2 };
 #define LOW 0, 8, 1, 9, 2, 10, 3, 11
 #define HIGH 4, 12, 5, 13, 6, 14, 7, 15
@@ -28,11 +29,12 @@ enum { LANES = 4, WIDE = 2 };
 #define LOW 0, 4, 1, 5
 #define HIGH 2, 6, 3, 7
 #endif
-enum { TALL = 6, TALLEST = 8, ROWS = 64, VECTORS = ROWS / LANES, MOST_THREADS = 64 };
+enum { TALL = 6, TALLEST = 8, ROWS = 64, VECTORS = ROWS / LANES, WIDEST = VECTORS < 8 ? VECTORS : 8, MOST_THREADS = 64 };
 
 enum { LOAD, SPLAT, LINEAR, OUTER, ACCUMULATE, STORE, SUM, COPY, EXP, TANH, SQRT, ADD, SUB, MUL, DIV, MINIMUM, MAXIMUM,
        EQ, LT, LE, WHERE, TANH_BACKWARD, THRESHOLD_BACKWARD, LOG, LOG1P, EXPM1, SIN, COS, ERF, FLOOR, POW,
        ELU, ELU_BACKWARD, TOTAL };
+enum { PLAIN, RELU, RELU_BACKWARD }; /* how a LINEAR ends. The last has the ReLU's results in `b` */
 enum { FLOAT32, INT64, INT32, BYTE };
 enum { OK, INEXACT_INTEGER, NO_THREAD };
 
@@ -41,7 +43,9 @@ typedef uint32_t bits __attribute__((vector_size(4 * LANES), aligned(4), may_ali
 typedef struct { vec v[VECTORS]; } slot;
 
 /* It writes `n` slots from `out`. `a`, `b` and `c` are places in the table, which lists the slots of each operand. */
-typedef struct { int64_t op, out, n, k, a, b, c, buffer, offset, stride_k, stride_n, bias_buffer, bias_offset; } instruction;
+typedef struct {
+    int64_t op, out, n, k, a, b, c, buffer, offset, stride_k, stride_n, bias_buffer, bias_offset, ending;
+} instruction;
 typedef struct { char *data; int64_t stride, type; } buffer; /* `stride` is in bytes, from one repeat to the next */
 typedef struct {
     float *parameters, *mean, *square, *count;
@@ -82,6 +86,13 @@ INLINE float total(vec x) {
     return x[0];
 }
 
+/* Lane i gets the total of x[i]. It overwrites x. */
+INLINE vec totals(vec x[LANES]) {
+    UNROLL for (int half = LANES / 2; half; half /= 2)
+        UNROLL for (int i = 0; i < half; i++) x[i] = SHUFFLE(x[i], x[i + half], LOW) + SHUFFLE(x[i], x[i + half], HIGH);
+    return x[0];
+}
+
 INLINE vec exponential(vec x) {
     x = CHOOSE(x > 89, splat(89), CHOOSE(x < -104, splat(-104), x));
     vec shifted = x * 1.44269504f + 12582912.f; /* adding 1.5 * 2^23 rounds to an integer */
@@ -103,6 +114,24 @@ INLINE vec root(vec x) {
 }
 
 /* LANES x LANES numbers. */
+#if defined(__AVX2__) && !defined(__AVX512F__)
+/* Here a shuffle is quick only within each half of a vector, so the halves cross as they are loaded. */
+INLINE void transpose(const float *from, long from_stride, float *to, long to_stride) {
+    UNROLL for (int column = 0; column < LANES; column += 4) {
+        vec x[4], y[4];
+        UNROLL for (int i = 0; i < 4; i++)
+            x[i] = _mm256_loadu2_m128(from + (i + 4) * from_stride + column, from + i * from_stride + column);
+        UNROLL for (int pass = 0; pass < 2; pass++) {
+            UNROLL for (int i = 0; i < 2; i++) {
+                y[2 * i] = _mm256_unpacklo_ps(x[i], x[i + 2]);
+                y[2 * i + 1] = _mm256_unpackhi_ps(x[i], x[i + 2]);
+            }
+            UNROLL for (int i = 0; i < 4; i++) x[i] = y[i];
+        }
+        UNROLL for (int i = 0; i < 4; i++) *(vec *)(to + (column + i) * to_stride) = x[i];
+    }
+}
+#else
 INLINE void transpose(const float *from, long from_stride, float *to, long to_stride) {
     vec x[LANES], y[LANES];
     UNROLL for (int i = 0; i < LANES; i++) x[i] = *(const vec *)(from + i * from_stride);
@@ -115,20 +144,29 @@ INLINE void transpose(const float *from, long from_stride, float *to, long to_st
     }
     UNROLL for (int i = 0; i < LANES; i++) *(vec *)(to + i * to_stride) = x[i];
 }
+#endif
 
-/* Matrix products: c[i][j] = start + the sum over p of a[i * a_i + p * a_p] * b[p * ROWS + j]. */
+/* Matrix products: c[i][j] = start + the sum over p of a[i * a_i + p * a_p] * b[p * b_p + j]. */
 
 typedef struct {
     const float *a, *b, *bias; /* the start is c's own value if `adds`, and otherwise bias[i] or zero */
     float *c;
-    long a_i, a_p, c_i, depth, adds;
+    long a_i, a_p, b_p, c_i, depth, adds, ending;
+    const float *gate; /* for RELU_BACKWARD, and laid out like c */
 } product;
 
+INLINE vec ended(vec x, long ending, const float *gate, long place) {
+    if (ending == RELU) return CHOOSE(x <= 0, splat(0), x);
+    if (ending == RELU_BACKWARD) return CHOOSE(*(const vec *)(gate + place) <= 0, splat(0), x);
+    return x;
+}
+
 INLINE void tile(const product *m, long first, int tall, long vector, int wide) {
-    vec sums[TALLEST][WIDE];
+    vec sums[TALLEST][WIDEST];
     const float *a = m->a + first * m->a_i, *b = m->b + vector * LANES;
-    float *c = m->c + first * m->c_i + vector * LANES;
-    const long a_i = m->a_i, a_p = m->a_p, c_i = m->c_i, depth = m->depth;
+    const long a_i = m->a_i, a_p = m->a_p, b_p = m->b_p, c_i = m->c_i, depth = m->depth;
+    const long corner = first * c_i + vector * LANES;
+    float *c = m->c + corner;
     UNROLL for (int i = 0; i < tall; i++)
         UNROLL for (int j = 0; j < wide; j++) {
             if (m->adds) sums[i][j] = ((vec *)(c + i * c_i))[j];
@@ -136,9 +174,14 @@ INLINE void tile(const product *m, long first, int tall, long vector, int wide) 
         }
     for (long p = 0; p < depth; p++)
         UNROLL for (int i = 0; i < tall; i++)
-            UNROLL for (int j = 0; j < wide; j++) sums[i][j] += a[i * a_i + p * a_p] * ((const vec *)(b + p * ROWS))[j];
-    UNROLL for (int i = 0; i < tall; i++)
-        UNROLL for (int j = 0; j < wide; j++) ((vec *)(c + i * c_i))[j] = sums[i][j];
+            UNROLL for (int j = 0; j < wide; j++) sums[i][j] += a[i * a_i + p * a_p] * ((const vec *)(b + p * b_p))[j];
+#define STORE_TILE(ending) \
+    UNROLL for (int i = 0; i < tall; i++) \
+        UNROLL for (int j = 0; j < wide; j++) \
+            ((vec *)(c + i * c_i))[j] = ended(sums[i][j], ending, m->gate, corner + i * c_i + j * LANES)
+    if (m->ending == RELU) STORE_TILE(RELU);
+    else if (m->ending == RELU_BACKWARD) STORE_TILE(RELU_BACKWARD);
+    else STORE_TILE(PLAIN);
 }
 
 INLINE void band(const product *m, long height, int tall, long vector, int wide) {
@@ -149,20 +192,44 @@ INLINE void band(const product *m, long height, int tall, long vector, int wide)
     for (; i < height; i++) tile(m, i, 1, vector, wide);
 }
 
-static void multiply(const product *m, long height, long vectors) {
+static void multiply(const product *given, long height, long vectors) {
+    const product copy = *given, *m = &copy; /* no store can change a copy, so its fields stay in registers */
     long v = 0;
+    if (height < 4) /* a flat tile must be wide, or each sum waits for the one before it */
+        for (; v + WIDEST <= vectors; v += WIDEST)
+            for (long i = 0; i < height; i++) tile(m, i, 1, v, WIDEST);
     for (; v + WIDE <= vectors; v += WIDE) band(m, height, TALL, v, WIDE);
     if (WIDE > 3 && vectors - v == 3) band(m, height, TALLEST, v, WIDE - 1);
     if (WIDE > 2 && vectors - v == 2) band(m, height, TALLEST, v, 2);
     if (vectors - v == 1) band(m, height, TALLEST, v, 1);
 }
 
-/* out[n] = bias[n] + the sum over k of x[k] * weights[k][n], in pieces of x that fit the first cache. */
-static void linear(const instruction *p, const float *weights, const float *bias, const slot *x, slot *out, long vectors) {
+/* A layer: out[n] = bias[n] + the sum over k of x[k] * weights[k][n], and then the instruction's ending. */
+typedef struct { const float *weights, *bias, *x, *gate; float *out; } layer;
+
+/* For rows that would fill at most half of the lanes, the outputs lie along the lanes in their place. */
+static void linear_of_few(const instruction *p, layer l, long rows) {
+    float by_row[LANES * ROWS] __attribute__((aligned(64)));
+    for (long n = 0; n < p->n; n += ROWS) {
+        const long width = least(ROWS, p->n - n);
+        for (long j = 0; j < width; j += LANES)
+            for (long r = 0; r < LANES; r++) *(vec *)(by_row + r * ROWS + j) = l.bias ? *(const vec *)(l.bias + n + j) : splat(0);
+        product m = {l.x, l.weights + n, NULL, by_row, 1, ROWS, p->stride_k, ROWS, p->k, 1, p->ending, NULL};
+        multiply(&m, rows, width / LANES);
+        for (long j = 0; j < width; j += LANES) transpose(by_row + j, ROWS, l.out + (n + j) * ROWS, ROWS);
+    }
+}
+
+/* In pieces of x that fit the first cache. */
+static void linear(const instruction *p, layer l, long rows) {
+    if (2 * rows <= LANES && p->stride_n == 1 && p->n % LANES == 0 && !l.gate) {
+        linear_of_few(p, l, rows);
+        return;
+    }
     for (long k = 0; k < p->k; k += 64) {
-        product m = {weights + k * p->stride_k, (const float *)(x + k), bias, (float *)out,
-                     p->stride_n, p->stride_k, ROWS, least(64, p->k - k), k > 0};
-        multiply(&m, p->n, vectors);
+        product m = {l.weights + k * p->stride_k, l.x + k * ROWS, l.bias, l.out, p->stride_n, p->stride_k, ROWS, ROWS,
+                     least(64, p->k - k), k > 0, k + 64 < p->k ? PLAIN : p->ending, l.gate};
+        multiply(&m, p->n, (rows + LANES - 1) / LANES);
     }
 }
 
@@ -171,14 +238,35 @@ INLINE vec term(const slot *x, const slot *y, long v) {
     return x->v[v];
 }
 
-/* The sum of x * y, or of x alone, over the first `rows` rows. */
-INLINE float over_rows(const slot *x, const slot *y, long rows) {
+/* The sum of x * y, or of x alone, over the first `rows` rows: a part of it in each lane. */
+INLINE vec over_rows(const slot *x, const slot *y, long rows) {
     vec sum = {0}, lane;
     long v = 0;
+    if (rows == ROWS) {
+        UNROLL for (; v < VECTORS; v++) sum += term(x, y, v);
+        return sum;
+    }
     for (; v < rows / LANES; v++) sum += term(x, y, v);
     for (int i = 0; i < LANES; i++) lane[i] = (float)i;
     if (rows % LANES) sum += CHOOSE(lane < (float)(rows % LANES), term(x, y, v), splat(0));
-    return total(sum);
+    return sum;
+}
+
+/* `place` += the total of the vector `part`, for each j below `count`. */
+#define ADD_TOTALS(count, place, part) \
+    for (long from = 0; from < (count); from += LANES) { \
+        const long to = least(from + LANES, count); \
+        vec parts[LANES]; \
+        UNROLL for (int i = 0; i < LANES; i++) { \
+            const long j = from + i; \
+            parts[i] = j < to ? (part) : splat(0); \
+        } \
+        const vec found = totals(parts); \
+        for (long j = from; j < to; j++) place += found[j - from]; \
+    }
+
+static void accumulate(long n, const slot *slots, const int32_t *terms, float *sums, const int32_t *places, long rows) {
+    ADD_TOTALS(n, sums[places[j]], over_rows(slots + terms[j], NULL, rows))
 }
 
 /* sums[k][n] += the sum over rows of x[k] * g[n]: the gradient of a layer's weights. */
@@ -189,11 +277,10 @@ static void outer(const instruction *p, const slot *x, const slot *g, float *sum
         long vectors = least(ROWS, whole - n) / LANES;
         for (long j = 0; j < vectors * LANES; j += LANES)
             for (long r = 0; r < rows; r += LANES) transpose((const float *)(g + n + j) + r, ROWS, by_row + r * ROWS + j, ROWS);
-        product m = {(const float *)x, by_row, NULL, sums + n, ROWS, 1, p->stride_k, rows, 1};
+        product m = {(const float *)x, by_row, NULL, sums + n, ROWS, 1, ROWS, p->stride_k, rows, 1, PLAIN, NULL};
         multiply(&m, p->k, vectors);
     }
-    for (long k = 0; k < p->k; k++)
-        for (long n = whole; n < p->n; n++) sums[k * p->stride_k + n] += over_rows(x + k, g + n, rows);
+    for (long n = whole; n < p->n; n++) ADD_TOTALS(p->k, sums[j * p->stride_k + n], over_rows(x + j, g + n, rows))
 }
 
 /* Between buffers and slots. Integers and booleans are held as floats. */
@@ -226,19 +313,24 @@ INLINE void put(char *data, long type, long i, float x) {
 }
 
 /* The instructions from `p` to before `end`, for the `rows` rows from `first`. */
-static void run_block(const call *work, const instruction *p, const instruction *end, long repeat, long first, long rows,
-                      slot *slots, float *sums, int *status) {
-    const long vectors = (rows + LANES - 1) / LANES;
+INLINE void run_vectors(const call *work, const instruction *p, const instruction *end, long repeat, long first, long rows,
+                        long vectors, slot *slots, float *sums, int *status) {
+    const int32_t *table = work->table;
     for (; p < end; p++) {
-        const int32_t *a = work->table + p->a, *b = work->table + p->b, *c = work->table + p->c;
+        const int32_t *a = table + p->a, *b = table + p->b, *c = table + p->c;
         const buffer *held = work->buffers + p->buffer, *biases = work->buffers + p->bias_buffer;
         char *data = held->data + repeat * held->stride;
         slot *out = slots + p->out;
         const long n = p->n, k = p->k;
-#define X slots[a[j]].v[v]
-#define Y slots[b[j]].v[v]
-#define Z slots[c[j]].v[v]
-#define EACH(value) for (long j = 0; j < n; j++) for (long v = 0; v < vectors; v++) out[j].v[v] = (value); break
+#define X x->v[v]
+#define Y y->v[v]
+#define Z z->v[v]
+#define EACH(value) \
+    for (long j = 0; j < n; j++) { \
+        __attribute__((unused)) const slot *x = slots + a[j], *y = slots + b[j], *z = slots + c[j]; \
+        for (long v = 0; v < vectors; v++) out[j].v[v] = (value); \
+    } \
+    break
 #define NUMBER(operand) ((float *)(slots + operand[j]))[r]
 #define ONE_BY_ONE(value) for (long j = 0; j < n; j++) for (long r = 0; r < rows; r++) ((float *)(out + j))[r] = (value); break
         switch (p->op) {
@@ -246,11 +338,14 @@ static void run_block(const call *work, const instruction *p, const instruction 
         case SPLAT: EACH(splat(fetch(data, held->type, a[j], status)));
         case LINEAR: {
             const float *bias = (const float *)(biases->data + repeat * biases->stride);
-            linear(p, (const float *)data + p->offset, p->bias_offset < 0 ? NULL : bias + p->bias_offset, slots + *a, out, vectors);
+            const float *gate = p->ending == RELU_BACKWARD ? (const float *)(slots + *b) : NULL;
+            layer l = {(const float *)data + p->offset, p->bias_offset < 0 ? NULL : bias + p->bias_offset,
+                       (const float *)(slots + *a), gate, (float *)out};
+            linear(p, l, rows);
             break;
         }
         case OUTER: outer(p, slots + *a, slots + *b, sums + p->offset, rows); break;
-        case ACCUMULATE: for (long j = 0; j < n; j++) sums[b[j]] += over_rows(slots + a[j], NULL, rows); break;
+        case ACCUMULATE: accumulate(n, slots, a, sums, b, rows); break;
         case STORE:
             for (long j = 0; j < n; j++)
                 for (long r = 0; r < rows; r++) put(data, held->type, (first + r) * n + j, NUMBER(a));
@@ -291,6 +386,15 @@ static void run_block(const call *work, const instruction *p, const instruction 
         case POW: ONE_BY_ONE(powf(NUMBER(a), NUMBER(b)));
         }
     }
+}
+
+/* A full block and a single vector each get a copy of the code, with no loop over vectors. */
+static void run_block(const call *work, const instruction *p, const instruction *end, long repeat, long first, long rows,
+                      slot *slots, float *sums, int *status) {
+    const long vectors = (rows + LANES - 1) / LANES;
+    if (vectors == VECTORS) run_vectors(work, p, end, repeat, first, rows, VECTORS, slots, sums, status);
+    else if (vectors == 1) run_vectors(work, p, end, repeat, first, rows, 1, slots, sums, status);
+    else run_vectors(work, p, end, repeat, first, rows, vectors, slots, sums, status);
 }
 
 /* The optimiser, as Step and FlatAdam have it. Each function takes the parameters from `first` to before `end`. */
@@ -391,7 +495,7 @@ static void share_totals(member *self, const instruction *p, long rows) {
     memset(own, 0, (size_t)p->n * sizeof(float));
     for (long row = 0; row < rows; row += ROWS) {
         const slot *slots = slots_of(self, row / ROWS);
-        for (long j = 0; j < p->n; j++) own[j] += over_rows(slots + a[j], NULL, least(ROWS, rows - row));
+        ADD_TOTALS(p->n, own[j], over_rows(slots + a[j], NULL, least(ROWS, rows - row)))
     }
     meet(self);
     for (long row = 0; row < rows; row += ROWS) {
