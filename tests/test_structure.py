@@ -35,3 +35,19 @@ def test_every_public_name_exists_and_is_documented():
 def test_the_command_line_loads_without_torch(shell):
     script = "import sys, rlexp.cli.commands; print({'torch', 'minari', 'matplotlib'} & sys.modules.keys())"
     assert shell.command(sys.executable, "-c", script).wait().strip() == "set()"
+
+
+def test_a_run_loads_neither_torchs_compiler_nor_sympy_and_a_mark_for_the_compiler_waits_for_it(shell):
+    script = """
+import sys
+from rlexp.cli.main import main
+sys.argv[1:] = "+experiment=pendulum topology=inline logger=none stop.frames=4096".split()
+assert main() == 0 and "tensordict" in sys.modules and not {"torch._dynamo", "sympy"} & sys.modules.keys()
+
+from rlexp.system.torch_compiler import _put_off
+marked = []
+assert _put_off(marked.append)(len) is len and not marked
+import torch._dynamo
+assert marked == [len]
+"""
+    shell.command(sys.executable, "-c", script).wait()

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import stats
 
 FEWEST_FOR_AN_INTERVAL, FEWEST_TO_TELL, FEWEST_TO_TRUST = 3, 5, 10
+RESAMPLED_AT_ONCE = 200_000  # numbers, so that memory does not grow with the seeds
 
 
 class Estimate(NamedTuple):
@@ -38,7 +39,8 @@ def estimate(scores: Any, statistic: Callable[..., Any], resamples: int = 2000) 
         return Estimate(statistic(scores, axis=0))
     # Plain percentiles are too narrow for few seeds. These are widened as Student's t is (Hesterberg, 2015).
     level = 1 - 2 * stats.norm.cdf(stats.t.ppf(0.025, count - 1) * math.sqrt(count / (count - 1)))
-    options = {"n_resamples": resamples, "batch": 250, "method": "percentile", "rng": np.random.default_rng(0)}
+    batch = max(1, RESAMPLED_AT_ONCE // max(1, scores.size))
+    options = {"n_resamples": resamples, "batch": batch, "method": "percentile", "rng": np.random.default_rng(0)}
     with warnings.catch_warnings(action="ignore"):  # it warns if all scores are equal
         interval = stats.bootstrap([scores], statistic, confidence_level=level, **options).confidence_interval
     return Estimate(statistic(scores, axis=0), *interval)

@@ -6,7 +6,7 @@ import sys
 
 from rlexp.core.errors import ON_WINDOWS, ConfigError, RunError, describe, is_full_disk
 from rlexp.launch import forker
-from rlexp.system.process import claim_process
+from rlexp.system.process import claim_process, import_quickly
 
 NO_LOCAL_JOBS = ("=slurm", "--cfg", "--help", "--info", "--version", "-sc")
 OF_ONE_PROCESS = ("=inline", "=offline")
@@ -24,7 +24,8 @@ def main(arguments: list[str] | None = None) -> int:
         claim_process()
         if _will_start_jobs(sys.argv[1:]):
             forker.start_early(_is_a_study(sys.argv[1:]))
-    from rlexp.cli.commands import dispatch  # only now, so that torch loads on another core meanwhile
+        import_quickly("rlexp.cli.commands")  # only now, so that torch loads on another core meanwhile
+    from rlexp.cli.commands import dispatch
     from rlexp.launch.display import Terminal
 
     try:

@@ -5,7 +5,6 @@ Scripts that wait in SLURM's queue name this module, so it cannot move.
 
 import os
 import sys
-import traceback
 from contextlib import suppress
 
 from rlexp.launch.ensemble.study_report import write_summary_if_last
@@ -38,16 +37,8 @@ def end_batch_script(run: RunDirectory) -> int:
     if result.status != "interrupted":  # SLURM may be preempting the learner, and then it needs its collectors again
         with suppress(SlurmError):
             cluster.cancel(slurm_jobs(run).collectors.values(), "--state=PENDING")
-    if (study := run.study()) and not _is_awaited(run):
-        try:
-            write_summary_if_last(run, study)
-        except Exception:  # a failed report must not change the job's exit status
-            traceback.print_exc()
+    write_summary_if_last(run)
     return int(result.status not in ("finished", "paused"))
-
-
-def _is_awaited(run: RunDirectory) -> bool:
-    return bool(run.read_config()["launcher"]["wait"])
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ imports none of the user's code. macOS forbids forking after some of its librari
 """
 
 import atexit
+import ctypes
 import json
 import os
 import select
@@ -119,5 +120,16 @@ def _become_job(request: Mapping[str, Any], replies: int) -> None:
     sys.path[0] = os.getcwd() if sys.path[0] == "" else sys.path[0]
     np.random.seed()  # or envs that use the global generators would be alike in all jobs
     torch.default_generator.seed()
+    _skip_inherited_destructors()
     os.write(replies, b"%d\n" % os.getpid())
     os.close(replies)
+
+
+def _skip_inherited_destructors() -> None:
+    """Taking torch's C++ objects apart costs a tenth of a second at each job's end.
+
+    Exit handlers run last first. So Python ends as usual, then whatever the job itself has loaded, and then these two.
+    """
+    libc = ctypes.CDLL(None)
+    libc.on_exit(libc._exit, None)  # it is given the exit status
+    libc.on_exit(libc.fcloseall, None)

@@ -23,6 +23,7 @@ from rlexp.launch.slurm.slurm_backend import SlurmBackend
 from rlexp.launch.status import record_jobs
 from rlexp.launch.supervisor import Supervisor
 from rlexp.run.result import Result, unfinished_result, write_result
+from rlexp.system.process import import_quickly
 from rlexp.system.signals import Interrupt
 
 Ended = tuple[Point, Result]
@@ -132,7 +133,7 @@ class RunQueue:
                 self._ended.append((supervisor.point, Result(supervisor.point.run.path, "submitted")))
 
     def _work(self) -> None:
-        backend = self._backend = self._backend or LocalBackend(is_for_a_study=bool(self._waiting[0].within))
+        backend = self._backend = self._backend or self._local_backend()
         if backend.restarts_learners and self.interrupt.received == [signal.SIGHUP]:
             # SIGHUP only means that the connection dropped. SLURM's jobs go on without the launcher.
             for supervisor in list(self._active):
@@ -149,6 +150,11 @@ class RunQueue:
                 supervisor.start()
         time.sleep(backend.poll_s)
         self._poll(backend)
+
+    def _local_backend(self) -> Backend:
+        if is_for_a_study := bool(self._waiting[0].within):
+            import_quickly("rlexp.analysis.report")  # now, while the first job waits for torch's import anyway
+        return LocalBackend(is_for_a_study)
 
     def _do_chores(self) -> None:
         began = time.thread_time()

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from rlexp.core.arrays import as_array
-
 log = logging.getLogger(__name__)
 
 ENOUGH_ROWS, UNSURE_FACTOR = 200, 1000.0  # until this many rows have been seen, their range says little
@@ -68,7 +66,7 @@ class OutlierGuard:
         if len(suspects):
             rows = rows.copy() if is_array else rows.clone()
         for i in suspects.tolist():
-            given = as_array(rows[:, i])
+            given = _as_array(rows[:, i])
             values = self._tame_dimension(i, given).astype(given.dtype)
             rows[:, i] = values if is_array else rows.new_tensor(values)
             least[i] = values.min()
@@ -120,9 +118,13 @@ class RewardGuard(OutlierGuard):
         pass
 
 
+def _as_array(values: Any) -> Any:
+    return values if isinstance(values, np.ndarray | np.generic) else values.numpy(force=True)
+
+
 def _extremes(rows: Any) -> tuple[np.ndarray, np.ndarray]:
     if not isinstance(rows, np.ndarray):
-        return as_array(rows.amin(0).double()), as_array(rows.amax(0).double())
+        return _as_array(rows.amin(0).double()), _as_array(rows.amax(0).double())
     if rows.shape[1] < NARROW:
         rows = np.asfortranarray(rows)
     return rows.min(0).astype(np.float64), rows.max(0).astype(np.float64)
@@ -132,4 +134,4 @@ def _usual_range(values: Any) -> tuple[np.ndarray, np.ndarray]:
     """The range along the first axis, without the twentieth at each end."""
     cut = min(max(1, len(values) // 20), (len(values) - 1) // 2)
     ordered = np.sort(values, 0) if isinstance(values, np.ndarray) else values.sort(0).values
-    return as_array(ordered[cut]).astype(np.float64), as_array(ordered[-1 - cut]).astype(np.float64)
+    return _as_array(ordered[cut]).astype(np.float64), _as_array(ordered[-1 - cut]).astype(np.float64)

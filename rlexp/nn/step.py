@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rlexp.core.arrays import as_array
+from rlexp.core.errors import ConfigError
 from rlexp.nn.compiler import Compiler, captured, eager
 from rlexp.nn.native_step import NativeGradient, apply_natively, native_adam
 from rlexp.nn.optimizers import FlatAdam, OptimizerSettings, TorchOptimizer
@@ -26,6 +27,14 @@ ONE_RANK, ADAM = Ranks(), OptimizerSettings()
 
 def _leaves(params: Params) -> dict[str, Tensor]:
     return {name: view.detach().requires_grad_() for name, view in params.items()}
+
+
+def _require_rows(loss: Tensor, weight: Tensor) -> None:
+    if loss.shape != weight.shape:
+        raise ConfigError(
+            f"The loss has the shape {list(loss.shape)}, and must have one number for each row: {list(weight.shape)}. "
+            "Take no mean over the batch, and sum over any further axis."
+        )
 
 
 class Step:
@@ -205,11 +214,13 @@ class Step:
         else:
             leaves = _leaves(self._parameters.views(flat))
             fixed = [each.views(x) | each.untrained for each, x in zip(self._fixed, fixed_flats, strict=True)]
+        weight = batch["weight"]
         with torch.enable_grad():
             loss, diagnostics = self.guard(batch, leaves | self._parameters.untrained, *fixed)
+            _require_rows(loss, weight)
+            total = (loss * weight).sum()  # given `weight` as an argument, `grad` would import SymPy, which is slow
         self.names = list(diagnostics)
-        weight = batch["weight"]
-        gradients = torch.autograd.grad(loss, list(leaves.values()), weight, materialize_grads=True)
+        gradients = torch.autograd.grad(total, list(leaves.values()), materialize_grads=True)
         with torch.no_grad():
             rows = torch.stack([*diagnostics.values(), torch.ones_like(weight)])
             return torch.cat([*(gradient.reshape(-1) for gradient in gradients), (rows * weight).sum(1)]), rows

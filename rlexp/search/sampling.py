@@ -1,7 +1,8 @@
 """Optuna's part: the next trial's settings, and which settings have mattered.
 
-Its study is built anew from the trials each time, so it has no state to lose. It is given ranks, since scores on
-different rungs cannot be compared, and since a few huge returns would drown the rest.
+Its study is built anew from the trials each time, so it has no state to lose. It is given the ranks of their
+latest scores, since a few huge returns would drown the rest. A higher rung earns no credit by itself: a setting that
+starts fast and then collapses must not draw more trials to it.
 """
 
 import warnings
@@ -32,7 +33,7 @@ def _study(ranges: Mapping[str, Range], trials: Sequence[Trial], sampler: optuna
     study = optuna.create_study(sampler=sampler, direction="maximize")
     distributions = {key: each.distribution() for key, each in ranges.items()}
     judged = [trial for trial in trials if trial.scores or trial.error]
-    ranks = {trial.number: rank for rank, trial in enumerate(sorted(judged, key=lambda trial: trial.standing))}
+    ranks = {trial.number: rank for rank, trial in enumerate(sorted(judged, key=lambda trial: trial.standing[1]))}
     for trial in judged:
         params = {key: each.drawn(trial.values[key]) for key, each in ranges.items()}
         study.add_trial(optuna.create_trial(params=params, distributions=distributions, value=ranks[trial.number]))

@@ -36,6 +36,10 @@ def import_quickly(*modules: str) -> None:
     """Hide torch's million lasting objects from the garbage collector, which saves a fifth of the import's time."""
     if _is_ours:
         gc.disable()
+        if "tensordict" in modules:
+            from rlexp.system.torch_compiler import import_tensordict
+
+            import_tensordict()
         for module in modules:
             importlib.import_module(module)
         gc.freeze()

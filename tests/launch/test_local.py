@@ -167,3 +167,20 @@ def test_forked_jobs_have_their_own_sessions_and_global_generators_and_outlive_t
     wait_until(lambda: run.pid("collector", 0) != jobs[1].pid, "a collector to be started without the forker")
     run.wait_for_collectors(2)
     assert jobs[0].is_running()
+
+
+def test_a_forked_job_ends_as_a_process_of_its_own_would(shell, run):
+    (shell.cwd / "careless.py").write_text(
+        "import atexit, ctypes, os\n"
+        "if 'RLEXP_JOB_ID' in os.environ:\n"
+        "    never_closed = open('python.txt', 'w')\n"
+        "    never_closed.write('kept')\n"
+        "    atexit.register(os.mkdir, 'handled')\n"
+        "    libc = ctypes.CDLL(None)\n"
+        "    libc.fopen.restype = ctypes.c_void_p\n"
+        "    libc.fputs(b'kept', ctypes.c_void_p(libc.fopen(b'c.txt', b'w')))\n"
+    )
+    arguments = *SMALL, "-m", "seed=0", "stop.frames=256", "imports=[careless]", run.arg
+    shell.command(sys.executable, "-m", "rlexp", *arguments).wait()
+    assert [(shell.cwd / name).read_text() for name in ("python.txt", "c.txt")] == ["kept", "kept"]
+    assert (shell.cwd / "handled").exists()

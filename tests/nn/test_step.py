@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from rlexp.core.errors import ConfigError
 from rlexp.nn import distributions
 from rlexp.nn.compiler import eager
 from rlexp.nn.normalizers import Moments
@@ -28,6 +29,14 @@ def test_the_step_is_torchs_adam_with_clipping():
         torch.nn.utils.clip_grad_norm_([reference], 2.0)
         adam.step()
     torch.testing.assert_close(parameters.flat, reference.detach())
+
+
+@pytest.mark.parametrize("reshape", [torch.mean, lambda loss: loss[:, None]])
+def test_a_loss_that_has_not_one_number_for_each_row_is_refused(reshape):
+    parameters = FlatParameters({"w": torch.ones(3)}, torch.device("cpu"))
+    step = Step(lambda batch, params: (reshape(batch["x"] @ params["w"]), {}), parameters)
+    with pytest.raises(ConfigError, match=r"one number for each row: \[5\]"):
+        step({"x": torch.ones(5, 3), "weight": torch.ones(5)}, 0.1)
 
 
 def test_distributions_match_torchs():

@@ -49,7 +49,9 @@ def test_the_last_job_on_slurm_logs_the_report_in_the_launchers_mode(service, tm
     with monkeypatch.context() as launcher:
         launcher.setenv("WANDB_MODE", "offline")
         assert main([*BRIEF, "ensemble.members=1", "run_dir=all"]) == 0
-    write_summary_if_last(RunDirectory("all/member_0"), tmp_path / "all")
+    member = RunDirectory("all/member_0")
+    member.config.write_text(member.config.read_text().replace("wait: true", "wait: false"))
+    write_summary_if_last(member)
     assert len(list(tmp_path.glob("all/wandb/offline-run-*"))) == 2 and not service.requests
 
 

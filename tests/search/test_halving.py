@@ -83,3 +83,16 @@ def test_the_sampler_closes_in_on_the_best_and_the_key_that_decides_matters_most
     assert late["tpe"] > late["random"] / 2
     shares = importances(ranges, found["random"])
     assert shares["deciding"] > 0.6 and sum(shares.values()) == pytest.approx(1)
+
+
+def test_a_setting_that_starts_fast_and_collapses_draws_no_more_trials():
+    """Above 0.7 the first rung is at its best, and the last at its worst."""
+    trials = []
+    for number in range(30):
+        x = number / 30
+        scores = [[x, 0], [-10, 0]] if x > 0.7 else [[x, 0], [1 + x, 0]] if 0.25 < x < 0.4 else [[x, 0]]
+        trials.append(Trial(number, {"x": str(x)}, scores=scores))
+    for trial in trials[-3:]:
+        trial.scores.append([-20, 0])
+    drawn = [float(propose({"x": Interval(0, 1)}, trials, "tpe", seed)["x"]) for seed in range(20)]
+    assert max(drawn) < 0.7

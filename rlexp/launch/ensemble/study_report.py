@@ -1,5 +1,6 @@
 """Writing the report of a sweep or an ensemble when it ends, and its summary in wandb."""
 
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -46,9 +47,14 @@ def write_summary(folder: Path, wandb: WandbSettings) -> list["Task"]:
     return tasks
 
 
-def write_summary_if_last(run: RunDirectory, within: Path) -> None:
-    """Write the report if every other run has ended. This is for jobs that no launcher waits for."""
-    if all(exists(each.result) for each in find_runs(within)):
-        write_summary(within, (stored_settings(run) or read_settings()).for_another_run())
-    elif run.member is not None:
-        record_ensemble(run.path.parent)
+def write_summary_if_last(run: RunDirectory) -> None:
+    """For a job: write its study's report, if no launcher waits to do so and every other run has ended."""
+    if not (study := run.study()) or run.read_config()["launcher"]["wait"]:
+        return
+    try:
+        if all(exists(each.result) for each in find_runs(study)):
+            write_summary(study, (stored_settings(run) or read_settings()).for_another_run())
+        elif run.member is not None:
+            record_ensemble(run.path.parent)
+    except Exception:  # a failed report must not change the job's exit status
+        traceback.print_exc()

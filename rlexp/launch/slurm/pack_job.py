@@ -7,7 +7,6 @@ import os
 import shutil
 import signal
 import time
-import traceback
 from collections import deque
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
@@ -163,12 +162,8 @@ class _Pack:
             return
         with suppress(SlurmError):
             self._cluster.cancel(self._tickets.jobs(), "--state=PENDING")
-        run = self._last
-        if run and not run.is_gone() and (study := run.study()) and not run.read_config()["launcher"]["wait"]:
-            try:
-                write_summary_if_last(run, study)
-            except Exception:  # a failed report must not change the job's exit status
-                traceback.print_exc()
+        if self._last and not self._last.is_gone():
+            write_summary_if_last(self._last)
 
 
 def _start_over(run: RunDirectory) -> None:
