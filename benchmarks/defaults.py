@@ -1,21 +1,21 @@
-"""What the default PPO, DQN, Rainbow and SAC learn on ten envs with no experiment file, for docs/results.md."""
+"""What each algorithm learns on ten envs with no experiment file, for docs/results.md."""
 
 import gymnasium
 from kept_runs import publish, run_seeds, shown
 from pages import table
 
 SHARED, SEEDS = "topology=inline logger=none eval.every_frames=null eval.episodes=50", 3
-PPO = {"PPO": "stop.frames=3e5"}
-DISCRETE = PPO | {"DQN": "algorithm=dqn stop.frames=1e5", "Rainbow": "algorithm=rainbow stop.frames=1e5"}
-CONTINUOUS = PPO | {"SAC": "algorithm=sac stop.frames=2e4"}
-ENVS = dict.fromkeys(
-    ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3", "FrozenLake-v1", "Taxi-v4"), DISCRETE
-)
-ENVS |= dict.fromkeys(("Pendulum-v1", "MountainCarContinuous-v0", "Reacher-v5", "HalfCheetah-v5"), CONTINUOUS)
-
-
-def commands(env_id: str) -> dict[str, str]:
-    return {name: f"{each} env.id={env_id} {SHARED}" for name, each in ENVS[env_id].items()}
+ON_POLICY = {"PPO": "stop.frames=3e5"}
+ON_POLICY |= {name: f"algorithm={name.lower()} stop.frames=3e5" for name in ("APPO", "IMPALA", "A3C")}
+FOR_DISCRETE = {"DQN": "dqn", "Rainbow": "rainbow", "Ape-X": "apex"}
+FOR_CONTINUOUS = {"SAC": "sac", "TD3": "td3", "Frugal SAC": "frugal_sac"}
+DISCRETE = ON_POLICY | {name: f"algorithm={each} stop.frames=1e5" for name, each in FOR_DISCRETE.items()}
+CONTINUOUS = ON_POLICY | {name: f"algorithm={each} stop.frames=2e4" for name, each in FOR_CONTINUOUS.items()}
+ON_ONE_SEED = ("Ape-X", "TD3", "Frugal SAC")
+TABLES = [
+    (DISCRETE, ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3", "FrozenLake-v1", "Taxi-v4")),
+    (CONTINUOUS, ("Pendulum-v1", "MountainCarContinuous-v0", "Reacher-v5", "HalfCheetah-v5")),
+]
 
 
 def random_return(env_id: str, episodes: int = 50) -> float:
@@ -32,19 +32,24 @@ def random_return(env_id: str, episodes: int = 50) -> float:
 
 
 def cell(runs: list[dict], solved: float | None) -> str:
-    """In bold if every seed has solved the env."""
+    """In bold if all of SEEDS seeds have solved the env."""
     returns = [run["objective"] for run in runs]
     text = ", ".join(map(shown, returns))
-    return f"**{text}**" if solved is not None and min(returns) >= solved else text
+    return f"**{text}**" if solved is not None and len(runs) == SEEDS and min(returns) >= solved else text
+
+
+def row(env_id: str, algorithms: dict[str, str]) -> list[str]:
+    seeds = {
+        f"{each} env.id={env_id} {SHARED}": 1 if name in ON_ONE_SEED else SEEDS for name, each in algorithms.items()
+    }
+    solved = gymnasium.spec(env_id).reward_threshold
+    cells = [cell(runs, solved) for runs in run_seeds(seeds).values()]
+    return [env_id, shown(random_return(env_id)), "" if solved is None else f"{solved:g}", *cells]
 
 
 if __name__ == "__main__":
-    results = run_seeds({command: SEEDS for env_id in ENVS for command in commands(env_id).values()})
-    names = list(DISCRETE | CONTINUOUS)
-    rows = []
-    for env_id in ENVS:
-        solved = gymnasium.spec(env_id).reward_threshold
-        cells = {name: cell(results[command], solved) for name, command in commands(env_id).items()}
-        threshold = "" if solved is None else f"{solved:g}"
-        rows.append([env_id, shown(random_return(env_id)), threshold, *(cells.get(name, "") for name in names)])
-    publish("defaults", table(["Env", "Random play", "Solved", *names], rows))
+    tables = [
+        table(["Env", "Random play", "Solved", *algorithms], [row(env_id, algorithms) for env_id in envs])
+        for algorithms, envs in TABLES
+    ]
+    publish("defaults", "\n\n".join(tables))

@@ -8,6 +8,8 @@ algorithm:
   lr: 1e-3
   lr_schedule: linear
   gamma: 0.99
+  gae_lambda: 1
+  layer_norm: false
   rollout_length: 16
   entropy_weight: 0.02
 env:

@@ -9,6 +9,8 @@ algorithm:
   lr_schedule: linear
   gamma: 0.99
   epochs: 3
+  rollout_length: 32
+  layer_norm: false
 env:
   num_envs: 16
 stop:

@@ -11,6 +11,9 @@ algorithm:
   warmup_frames: 1000
   updates_per_frame: 0.5
   tau: 0.02
+  n_step: 1
+  normalize_observations: false
+  exploration_noise: white
   exploration_std: 0.2
 env:
   num_envs: 2

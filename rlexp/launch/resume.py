@@ -109,8 +109,9 @@ def _keep_old_meanings(stored: Config, config: Config) -> None:
         ):
             setattr(new, name, getattr(old, name))
     today = type(config.algorithm)()
-    for name, earlier in EARLIER_DEFAULTS.items():
-        is_left_to_default = hasattr(today, name) and getattr(config.algorithm, name) == getattr(today, name)
+    bases = [getattr(base, "name", "") for base in type(today).__mro__]
+    for name, earlier in next((EARLIER_DEFAULTS[base] for base in bases if base in EARLIER_DEFAULTS), {}).items():
+        is_left_to_default = getattr(config.algorithm, name) == getattr(today, name)
         if is_left_to_default and getattr(stored.algorithm, name, None) == earlier:
             setattr(config.algorithm, name, earlier)
 

@@ -14,14 +14,15 @@ KEPT_AS_IT_WAS = (
 )
 """The keys in which such a run may differ from what its own command gives today."""
 
-EARLIER_DEFAULTS = {
-    "lr": 3e-4,
-    "normalize_observations": False,
-    "n_step": 1,
-    "initial_temperature": 1.0,
-    "exploration_noise": "white",
+_OF_SAC_AND_TD3 = {"lr": 3e-4, "normalize_observations": False, "n_step": 1, "exploration_noise": "white"}
+EARLIER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "sac": _OF_SAC_AND_TD3 | {"initial_temperature": 1.0},
+    "td3": _OF_SAC_AND_TD3 | {"exploration_std": 0.1},
+    "appo": {"lr": 3e-4, "epochs": 2, "rollout_length": 32, "layer_norm": False},
+    "impala": {"gae_lambda": 1.0, "layer_norm": False},
+    "a3c": {"gae_lambda": 1.0, "layer_norm": False},
 }
-"""Of SAC, up to format 2. A stored run keeps them: where it lacks the key, and when its command is repeated."""
+"""Up to format 2. A stored run keeps them: where it lacks the key, and when its command is repeated."""
 
 ON_POLICY_KEYS = {"gae_lambda", "value_weight", "entropy_weight", "initial_log_std", "normalize_rewards"}
 
@@ -73,6 +74,8 @@ def _left_scores_to_simulator(env: dict[str, Any]) -> bool:
 def _migrate_algorithm(values: dict[str, Any]) -> None:
     if values.get("encoder") not in (None, "cnn"):  # it was given whole numbers standardised too
         values["raw_keys"] = []
+    if values.keys() >= ON_POLICY_KEYS:
+        values.setdefault("layer_norm", False)
     if "target_noise_clip" not in values:
         return
     noise = values["exploration_noise"]  # TD3's could be the spread of white noise
@@ -84,7 +87,8 @@ def _migrate_algorithm(values: dict[str, Any]) -> None:
 def with_earlier_noise(values: Mapping[str, Any], fields: Iterable[str]) -> Mapping[str, Any]:
     """Format 1's SAC, and what derived from it, had no choice of noise. `fields` are those of the class today."""
     key = "exploration_noise"
-    return {key: EARLIER_DEFAULTS[key], **values} if key in fields and "initial_temperature" in values else values
+    is_sac = key in fields and "initial_temperature" in values
+    return {key: EARLIER_DEFAULTS["sac"][key], **values} if is_sac else values
 
 
 def migrate_policy(about: dict[str, Any]) -> dict[str, Any]:

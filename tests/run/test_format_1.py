@@ -93,10 +93,18 @@ def test_a_stored_external_run_carries_on_with_the_released_simulator_and_client
 
 
 @pytest.mark.parametrize("way", ["resume", "its command"])
-def test_a_stored_run_keeps_the_defaults_that_it_began_with(run, way):
-    shutil.copytree(STORED / "sac", run.path)
+@pytest.mark.parametrize(
+    ("name", "lacking"),
+    [
+        ("sac", {"exploration_noise": "white"}),
+        ("td3", {"exploration_noise": "white", "exploration_std": 0.1}),
+        *((name, {"layer_norm": False}) for name in ("appo", "impala", "a3c")),
+    ],
+)
+def test_a_stored_run_keeps_the_defaults_that_it_began_with(run, name, lacking, way):
+    shutil.copytree(STORED / name, run.path)
     stored = yaml.safe_load((run.path / "config.yaml").read_text())["algorithm"]
     command = ["resume", str(run.path)] if way == "resume" else [*run.json("provenance")["command"], run.arg]
     assert main([*command, "stop.frames=512"]) == 0 and "Resuming at 256" in run.events
     now = yaml.safe_load((run.path / "config.yaml").read_text())["algorithm"]
-    assert now.items() >= stored.items() and now["lr"] == 3e-4 and now["exploration_noise"] == "white"
+    assert now.items() >= (stored | lacking).items()

@@ -12,7 +12,7 @@ class A3C(OnPolicy):
     lr: float = with_default(OnPolicy, "lr", 1e-3)
     rollout_length: int = with_default(OnPolicy, "rollout_length", 16)
     entropy_weight: float = with_default(OnPolicy, "entropy_weight", 0.01)
-    gae_lambda: float = with_default(OnPolicy, "gae_lambda", 1.0)
+    layer_norm: bool = with_default(OnPolicy, "layer_norm", True)
 
     gradients_on_collectors = True
     policy_class = "rlexp.algorithms.a3c.a3c:A3CPolicy"

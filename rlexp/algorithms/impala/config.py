@@ -12,7 +12,7 @@ class IMPALA(OnPolicy):
     lr: float = with_default(OnPolicy, "lr", 1e-3)
     rollout_length: int = with_default(OnPolicy, "rollout_length", 16)
     entropy_weight: float = with_default(OnPolicy, "entropy_weight", 0.01)
-    gae_lambda: float = with_default(OnPolicy, "gae_lambda", 1.0)
+    layer_norm: bool = with_default(OnPolicy, "layer_norm", True)
     rho_max: float = setting(1.0, "V-trace's limit on the importance weight of a step's own error.", above=0)
     c_max: float = setting(1.0, "V-trace's limit on the weights that carry later errors back.", above=0)
 
