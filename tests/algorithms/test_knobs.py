@@ -97,7 +97,7 @@ def test_the_schedule_ends_at_lr_end(name):
 
 @pytest.mark.parametrize("name", ALL)
 def test_layer_norm_adds_its_parameters_to_every_network(name):
-    plain, normed = one_move(name)[0], one_move(name, layer_norm=True)[0]
+    plain, normed = (one_move(name, layer_norm=each)[0] for each in (False, True))
     assert all(torch.equal(normed[key], x) for key, x in plain.items())
     networks = {key.partition(".")[0] for key in plain if key.endswith("0.weight")}
     assert normed.keys() - plain.keys() == {f"{each}.0.norm_{end}" for each in networks for end in ("weight", "bias")}

@@ -57,7 +57,8 @@ def test_time_limits_bootstrap_from_the_final_observation_and_termination_does_n
 
 def test_the_critics_of_td3_find_the_true_value_of_each_door(train):
     """The garden pays 3 one step later, and door 1 pays 1 at once."""
-    run = train(*settings("td3"), *tiny("Doors", continuous=True), "stop.frames=6000")
+    as_given = "algorithm.normalize_observations=false"  # since the critics are asked directly
+    run = train(*settings("td3"), *tiny("Doors", continuous=True), as_given, "stop.frames=6000")
     critics = read_state(run.path / "checkpoints" / str(run.checkpoints[-1]))["learner"]["networks"]["critics"]
     networks = TwinCritics(TD3(hidden=[32]), rlexp.extend.Spaces(Doors.observation_space, Doors(True).action_space))
     for values in networks(critics, torch.zeros(2, 2), torch.tensor([[-1.0], [1.0]])):
