@@ -29,7 +29,6 @@ from rlexp.envs.goal_trial import try_goal_rules
 from rlexp.envs.trial import try_out
 from rlexp.envs.wrapper_checks import watch_dropped
 from rlexp.nn.devices import uses_row_machine
-from rlexp.nn.rows.trace import UntranslatableError
 from rlexp.system import watchdog
 from rlexp.transport.wire import Message
 
@@ -147,12 +146,12 @@ class Collector(EnvWorker):
         if not can_act_natively(self.policy):
             return
         envs: Any = self.envs
-        with suppress(UntranslatableError):  # a layer is too wide for it
+        with suppress(Exception):  # then the policy acts step by step, and logs why if that is in torch
             is_built_in = isinstance(envs, Classic) and not envs.holds_actions
             if is_built_in and envs.limit < 2**24 and has_steady_noise(self.policy):  # float32 counts that far
                 self._native_rollout = NativeRollout(self.policy, envs)
             else:
-                self._native_actor = NativeActor(self._runner)
+                self._native_actor = NativeActor(self._runner, envs.count)
 
     def start(self, request: CollectRequest) -> None:
         if request.attributes:

@@ -14,6 +14,7 @@ from rlexp.algorithms.runner import PolicyRunner
 from rlexp.core.arrays import Arrays
 from rlexp.core.masks import MASK
 from rlexp.envs.classic import Classic
+from rlexp.nn.rows.trace import UntranslatableError
 from rlexp.nn.rows.translation import translate
 
 
@@ -53,7 +54,8 @@ def _tensors(*arrays: np.ndarray) -> list[Tensor]:
 class NativeActor:
     """Acts on a fragment's columns where they lie, with one call for each step."""
 
-    def __init__(self, runner: PolicyRunner) -> None:
+    def __init__(self, runner: PolicyRunner, count: int) -> None:
+        """`count` is the number of envs."""
         self._runner = runner
         self._policy = cast(NetworkPolicy, runner.policy)
         spaces = self._policy.spaces
@@ -63,6 +65,8 @@ class NativeActor:
         blank = spaces.blank_inputs(1)
         inputs = _tensors(_scaling(self._policy), noise, *(blank[name] for name in self._names))
         self._program = translate(self._act, inputs, [False, *[True] * (len(inputs) - 1)])
+        if not self._program.holds_for(count):
+            raise UntranslatableError("it depends on the size of the batch")
 
     def _act(self, scaling: Tensor, noise: Tensor, observation: Tensor, mask: Tensor | None = None) -> list[Tensor]:
         action, log_prob = _act(self._policy, observation, mask, noise)

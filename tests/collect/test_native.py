@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from rlexp.algorithms.actor_critic import ActorPolicy
+from rlexp.algorithms.sac.sac import SACPolicy
 from rlexp.collect.collector import Collector, CollectRequest
 from rlexp.collect.native import can_act_natively
 from rlexp.config.env_schema import CartPoleConfig, EnvConfig, PendulumConfig
@@ -106,6 +107,18 @@ def test_an_off_policy_actor_explores_as_it_does_step_by_step(algorithm, env, ch
         assert ours.keys() == theirs.keys() and len(np.unique(ours["action"])) > 1
         for key in ours:
             np.testing.assert_allclose(ours[key], theirs[key], atol=1e-4, err_msg=key)
+
+
+def test_a_policy_that_treats_many_envs_differently_is_not_traced_on_few(monkeypatch):
+    class Crowd(SACPolicy):
+        def choose(self, params, output, mask, noise):
+            return torch.full_like(noise, 0.5 if len(noise) > 15 else -0.5) + 0 * noise, None
+
+    config = small_config("sac")
+    config.env = EnvConfig(id="Pendulum-v1", num_envs=16)
+    monkeypatch.setattr(type(config.algorithm), "policy_class", Crowd)
+    fragment = Collector.from_config(config, 0, 0).collect(CollectRequest(0, 5), lambda steps: False)
+    assert (fragment.columns["action"] == 0.5).all()
 
 
 def test_the_env_gets_the_actions_within_its_bounds():
