@@ -42,7 +42,7 @@ def compare(task: str, repeat: int) -> tuple[int, float, float, float]:
     """The random search gets whole runs, so its frames are rounded up."""
     frames, tuned, untuned = search(task, repeat, "tune", f"--trials={TRIALS}")
     trials = math.ceil(frames / TASKS[task][1])
-    _, random, _ = search(task, repeat, "random", f"--trials={trials} --rungs=1 --sampler=random")
+    _, random, _ = search(task, repeat, f"random_{trials}", f"--trials={trials} --rungs=1 --sampler=random")
     return trials, untuned, random, tuned
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from hydra.types import HydraContext
@@ -53,8 +54,8 @@ class Training:
         self._composer = Composer(request.config_dirs, request.config_path, request.config_name)
         # If a key is given twice, the later value is used.
         lines = {(line := normalize(each, request.multirun)).partition("=")[0]: line for each in request.overrides}
-        parser = OverridesParser.create(self._composer)
-        parsed = parser.parse_overrides(list(lines.values()))
+        self._parser = OverridesParser.create(self._composer)
+        parsed = self._parser.parse_overrides(list(lines.values()))
         self._lines = [str(each.input_line) for each in parsed if not each.is_hydra_override()]
         self._swept = {each.key_or_group for each in parsed if each.is_sweep_override()}
         if lines.get("hydra.sweeper.direction", "maximize").lower().endswith("minimize"):
@@ -65,8 +66,8 @@ class Training:
         self.composed = self._composer.compose(list(filter(None, map(first_value, parsed))))
         self._given = set(lines)
         from_file = self.ranges_in_file() if request.multirun else []
-        self._swept |= {line.partition("=")[0] for line in from_file}
-        self._overrides = [*parser.parse_overrides(from_file), *parsed]
+        self._swept |= {each.key_or_group for each in from_file}
+        self._overrides = [*from_file, *parsed]
         if request.multirun and "BasicSweeper" in self.composed.hydra.sweeper._target_:
             _check_size(self._overrides, self.composed.ensemble.members or 1)
 
@@ -79,10 +80,19 @@ class Training:
     def folder(self) -> Path:
         return RunDirectory(self.config.run_dir or new_folder(str(self.config.name))).path
 
-    def ranges_in_file(self) -> list[str]:
+    def ranges_in_file(self) -> list[Override]:
         """`hydra.sweeper.params` as overrides, less the keys that the command line has."""
         params = {key.lstrip("+"): value for key, value in (self.composed.hydra.sweeper.get("params") or {}).items()}
-        return [f"{key}={value}" for key, value in params.items() if key not in self._given]
+        ranges = []
+        for line in (f"{key}={value}" for key, value in params.items() if key not in self._given):
+            try:
+                ranges.append(self._parser.parse_override(line))
+            except HydraException:
+                raise ConfigError(
+                    f"hydra.sweeper.params has {line}, which cannot be read. Check its brackets, and put odd text in "
+                    "quotes."
+                ) from None
+        return ranges
 
     def variant(self, overrides: list[str], seed: int | None, run: RunDirectory, within: Path) -> Point:
         """The run with more overrides, as a point of a study in `within`."""

@@ -42,7 +42,11 @@ def search_space(
 ) -> dict[str, tuple[str, Range]]:
     """Each key's range, as it was written and as it was read. `pinned` keys have one value on the command line."""
     untuned = check([])
-    in_file = [PARSER.parse_override(line) for line in training.ranges_in_file()]
+    in_file = training.ranges_in_file()
+    for fixed in (each for each in in_file if not each.is_sweep_override()):
+        raise ConfigError(
+            f"hydra.sweeper.params has {fixed.input_line}, which is no range. Move it among the settings."
+        )
     ranges = {each.key_or_group: each for each in [*in_file, *given] if each.is_sweep_override()}
     if not ranges:
         return _own_space(training, untuned, pinned, check)

@@ -81,7 +81,7 @@ class NativeActor:
         spaces = policy.spaces
         (length, count) = columns["valid"].shape
         chosen = columns["action"]
-        decoded = np.empty((length, count, *spaces.action.shape), np.float32) if self._decodes else chosen
+        decoded = np.empty((length, count, *(spaces.action.shape or ())), np.float32) if self._decodes else chosen
         if is_drawn := has_steady_noise(policy):
             noise = _noise(policy, exploration.rng, length, count)
         else:

@@ -127,6 +127,22 @@ def test_a_wrong_search_is_refused_before_any_folder_is_made(command, arguments,
     assert not Path("search").exists()
 
 
+@pytest.mark.parametrize(
+    ("start", "written", "message"),
+    [
+        ("tune", "choice(0.9, 0.99", "cannot be read"),
+        ("-m", "choice(0.9, \u22120.99)", "cannot be read"),
+        ("tune", "0.9", "is no range"),
+    ],
+)
+def test_a_wrong_range_in_a_file_is_named(command, start, written, message):
+    Path("mine/experiment").mkdir(parents=True)
+    file = f"# @package _global_\nhydra:\n  sweeper:\n    params:\n      algorithm.gamma: {written}\n"
+    Path("mine/experiment/ranged.yaml").write_text(file, encoding="utf-8")
+    output = command(start, "--config-dir", "mine", "+experiment=ranged", *BRIEF, "run_dir=search", status=2)
+    assert "algorithm.gamma=" in output and message in " ".join(output.split())
+
+
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_each_algorithms_own_ranges_are_values_that_it_takes(name):
     training = Training(parse_request([f"algorithm={name}"]))
