@@ -22,13 +22,13 @@ from rlexp.launch.torchrun import is_torchrun
 DERIVED = "${derived_from_the_envs:}"  # stands for a value until the overrides have been applied
 NETWORK = {"hidden": [256, 128, 128], "activation": "elu", "rollout_length": 24}
 ON_POLICY = NETWORK | {"max_grad_norm": 1.0, "value_weight": 1.0, "entropy_weight": 0.01}
-ON_POLICY |= {"initial_weights": "uniform", "normalize_rewards": False}
+ON_POLICY |= {"initial_weights": "uniform", "layer_norm": False, "normalize_rewards": False}
 WITH_EPOCHS = {"lr": 1e-3, "lr_schedule": "adaptive", "epochs": 5, "minibatch_size": DERIVED}
 STUDENT = NETWORK | {"epochs": 2, "minibatch_size": DERIVED}
 OFF_POLICY: dict[str, Any] = {"normalize_observations": True, "n_step": 3}
 OFF_POLICY |= dict.fromkeys(("updates_per_frame", "batch_size", "warmup_frames", "replay_capacity"), DERIVED)
-WITH_CRITICS = {"tau": 0.05}
-WITH_ENTROPY = {"lr": 1e-3, "initial_temperature": 0.01, "exploration_noise": "white"}
+WITH_CRITICS = {"tau": 0.05, "exploration_noise": "white"}
+WITH_ENTROPY = {"lr": 1e-3, "initial_temperature": 0.01}
 # An actor with no entropy runs into its bounds if it learns as fast as its critics.
 WITHOUT_ENTROPY = {"lr": 1e-4, "critic_lr": 1e-3, "exploration_std": 0.3}
 
