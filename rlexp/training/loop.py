@@ -86,6 +86,7 @@ class Loop:
 
     def step(self) -> bool:
         """Learn from one batch, or wait a moment for it, and then do whatever is due. False if the run must stop."""
+        updates = self.learner.updates
         if not self._batch:
             with self.tracker.spending("collecting"):
                 self._batch = self.source.collect()
@@ -102,7 +103,8 @@ class Loop:
             with self.tracker.spending("collecting"):
                 time.sleep(0.02)
         self._record()
-        self.reporter.report_progress(self._health, self._health.phase if staffed else Phase.WAITING_FOR_COLLECTORS)
+        phase = self._health.phase if staffed else Phase.WAITING_FOR_COLLECTORS
+        self.reporter.report_progress(self._health, phase, force=self.learner.updates > updates == 0)
         return True
 
     def _sum_over_ranks(self, batch: list[Fragment]) -> Counter[str]:
