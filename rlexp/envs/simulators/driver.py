@@ -11,6 +11,7 @@ from gymnasium import Env
 from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
+from rlexp.core.arrays import as_array
 from rlexp.envs.batched import close_all
 from rlexp.envs.simulators.finding import take_default_device
 from rlexp.envs.simulators.inspection import attribute
@@ -94,7 +95,7 @@ class Driver:
         """A picture of the first env."""
         with self._calling():
             picture = self.env.render()
-        picture = picture.numpy(force=True) if isinstance(picture, Tensor) else np.asarray(picture)
+        picture = as_array(picture)
         return picture[0] if picture.ndim == 4 else picture
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from rlexp.nn.rows.instructions import Instruction, Order, element, source
+from rlexp.nn.rows.instructions import Instruction, Order, are_neighbours, element, source
 from rlexp.nn.rows.library import ENDINGS
 
 
@@ -20,17 +20,13 @@ def fuse_layers(order: Order) -> Order:
         layer = by_number[layer_number := int(source(results[0]))]
         takes_whole_layer = layer.op == "linear" and layer.n == ending.n
         is_only_use = readers[layer_number] == 1 and all(source(each[0]) != layer_number for each in gate)
-        is_plain_relu = all(map(_is_in_a_row, (results, *gate))) and _is_zero(threshold, by_number)
+        is_plain_relu = all(map(are_neighbours, (results, *gate))) and _is_zero(threshold, by_number)
         if takes_whole_layer and is_only_use and is_plain_relu:
             fields = layer.fields | {"ending": ENDINGS[ending.op]}
             fused[number] = Instruction("linear", layer.n, [*layer.operands, *gate], fields)
     order = [(number, fused.get(number, each)) for number, each in order]
     read = set().union(*(each.inputs() for _, each in order))
     return [(number, each) for number, each in order if number is None or number in read]
-
-
-def _is_in_a_row(keys: np.ndarray) -> bool:
-    return bool((np.diff(keys) == 1 << 8).all())
 
 
 def _is_zero(keys: np.ndarray, by_number: dict[int | None, Instruction]) -> bool:

@@ -55,6 +55,11 @@ def element(addresses: Any) -> Any:
     return addresses >> 8 & (2**32 - 1)
 
 
+def are_neighbours(keys: np.ndarray) -> bool:
+    """Whether these are successive results of one instruction."""
+    return bool((np.diff(keys) == 1 << 8).all())
+
+
 def _distinct(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct columns in order, and which of them each column is. `np.unique` is slow at this."""
     order = np.lexsort(columns[::-1])
@@ -125,7 +130,7 @@ class Builder:
     def side_by_side(self, keys: np.ndarray) -> np.ndarray:
         """The same numbers [n] in neighbouring slots, as matrix products need them."""
         keys = self.in_slots(self._with_totals(keys))
-        return keys if (np.diff(keys) == 1 << 8).all() else self.emit("copy", len(keys), keys)
+        return keys if are_neighbours(keys) else self.emit("copy", len(keys), keys)
 
     def each(self, op: str, *operands: np.ndarray) -> np.ndarray:
         """An operation on each number, with broadcasting."""
